@@ -1,0 +1,1 @@
+"""A module for each command. Its `command` function parses arguments, calls the library and prints."""

@@ -1,0 +1,85 @@
+"""What probe and audit report."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+JSON_VERSION = 1
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+    @property
+    def rank(self) -> int:
+        """0 for the most severe."""
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A source line. `path` is relative to the working directory and `line` starts at 1."""
+
+    path: str
+    line: int
+    label: str = ""  # this line's part in the finding
+    source: str = ""  # the line's text
+
+
+@dataclass(frozen=True)
+class KernelRef:
+    name: str
+    backend: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One defect. The first location is the primary one."""
+
+    id: str
+    rule: str
+    severity: Severity
+    message: str
+    apis: tuple[str, ...] = ()
+    kernels: tuple[KernelRef, ...] = ()
+    locations: tuple[Location, ...] = ()
+    repro: str | None = None
+    details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, in display order
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "rule": self.rule,
+            "severity": self.severity.value,
+            "message": self.message,
+            "apis": list(self.apis),
+            "kernels": [asdict(kernel) for kernel in self.kernels],
+            "locations": [asdict(location) for location in self.locations],
+            "repro": self.repro,
+            "details": dict(self.details),
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of one probe or audit."""
+
+    findings: tuple[Finding, ...]
+    summary: Mapping[str, Any]  # plain JSON data
+    summary_lines: tuple[str, ...] = ()  # the summary as a person reads it
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": JSON_VERSION,
+            "summary": dict(self.summary),
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def finding_id(rule: str, *identity: str) -> str:
+    """A stable id. Pass only what survives reruns and unrelated edits: never a line number."""
+    return hashlib.sha256("\0".join((rule, *identity)).encode(errors="replace")).hexdigest()[:16]
