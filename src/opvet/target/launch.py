@@ -3,7 +3,7 @@
 Usage: python launch.py MODULE [ARGUMENT]...
 
 Putting opvet's parent folder on sys.path would also expose the controller's NumPy and Paddle,
-so the packages are mounted by hand. Their `__init__` files, which need the controller's libraries, do not run.
+so the packages are mounted by hand. Their `__init__` files, which need other libraries, do not run.
 """
 
 import runpy
