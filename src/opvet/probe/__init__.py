@@ -1,0 +1,1 @@
+"""Run a real Paddle build and find operators that crash or compute wrongly."""
