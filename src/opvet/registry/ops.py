@@ -1,0 +1,94 @@
+"""Operators as the ops YAML describes them: their kernels, their gradients and what they write in place."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from opvet.errors import OpvetError
+
+# Newest first. A tree of 2023 has two of these.
+YAML_FOLDERS = (
+    "paddle/phi/ops/yaml",
+    "paddle/phi/api/yaml",
+    "paddle/fluid/pir/dialect/operator/ir",
+    "paddle/fluid/ir/dialect",
+    "python/paddle/utils/code_gen",
+)
+_NOT_OPS = re.compile(r"compat|version|exclude|extra|operants|parsed")
+_ENTRY = re.compile(r"^- *(?:backward_)?(?:op|api) *: *(\w+)", re.MULTILINE)
+_TENSOR = re.compile(r"\bTensor(?:\[\])?\s+(\w+)")
+_RENAMED = re.compile(r"^- *(?:op|api) *: *(\w+) *\((\w+)\)", re.MULTILINE)
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # builds only strings, lists and dicts
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    is_backward: bool
+    kernels: tuple[str, ...]
+    backward: str  # the op that computes this one's gradient, or ""
+    inputs: tuple[str, ...]
+    key_input: str  # the argument whose dtype selects the kernel, or "" when any tensor's may
+    in_place: tuple[str, ...]  # the inputs that an output overwrites
+    path: Path
+    line: int
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.path.name.startswith(("sparse", "strings"))
+
+
+def yaml_files(root: Path) -> list[Path]:
+    """The ops YAML of a Paddle tree, or of a folder that holds such files itself."""
+    folders = [root / folder for folder in YAML_FOLDERS]
+    found = [path for folder in folders for path in sorted(folder.rglob("*.yaml"))]
+    if found or not any(root.glob("*backward.yaml")):
+        return found
+    return sorted(root.rglob("*.yaml"))
+
+
+def read_ops(files: list[Path]) -> list[Op]:
+    return [op for path in files if not _NOT_OPS.search(path.name) for op in _read_file(path)]
+
+
+def read_renames(files: list[Path]) -> dict[str, str]:
+    """Maps an operator's name in older programs, such as `matmul_v2`, to its name in the YAML."""
+    texts = [_text(path) for path in files if "compat" in path.name]
+    return {old: new for text in texts for new, old in _RENAMED.findall(text)}
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _read_file(path: Path) -> Iterator[Op]:
+    text = _text(path)
+    try:
+        entries = yaml.load(text, _LOADER)
+    except yaml.YAMLError as error:
+        raise OpvetError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    lines = {match[1]: text.count("\n", 0, match.start()) + 1 for match in _ENTRY.finditer(text)}
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict):
+            backward = entry.get("backward_op") or entry.get("backward_api")
+            if name := str(backward or entry.get("op") or entry.get("api") or ""):
+                yield _op(name, bool(backward), entry, path, lines.get(name, 1))
+
+
+def _op(name: str, is_backward: bool, entry: dict[str, Any], path: Path, line: int) -> Op:
+    kernel = entry["kernel"] if isinstance(entry.get("kernel"), dict) else {}
+    return Op(
+        name=name,
+        is_backward=is_backward,
+        kernels=tuple(re.findall(r"\w+", re.sub(r"\{[^}]*\}", " ", str(kernel.get("func", ""))))),
+        backward=str(entry.get("backward", "")),
+        inputs=tuple(_TENSOR.findall(str(entry.get("args", "")))),
+        key_input=str(kernel.get("data_type", "")),
+        in_place=tuple(re.findall(r"(\w+)\s*->", str(entry.get("inplace", "")))),
+        path=path,
+        line=line,
+    )

@@ -1,0 +1,234 @@
+"""The files of a source tree: their text, their `#if` structure, their macros and their includes."""
+
+import os
+import posixpath
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from opvet.errors import OpvetError
+from opvet.registry import conditions
+from opvet.registry.lexer import Directive, directives, mask, one_line
+from opvet.registry.macros import Macro, parse_macro
+
+COMPILED_SUFFIXES = (".cc", ".cu", ".cpp", ".cxx", ".kps", ".mm", ".hip", ".xpu")
+HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".hh", ".inl", ".inc", ".def")
+OPENS_GROUP = ("if", "ifdef", "ifndef")
+NEXT_BRANCH = ("elif", "else", "elifdef", "elifndef")
+
+_SKIPPED_FOLDERS = {"third_party", "node_modules", "__pycache__"}
+_INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
+_TEST_PATH = re.compile(r"(^|/)(tests?|unittests|demo_ci)/|(^|/)test_[^/]*$|_test(er)?\.[\w.]+$")
+_NAME = re.compile(r"\s*(\w*)")
+
+
+class Branch(NamedTuple):
+    """One arm of an `#if` group."""
+
+    group: tuple[str, int]  # the file, and the offset of the `#if`
+    arm: int
+    test: str  # with the earlier arms' tests negated
+
+
+Branches = tuple[Branch, ...]
+
+
+class Definition(NamedTuple):
+    """A `#define`, or with no macro an `#undef`."""
+
+    start: int
+    branches: Branches
+    macro: Macro | None
+
+
+def excludes(these: Branches, those: Branches) -> bool:
+    return any(this.group == that.group and this.arm != that.arm for this in these for that in those)
+
+
+class SourceFile:
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name = name  # from the tree's root, with forward slashes
+        self.text = content.decode("latin-1")
+        self._definitions: dict[str, list[Definition]] = {}
+
+    @property
+    def is_header(self) -> bool:
+        return not self.name.endswith(COMPILED_SUFFIXES)
+
+    @cached_property
+    def is_test(self) -> bool:
+        return bool(_TEST_PATH.search(self.name))
+
+    @cached_property
+    def code(self) -> str:
+        return mask(self.text)
+
+    @cached_property
+    def directives(self) -> list[Directive]:
+        return list(directives(self.code))
+
+    @cached_property
+    def bare(self) -> str:
+        """`code` with the directives blanked too."""
+        pieces, position = [], 0
+        for start, end, _, _ in self.directives:
+            pieces += [self.code[position:start], " " * (end - start)]
+            position = end
+        return "".join([*pieces, self.code[position:]])
+
+    @cached_property
+    def includes(self) -> list[str]:
+        return _INCLUDE.findall(self.text)
+
+    def line(self, offset: int) -> int:
+        return self.text.count("\n" if "\n" in self.text else "\r", 0, offset) + 1
+
+    def directive_after(self, offset: int) -> int:
+        """The index of the first directive that ends after `offset`."""
+        return bisect_right(self.directives, offset, key=lambda directive: directive.end)
+
+    def branches_at(self, offset: int) -> Branches:
+        return self._branches[self.directive_after(offset)]
+
+    def branches_after(self, index: int) -> Branches:
+        return self._branches[index + 1]
+
+    @cached_property
+    def macro_lines(self) -> dict[str, list[Directive]]:
+        """Each macro name's `#define` and `#undef` lines."""
+        lines = defaultdict(list)
+        for directive in self.directives:
+            if directive.kind in ("define", "undef"):
+                lines[self._name_after(directive)].append(directive)
+        return dict(lines)
+
+    def definitions(self, name: str) -> list[Definition]:
+        if name not in self._definitions:
+            self._definitions[name] = [
+                Definition(
+                    start,
+                    self.branches_at(start),
+                    parse_macro(self.text[rest:end]) if kind == "define" else None,
+                )
+                for start, end, kind, rest in self.macro_lines.get(name, ())
+            ]
+        return self._definitions[name]
+
+    def _name_after(self, directive: Directive) -> str:
+        match = _NAME.match(self.code, directive.rest, directive.end)
+        return match[1] if match else ""
+
+    @cached_property
+    def _branches(self) -> list[Branches]:
+        """The open branches before each directive, and after the last."""
+        states: list[Branches] = [()]
+        earlier: dict[tuple[str, int], list[str]] = {}
+        for index, directive in enumerate(self.directives):
+            state = states[-1]
+            if directive.kind in OPENS_GROUP or (directive.kind in NEXT_BRANCH and state):
+                opens = directive.kind in OPENS_GROUP
+                group = (self.name, directive.start) if opens else state[-1].group
+                tests = earlier.setdefault(group, [])
+                own = self._test(index)
+                test = conditions.conjoin([*map(conditions.negate, filter(None, tests)), own])
+                state = (*(state if opens else state[:-1]), Branch(group, len(tests), test))
+                tests.append(own)
+            elif directive.kind == "endif":
+                state = state[:-1]
+            states.append(state)
+        return states
+
+    def _test(self, index: int) -> str:
+        directive = self.directives[index]
+        if not directive.kind.endswith("def"):
+            return conditions.normalise(one_line(self.code[directive.rest : directive.end]))
+        name = self._name_after(directive)
+        if directive.kind.endswith("ifdef"):
+            return f"defined({name})"
+        is_guard = self.is_header and self.macro_lines.get(name, [])[:1] == self.directives[index + 1 :][:1]
+        return "" if is_guard else f"!defined({name})"
+
+
+class SourceTree:
+    """The C++ and CUDA files under some paths, named from `root`."""
+
+    def __init__(self, root: Path, paths: Iterable[Path]) -> None:
+        self.root = root
+        self.files: dict[str, SourceFile] = {}
+        skipped = len(os.fspath(root).rstrip(os.sep)) + 1
+        for path in sorted({found for start in paths for found in _walk(os.fspath(start))}):
+            name = path[skipped:].replace(os.sep, "/")
+            try:
+                with open(path, "rb") as stream:  # noqa: PTH123 - a Path per file doubles the time
+                    self.files[name] = SourceFile(name, stream.read())
+            except OSError as error:
+                raise OpvetError(f"cannot read {path}: {error.strerror}") from error
+        self._included: dict[str, list[SourceFile]] = {}
+
+    def shown(self, name: str) -> str:
+        """A file's path as reports give it."""
+        return os.path.relpath(self.root / name)
+
+    def included(self, file: SourceFile) -> list[SourceFile]:
+        if file.name not in self._included:
+            found = [header for spelled in file.includes for header in self._resolve(file, spelled)]
+            self._included[file.name] = found
+        return self._included[file.name]
+
+    def closure(self, file: SourceFile) -> list[SourceFile]:
+        """Everything that `file` includes, nearest first."""
+        found, seen = [file], {file.name}
+        for current in found:
+            for header in self.included(current):
+                if header.name not in seen:
+                    seen.add(header.name)
+                    found.append(header)
+        return found[1:]
+
+    def _resolve(self, file: SourceFile, spelled: str) -> list[SourceFile]:
+        folder = file.name
+        while folder:
+            folder = posixpath.dirname(folder)
+            if found := self.files.get(posixpath.normpath(posixpath.join(folder, spelled))):
+                return [found]
+        # The include path is not known, so take whatever one could select.
+        return [
+            found
+            for found in self._by_basename.get(posixpath.basename(spelled), ())
+            if f"/{found.name}".endswith(f"/{spelled}") or spelled.endswith(f"/{found.name}")
+        ]
+
+    @cached_property
+    def _by_basename(self) -> dict[str, list[SourceFile]]:
+        files = defaultdict(list)
+        for name, file in self.files.items():
+            files[posixpath.basename(name)].append(file)
+        return dict(files)
+
+
+def _walk(start: str) -> Iterator[str]:
+    if Path(start).is_file():
+        yield start
+        return
+    with os.scandir(start) as listing:
+        entries = list(listing)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            is_build = Path(entry.path, "CMakeCache.txt").exists() or Path(entry.path, "pyvenv.cfg").exists()
+            if not (entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS or is_build):
+                yield from _walk(entry.path)
+        elif entry.name.endswith(COMPILED_SUFFIXES + HEADER_SUFFIXES) and entry.is_file():
+            yield entry.path
+
+
+def paddle_root(path: Path) -> Path | None:
+    """The root of the Paddle tree that `path` is, or is in the `paddle` folder of."""
+    for folder in (path, *path.parents):
+        inside = path == folder or path.is_relative_to(folder / "paddle")
+        if inside and any((folder / "paddle" / part).is_dir() for part in ("phi", "fluid")):
+            return folder
+    return None
