@@ -1,29 +1,133 @@
 """The options and the ending that probe and audit share."""
 
-import json
-from enum import StrEnum
-from typing import Annotated, NoReturn
+import functools
+import inspect
+import io
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
 
-from opvet.findings import Report
+from opvet import OpvetError
+from opvet.findings import Baseline, Format, Report, Severity, render, save_report
+from opvet.findings.formats import format_of
 from opvet.findings.text import print_report
+from opvet.findings.wording import plural
+
+__all__ = ["ExitZeroOption", "Format", "FormatOption", "finish", "reporting_command"]
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
+def _option(name: str, description: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=description, metavar=metavar, rich_help_panel="Output")
 
 
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the findings.")]
-ExitZeroOption = Annotated[bool, typer.Option("--exit-zero", help="Exit 0 even with findings.")]
+FormatOption = Annotated[Format, _option("--format", f"One of {', '.join(Format)}.", "FORMAT")]
+ExitZeroOption = Annotated[bool, _option("--exit-zero", "Exit 0 even with findings.")]
 
 
-def finish(report: Report, output_format: Format, *, exit_zero: bool) -> NoReturn:
+@dataclass(frozen=True)
+class _Options:
+    output_format: FormatOption = Format.TEXT
+    report_files: Annotated[
+        list[Path] | None,
+        _option(
+            "--report", "Also write a .html, .json, .sarif, .xml (JUnit) or .txt file. Repeatable.", "FILE"
+        ),
+    ] = None
+    baseline: Annotated[
+        Path | None, _option("--baseline", "Report only what it does not accept.", "FILE")
+    ] = None
+    write_baseline: Annotated[
+        Path | None, _option("--write-baseline", "Accept this run's findings there, and exit 0.", "FILE")
+    ] = None
+    prune_baseline: Annotated[
+        bool, _option("--prune-baseline", "Drop fixed entries from --baseline, and accept nothing new.")
+    ] = False
+    fail_on: Annotated[
+        Severity, _option("--fail-on", "The least severity that exits 1: error, warning or note.", "SEVERITY")
+    ] = Severity.NOTE
+    exit_zero: ExitZeroOption = False
+
+
+def reporting_command(run: Callable[..., Report]) -> Callable[..., NoReturn]:
+    """Make a command of a function that returns a report: add the output options, print, and exit."""
+    shared = inspect.signature(_Options).parameters
+    own = inspect.signature(run, eval_str=True).parameters
+
+    @functools.wraps(run)
+    def command(**arguments: Any) -> NoReturn:
+        options = _Options(**{name: arguments.pop(name) for name in shared})
+        baseline = _check_before_the_run(options)
+        _end(run(**arguments), baseline, options)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *shared.values())]
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def finish(
+    report: Report, output_format: Format, *, exit_zero: bool, fail_on: Severity = Severity.NOTE
+) -> NoReturn:
     """Print the report and exit with the code that it calls for."""
-    if output_format is Format.JSON:
-        print(json.dumps(report.to_json(), indent=2))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    console = Console()
+    if output_format is Format.TEXT and console.is_terminal:
+        print_report(report, console)
     else:
-        print_report(report, Console())
-    raise typer.Exit(int(bool(report.findings) and not exit_zero))
+        sys.stdout.write(render(report, output_format))
+    failing = any(finding.severity.rank <= fail_on.rank for finding in report.findings)
+    raise typer.Exit(int(failing and not exit_zero))
+
+
+def _check_before_the_run(options: _Options) -> Baseline | None:
+    """Refuse now whatever would otherwise lose a long run's results. Gives the baseline to apply."""
+    if options.prune_baseline and (options.write_baseline or not options.baseline):
+        raise OpvetError("--prune-baseline needs --baseline FILE, and cannot go with --write-baseline")
+    baselines = {os.path.realpath(path) for path in (options.baseline, options.write_baseline) if path}
+    for path in options.report_files or ():
+        format_of(path)
+        _check_writable(path)
+        if os.path.realpath(path) in baselines:
+            raise OpvetError(f"--report {path} would overwrite the baseline")
+    if options.write_baseline:
+        _check_writable(options.write_baseline)
+        Baseline.read(options.write_baseline, missing_ok=True)
+    if options.baseline and options.prune_baseline:
+        _check_writable(options.baseline)
+    return Baseline.read(options.baseline) if options.baseline else None
+
+
+def _check_writable(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise OpvetError(f"cannot write {path}: it is not a plain file")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise OpvetError(f"cannot write {path}: {folder} is not a folder that you can write in")
+
+
+def _end(report: Report, baseline: Baseline | None, options: _Options) -> NoReturn:
+    written = None
+    if options.write_baseline:
+        written = Baseline.read(options.write_baseline, missing_ok=True).accepting(report)
+    elif baseline and options.prune_baseline:
+        written = baseline.pruned(report)
+    if applied := baseline or written:
+        report = applied.apply(report)
+    closing = []
+    if written:
+        written.write()
+        closing.append(f"wrote {plural(len(written.entries), 'entry', 'entries')} to {written.path}")
+    elif baseline and report.summary["baseline"]["fixed"]:
+        closing.append("--prune-baseline drops the fixed entries, so that they cannot come back unseen")
+    for path in options.report_files or ():
+        save_report(report, path)
+    report = replace(report, summary_lines=(*report.summary_lines, *closing))
+    exit_zero = options.exit_zero or options.write_baseline is not None
+    finish(report, options.output_format, exit_zero=exit_zero, fail_on=options.fail_on)

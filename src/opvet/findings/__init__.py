@@ -1,5 +1,18 @@
-"""The finding, and the report that holds a run's findings."""
+"""The finding, the report that holds a run's findings, baselines, and the output formats."""
 
-from opvet.findings.model import Finding, KernelRef, Location, Report, Severity
+from opvet.findings.baseline import Baseline
+from opvet.findings.formats import Format, render, save_report
+from opvet.findings.model import Finding, KernelRef, Location, Report, Scope, Severity
 
-__all__ = ["Finding", "KernelRef", "Location", "Report", "Severity"]
+__all__ = [
+    "Baseline",
+    "Finding",
+    "Format",
+    "KernelRef",
+    "Location",
+    "Report",
+    "Scope",
+    "Severity",
+    "render",
+    "save_report",
+]

@@ -50,6 +50,11 @@ class Finding:
     repro: str | None = None
     details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, in display order
 
+    @property
+    def subject(self) -> str:
+        """The primary file, or failing that the first API."""
+        return self.locations[0].path if self.locations else next(iter(self.apis), "")
+
     def to_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -65,12 +70,33 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """What a run looked at in full. A baseline entry outside it is never called fixed."""
+
+    covered: Mapping[str, frozenset[str]] = field(default_factory=dict)  # rule: its paths or APIs
+    folders: tuple[str, ...] = ()  # folders read whole, so that a file missing from one was deleted
+
+    @classmethod
+    def of_matrix(cls, matrix: Mapping[str, Mapping[str, Mapping[str, str]]]) -> "Scope":
+        """The cells of a probe's map of APIs by check that ran."""
+        covered: dict[str, set[str]] = {}
+        for api, cells in matrix.items():
+            for check, cell in cells.items():
+                if cell["status"] in ("passed", "failed", "refused"):
+                    covered.setdefault(check, set()).add(api)
+        return cls({check: frozenset(apis) for check, apis in covered.items()})
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of one probe or audit."""
 
     findings: tuple[Finding, ...]
     summary: Mapping[str, Any]  # plain JSON data
     summary_lines: tuple[str, ...] = ()  # the summary as a person reads it
+    rules: Mapping[str, str] = field(default_factory=dict)  # the documentation of each rule that ran
+    scope: Scope = field(default_factory=Scope)
+    accepted: tuple[Finding, ...] = ()  # what a baseline took out of `findings`
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,206 @@
+"""A file of accepted findings, so that only new ones fail a run."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os.path import realpath
+from pathlib import Path
+from typing import Any, Self
+
+from opvet.errors import OpvetError
+from opvet.files import write_atomically
+from opvet.findings.model import Finding, Report, Scope, Severity
+from opvet.findings.wording import one_line, plural
+
+BASELINE_VERSION = 1
+MOST_BYTES = 64 * 2**20
+_MOST_LISTED = 20
+
+# As it stands in the file, so that keys added by a user, such as "reason", survive a rewrite.
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Accepted findings. An entry's path is relative to the folder of the baseline's own `path`."""
+
+    path: Path
+    entries: tuple[Entry, ...] = ()
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], *, missing_ok: bool = False) -> Self:
+        """Read and check a baseline. With `missing_ok`, an absent or blank file is an empty baseline."""
+        path = Path(path)
+        try:
+            with path.open("rb") as file:
+                content = file.read(MOST_BYTES + 1)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise OpvetError(f"there is no baseline {path}; make one with --write-baseline") from None
+            content = b""
+        except OSError as error:
+            raise OpvetError(f"cannot read the baseline {path}: {error.strerror}") from error
+        try:
+            return cls(path, () if missing_ok and not content.strip() else _parse(content))
+        except ValueError as error:
+            raise OpvetError(f"cannot use the baseline {path}: {error}") from error
+
+    def write(self) -> None:
+        """Save it sorted, an entry to a line and with no line numbers, so that its diffs stay small."""
+        ordered = sorted(self.entries, key=lambda entry: (_subjects(entry), entry["rule"], entry["id"]))
+        lines = ",\n".join(f"    {json.dumps(entry, ensure_ascii=False)}" for entry in ordered)
+        content = f'{{\n  "version": {BASELINE_VERSION},\n  "accepted": [\n{lines}\n  ]\n}}\n'
+        write_atomically(self.path, content.replace("[\n\n  ]", "[]").encode(errors="backslashreplace"))
+
+    def apply(self, report: Report) -> Report:
+        """The report with accepted findings moved to `accepted`, and fixed entries in its summary."""
+        matched, fixed, unchecked = self._compare(report)
+        new: list[Finding] = []
+        accepted: list[Finding] = []
+        for number, finding in enumerate(report.findings):
+            known = number in matched and finding.severity.rank >= Severity(matched[number]["severity"]).rank
+            (accepted if known else new).append(finding)
+        fixed = [
+            {**entry, "path": os.path.relpath(self._file(entry))} if "path" in entry else entry
+            for entry in fixed
+        ]
+        outcome = {"new": len(new), "accepted": len(accepted), "fixed": fixed, "unchecked": len(unchecked)}
+        return replace(
+            report,
+            findings=tuple(new),
+            accepted=(*report.accepted, *accepted),
+            summary={**report.summary, "baseline": outcome},
+            summary_lines=(*report.summary_lines, *_outcome_lines(outcome)),
+        )
+
+    def accepting(self, report: Report) -> Self:
+        """With the report's findings and without fixed entries. What the run did not cover stays."""
+        matched, _, unchecked = self._compare(report)
+        current = [
+            self._entry(finding, matched.get(number, {}), report.scope)
+            for number, finding in enumerate(report.findings)
+        ]
+        return replace(self, entries=(*current, *unchecked))
+
+    def pruned(self, report: Report) -> Self:
+        """Without the entries that the report shows to be fixed. Nothing new is accepted."""
+        matched, _, unchecked = self._compare(report)
+        return replace(self, entries=(*matched.values(), *unchecked))
+
+    def _compare(self, report: Report) -> tuple[dict[int, Entry], list[Entry], list[Entry]]:
+        """The entry for each finding that has one, by position; then the fixed and the unchecked entries."""
+        if report.accepted:
+            raise OpvetError("this report has already been through a baseline; pass the original one")
+        waiting: dict[tuple[str, str | None], list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            waiting[entry["id"], self._file(entry) if "path" in entry else None].append(entry)
+        matched = {}
+        for number, finding in enumerate(report.findings):
+            if same := waiting.get((finding.id, realpath(finding.subject) if finding.locations else None)):
+                matched[number] = same.pop(0)
+        # An entry that is gone from where it was may have moved to another file, as in a rename.
+        gone: dict[str, list[Entry]] = defaultdict(list)
+        unchecked: list[Entry] = []
+        seen = _with_real_paths(report.scope) if any(waiting.values()) else report.scope
+        for entry in (entry for same in waiting.values() for entry in same):
+            deleted = "path" in entry and not os.path.lexists(self._file(entry))
+            (gone[entry["id"]] if deleted or self._was_checked(entry, seen) else unchecked).append(entry)
+        for number, finding in enumerate(report.findings):
+            if number not in matched and gone.get(finding.id):
+                matched[number] = gone[finding.id].pop(0)
+        fixed: list[Entry] = []
+        for entry in (entry for same in gone.values() for entry in same):
+            (fixed if self._was_checked(entry, seen) else unchecked).append(entry)
+        return matched, fixed, unchecked
+
+    def _was_checked(self, entry: Entry, scope: Scope) -> bool:
+        if (covered := scope.covered.get(entry["rule"])) is None:
+            return False
+        if "path" not in entry:
+            return bool(entry.get("apis")) and covered.issuperset(entry["apis"])
+        file = self._file(entry)
+        return file in covered or (
+            not os.path.lexists(file) and any(map(Path(file).is_relative_to, scope.folders))
+        )
+
+    def _file(self, entry: Entry) -> str:
+        return realpath(self.path.parent / entry["path"])
+
+    def _entry(self, finding: Finding, old: Entry, scope: Scope) -> Entry:
+        entry = old | {"id": finding.id, "rule": finding.rule, "severity": finding.severity.value}
+        if finding.locations:
+            entry["path"] = Path(
+                os.path.relpath(realpath(finding.subject), realpath(self.path.parent))
+            ).as_posix()
+        else:
+            # A run of a few APIs sees only a part of a finding.
+            unseen = set(old.get("apis", ())).difference(scope.covered.get(finding.rule, ()))
+            entry["apis"] = sorted({*finding.apis, *unseen})
+        # The old wording stays, since a message may quote a line number.
+        return entry | {"message": old.get("message", finding.message)}
+
+
+def _with_real_paths(scope: Scope) -> Scope:
+    """The scope with each subject also spelled as a real path. Rules mostly share one set of them."""
+    widened = {subjects: subjects.union(map(realpath, subjects)) for subjects in set(scope.covered.values())}
+    covered = {rule: widened[subjects] for rule, subjects in scope.covered.items()}
+    return Scope(covered, tuple(map(realpath, scope.folders)))
+
+
+def _subjects(entry: Entry) -> Sequence[str]:
+    return [entry["path"]] if "path" in entry else list(entry.get("apis", ()))
+
+
+def _outcome_lines(outcome: dict[str, Any]) -> list[str]:
+    fixed = outcome["fixed"]
+    counts = f"baseline: {outcome['new']:,} new, {outcome['accepted']:,} accepted, {len(fixed):,} fixed"
+    lines = [counts + (f", {outcome['unchecked']:,} outside this run" if outcome["unchecked"] else "")]
+    for entry in fixed[:_MOST_LISTED]:
+        where = f"{entry['path']}: " if "path" in entry else ""
+        lines.append(one_line(f"  fixed[{entry['rule']}]: {where}{entry.get('message', entry['id'])}"))
+    if more := len(fixed[_MOST_LISTED:]):
+        lines.append(f"  and {plural(more, 'more entry', 'more entries')}; --format json lists them all")
+    return lines
+
+
+def _parse(content: bytes) -> tuple[Entry, ...]:
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
+    if not content.strip():
+        raise ValueError("it is empty; make one with --write-baseline")
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        conflict = b"\n<<<<<<< " in content or content.startswith(b"<<<<<<< ")
+        raise ValueError(
+            "it has an unresolved merge conflict" if conflict else f"not JSON: {error}"
+        ) from error
+    version = document.get("version") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > BASELINE_VERSION:
+        raise ValueError(f"it has version {version}, and this opvet reads {BASELINE_VERSION}; upgrade opvet")
+    if version != BASELINE_VERSION or not isinstance(document.get("accepted"), list):
+        raise ValueError('it lacks "version": 1 or the list "accepted"; --write-baseline makes a baseline')
+    for number, entry in enumerate(document["accepted"], 1):
+        if problem := _entry_problem(entry):
+            raise ValueError(f"entry {number} {problem}")
+    return tuple(document["accepted"])
+
+
+def _entry_problem(entry: object) -> str:
+    if not isinstance(entry, dict):
+        return "is not an object"
+    for key in ("id", "rule", "severity", *{"path", "message"}.intersection(entry)):
+        if not isinstance(entry.get(key), str):
+            return f'needs a string for "{key}"'
+    if entry["severity"] not in list(Severity):
+        return f"has the severity {entry['severity']!r}, not one of {', '.join(Severity)}"
+    try:
+        realpath(entry.get("path", ""))
+    except ValueError:
+        return "has a path that no file can have"
+    apis = entry.get("apis", [])
+    if not isinstance(apis, list) or not all(isinstance(api, str) for api in apis):
+        return 'needs a list of strings for "apis"'
+    return ""

@@ -1,0 +1,155 @@
+"""One self-contained page: a map of what ran, filters, and each finding with its repro or source."""
+
+import base64
+import hashlib
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from opvet import __version__
+from opvet.findings.model import Finding, Location, Report
+from opvet.findings.wording import labelled_lines, plural, printable
+
+MOST_REPRO_BYTES = 2**18
+MOST_SOURCE_BYTES = 2**23
+_CONTEXT_LINES = 2
+_LONGEST_LINE = 300
+_STATUSES = {
+    "failed": "failed",
+    "passed": "passed",
+    "refused": "refused cleanly",
+    "not_run": "not run",
+    "not_applicable": "does not apply",
+}
+
+
+@dataclass(frozen=True)
+class _Cell:
+    status: str
+    reason: str = ""
+
+
+def to_html(report: Report) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    style, script = _asset("report.css"), _asset("report.js")
+    columns, rows = _api_map(report) if "matrix" in report.summary else _file_map(report)
+    blocks: dict[str, int] = {}
+    read_lines = cache(_source_lines)
+    cards = [
+        _card(finding, accepted, blocks, read_lines)
+        for accepted, findings in ((False, report.findings), (True, report.accepted))
+        for finding in sorted(findings, key=lambda finding: finding.severity.rank)
+    ]
+    page = environment.from_string(_asset("report.html")).render(
+        report=report,
+        version=__version__,
+        is_probe="matrix" in report.summary,
+        severities=Counter(finding.severity.value for finding in report.findings),
+        rules={name: inspect.cleandoc(report.rules.get(name, "")) for name in columns},
+        rows=rows,
+        statuses=_STATUSES,
+        totals=Counter(cell.status for cells in rows.values() for cell in cells),
+        cards=cards,
+        blocks=list(blocks),
+        plural=plural,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_source_hash(style)}; script-src {_source_hash(script)}",
+    )
+    # ASCII, so that the page is right in whatever encoding it is then written.
+    return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _asset(name: str) -> str:
+    return (files("opvet.findings") / "page" / name).read_text("ascii")
+
+
+def _source_hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _api_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
+    """APIs by check. A cell that the run says nothing about was not run."""
+    matrix, uncovered = report.summary["matrix"], report.summary.get("uncovered", {})
+    named = [finding.rule for finding in (*report.findings, *report.accepted)]
+    checks = list(dict.fromkeys([*report.summary.get("checks", ()), *named]))
+    rows = {}
+    for api in sorted({*matrix, *uncovered}):
+        absent = {"status": "not_run", "reason": uncovered.get(api, "")}
+        cells = [matrix.get(api, {}).get(check, absent) for check in checks]
+        rows[api] = [_Cell(cell["status"], cell.get("reason") or "") for cell in cells]
+    return checks, rows
+
+
+def _file_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
+    """The files that have findings, by rule."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for finding in (*report.findings, *report.accepted):
+        counts[finding.subject][finding.rule] += 1
+    rules = sorted({*report.rules, *(rule for found in counts.values() for rule in found)})
+
+    def cell(path: str, rule: str) -> _Cell:
+        if counts[path][rule]:
+            return _Cell("failed", plural(counts[path][rule], "finding"))
+        return _Cell("passed" if path in report.scope.covered.get(rule, ()) else "not_run")
+
+    return rules, {path: [cell(path, rule) for rule in rules] for path in sorted(counts)}
+
+
+def _card(
+    finding: Finding, accepted: bool, blocks: dict[str, int], read_lines: Callable[[str], list[str]]
+) -> dict[str, Any]:
+    script = _read_text(finding.repro, MOST_REPRO_BYTES) if (finding.repro or "").endswith(".py") else ""
+    return {
+        "finding": finding,
+        "accepted": accepted,
+        "subjects": [printable(name) for name in ([finding.subject] if finding.locations else finding.apis)],
+        "details": labelled_lines(finding),
+        "excerpts": [(place, _excerpt(place, read_lines(place.path))) for place in finding.locations],
+        # Repro scripts share most of their functions, so the page holds each function once.
+        "repro": [
+            blocks.setdefault(part, len(blocks)) for part in printable(script).split("\n\n\n") if script
+        ],
+    }
+
+
+def _read_text(path: str | None, limit: int) -> str:
+    """Nothing for a file that is gone or too large: the page still names it."""
+    try:
+        if path and Path(path).is_file() and Path(path).stat().st_size <= limit:
+            return Path(path).read_bytes().decode("utf-8-sig", "replace")
+    except (OSError, ValueError):
+        pass
+    return ""
+
+
+def _source_lines(path: str) -> list[str]:
+    return _read_text(path, MOST_SOURCE_BYTES).split("\n")
+
+
+def _excerpt(place: Location, lines: list[str]) -> list[tuple[int, str]]:
+    """The numbered line, with its neighbours if the file still has it there."""
+    source = place.source.strip()
+    if not source:
+        return []
+    if place.line > len(lines) or source not in lines[place.line - 1]:
+        return [(place.line, place.source.rstrip()[:_LONGEST_LINE])]
+    numbers = range(max(place.line - _CONTEXT_LINES, 1), min(place.line + _CONTEXT_LINES, len(lines)) + 1)
+    return [(number, lines[number - 1].rstrip()[:_LONGEST_LINE]) for number in numbers]

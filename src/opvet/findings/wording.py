@@ -1,0 +1,35 @@
+"""The pieces of text that every format shares."""
+
+import re
+
+from opvet.findings.model import Finding
+
+# Controls, line separators, overrides of writing direction, and what UTF-8 or XML cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def one_line(text: str) -> str:
+    """`text` with each character that a terminal or a parser would act on spelled out, such as `\\x1b`."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\t", " "))
+
+
+def printable(text: str) -> str:
+    """As `one_line`, but line breaks stay."""
+    return "\n".join(map(one_line, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def labelled_lines(finding: Finding) -> dict[str, str]:
+    """The details that have a value, and then the repro."""
+    lines = {**finding.details, "repro": finding.repro}
+    return {one_line(label): printable(value) for label, value in lines.items() if value}
+
+
+def explanation(finding: Finding, *, first_location: int = 0) -> str:
+    """A finding's message, locations and details, as plain lines."""
+    places = [one_line(f"{at.path}:{at.line} {at.label}").rstrip() for at in finding.locations]
+    details = [f"{label}: {value}" for label, value in labelled_lines(finding).items()]
+    return "\n".join([one_line(finding.message), *places[first_location:], *details])
