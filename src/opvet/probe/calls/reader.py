@@ -1,0 +1,59 @@
+"""Stream a file of call lines, in constant memory."""
+
+import codecs
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opvet.errors import OpvetError
+from opvet.probe.calls.parser import LONGEST_LINE, parse_line
+from opvet.probe.calls.values import with_valid_values
+from opvet.probe.worker.case import Call
+
+
+@dataclass(frozen=True)
+class CallLine:
+    number: int  # from 1
+    call: Call
+
+
+@dataclass(frozen=True)
+class BadLine:
+    number: int
+    reason: str
+
+
+def read_calls(path: str | os.PathLike[str]) -> Iterator[CallLine | BadLine]:
+    """Each line's call, with valid values for its tensors, or why it has none. Skips blanks and `#` lines."""
+    for number, line in enumerate(_lines(Path(path)), 1):
+        # Files joined with `cat` have a byte order mark in the middle.
+        text = line.lstrip("\ufeff") if len(line) <= LONGEST_LINE else line
+        if text.lstrip().startswith("#") or (len(text) <= LONGEST_LINE and not text.strip()):
+            continue
+        try:
+            yield CallLine(number, with_valid_values(parse_line(text)))
+        except OpvetError as error:
+            yield BadLine(number, str(error))
+
+
+def _lines(path: Path) -> Iterator[str]:
+    """Of a line past the limit, only enough to show that it is."""
+    try:
+        with path.open("rb") as raw:
+            text = io.TextIOWrapper(raw, _encoding(raw.peek(512)[:512], path), errors="replace")
+            while line := text.readline(LONGEST_LINE + 1):
+                yield line.removesuffix("\n")
+                while line and not line.endswith("\n"):
+                    line = text.readline(LONGEST_LINE)
+    except OSError as error:
+        raise OpvetError(f"cannot read the calls in {path}: {error.strerror}") from error
+
+
+def _encoding(start: bytes, path: Path) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if b"\0" in start:
+        raise OpvetError(f"{path} is not UTF-8 text; if it is compressed, unpack it first")
+    return "utf-8"
