@@ -126,7 +126,7 @@ class Baseline:
         )
 
     def _file(self, entry: Entry) -> str:
-        return realpath(self.path.parent / entry["path"])
+        return realpath(self.path.parent / str(entry["path"]))
 
     def _entry(self, finding: Finding, old: Entry, scope: Scope) -> Entry:
         entry = old | {"id": finding.id, "rule": finding.rule, "severity": finding.severity.value}
