@@ -1,0 +1,185 @@
+"""`opvet trace`: the kernels that saved models need."""
+
+import difflib
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from opvet.errors import OpvetError
+from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
+from opvet.prune.tracing.keys import OPEN, Key, LiveRegistry
+from opvet.prune.tracing.logs import Request, Use, any_variant
+from opvet.prune.tracing.models import find_model
+from opvet.prune.tracing.session import Run, Session
+from opvet.prune.tracing.verify import Verification, verify_kernels
+from opvet.target.interpreter import Interpreter
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What tracing found. Its JSON is a keep-list."""
+
+    keep_list: KeepList
+    registered: int  # kernel names in the whole build
+    models: Mapping[str, Mapping[str, str]]  # the sample inputs that each model ran on
+    warnings: tuple[str, ...]
+    verification: Verification | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.keep_list.to_json(),
+            "registered": self.registered,
+            "models": [{"path": path, "inputs": dict(inputs)} for path, inputs in self.models.items()],
+            "warnings": list(self.warnings),
+            "verification": self.verification and asdict(self.verification),
+        }
+
+
+def trace(
+    models: StrPath | Iterable[StrPath],
+    *,
+    python: StrPath | None = None,
+    inputs: Mapping[str, StrPath] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    device: Literal["cpu", "gpu"] = "cpu",
+    onednn: bool | None = None,
+    optimize: bool = True,
+    new_ir: bool = False,
+    verify: bool = False,
+    keep: StrPath | KeepList | None = None,
+    timeout: float = 600,
+) -> Trace:
+    """Run saved models through paddle.inference, and list the kernels that they need.
+
+    `inputs` maps input names to .npy files, and `shapes` sizes the inputs that are made up.
+    `verify` runs the models again with only the traced kernels, or with only those of `keep`.
+    """
+    paths = [models] if isinstance(models, str | os.PathLike) else list(models)
+    saved = tuple(dict.fromkeys(map(find_model, paths)))
+    if not saved:
+        raise OpvetError("no model to trace")
+    given = keep if keep is None or isinstance(keep, KeepList) else read_keep_list(keep)
+    settings = {
+        "inputs": {name: _array_file(path) for name, path in (inputs or {}).items()},
+        "shapes": {name: list(map(int, shape)) for name, shape in (shapes or {}).items()},
+        "device": device,
+        "onednn": onednn,
+        "optimize": optimize,
+        "new_ir": new_ir,
+    }
+    with tempfile.TemporaryDirectory(prefix="opvet-trace-") as scratch:
+        session = Session(Interpreter(python), saved, settings, timeout, Path(scratch))
+        return _trace(session, given, verify=verify or given is not None)
+
+
+def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
+    run = session.run(logged=True)
+    fed = {str(model.program): run.inputs(index) for index, model in enumerate(session.models)}
+    if run.failure:
+        hint = "\nGive sample inputs with --input or --shape." if run.failure.startswith("cannot run") else ""
+        raise OpvetError(run.failure + hint)
+    _check_input_names(session, fed)
+    version, registry = run.registry()
+    requests = [*run.requests(), *_branch_requests(session, run)]
+    for index, model in enumerate(session.models):
+        if not any(request.model == index for request in requests):
+            raise OpvetError(
+                f"Paddle {version} reported no kernel for {model.program}, so it cannot be traced"
+            )
+        requests += run.placement_requests(index)
+    needed, outside = _resolve(requests, registry, session.settings["device"].upper())
+    traced = KeepList(_entries(needed), version)
+    warnings = [f"{name} is not a phi kernel, so no keep-list governs it" for name in outside]
+    verification = None
+    if verify:
+        kept = needed if given is None else _listed_keys(given, registry, version)
+        verification = verify_kernels(session, run, map(registry.printed, kept))
+        if lacking := sorted({key.name for key in needed.keys() - set(kept)}):
+            warnings.append(f"the given list lacks traced kernels, or variants of them: {', '.join(lacking)}")
+    return Trace(traced, len(registry.names), fed, tuple(warnings), verification)
+
+
+def _array_file(path: StrPath) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            np.lib.format.read_magic(file)
+    except OSError as error:
+        raise OpvetError(f"cannot read the input {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise OpvetError(f"{path} is not a .npy file; write it with numpy.save") from error
+    return str(Path(path).absolute())
+
+
+def _check_input_names(session: Session, fed: Mapping[str, Mapping[str, str]]) -> None:
+    known = {name for inputs in fed.values() for name in inputs}
+    if unknown := sorted({*session.settings["inputs"], *session.settings["shapes"]} - known):
+        raise OpvetError(f"no model has an input {unknown[0]}; they have {', '.join(sorted(known))}")
+
+
+def _branch_requests(session: Session, run: Run) -> list[Request]:
+    branching = list(filter(run.has_unseen_branches, range(len(session.models))))
+    if not branching:
+        return []
+    started = session.run("branches", logged=True, branching=branching)
+    if started.failure:
+        raise OpvetError(started.failure)
+    transfers = ["transfer_layout", "cast"]
+    if session.settings["device"] == "gpu":
+        transfers += ["memcpy_d2h", "memcpy_h2d"]
+    # A branch has an executor of its own, which inserts these between ops as it needs them.
+    inserted = [Request(branching[0], any_variant(name), Use.BRANCH) for name in transfers]
+    return [*started.requests(), *inserted]
+
+
+def _resolve(
+    requests: Iterable[Request], registry: LiveRegistry, device: str
+) -> tuple[dict[Key, Use], list[str]]:
+    """Each needed kernel with its strongest reason, and the names that ran outside the registry."""
+    needed: dict[Key, Use] = {}
+    outside = set()
+    for request in sorted(set(requests), key=lambda request: (list(Use).index(request.use), request.key)):
+        selected = registry.select(request.key, device)
+        if request.use is Use.LOOKUP:
+            selected = _looked_up(request.key, selected, needed)
+        for key in selected:
+            needed.setdefault(key, request.use)
+        if request.key.name not in registry.names and request.use is Use.RUN:
+            outside.add(request.key.name)
+    for key in [key for key, use in needed.items() if use is not Use.LOOKUP]:
+        for fallback in registry.fallbacks(key):
+            needed.setdefault(fallback, Use.FALLBACK)
+    return needed, sorted(outside)
+
+
+def _looked_up(request: Key, selected: list[Key], needed: Iterable[Key]) -> list[Key]:
+    """A lookup takes no fallback, and one that names no backend is content with any kernel of the name."""
+    if request.backend != OPEN:
+        return [key for key in selected if key.backend == request.backend]
+    if any(key.name == request.name for key in needed):
+        return []
+    return [key for key in selected if key.dtype == "float32"] or selected
+
+
+def _entries(needed: Mapping[Key, Use]) -> tuple[KeptKernel, ...]:
+    entries = []
+    for variant, group in groupby(sorted(needed), lambda key: (key.name, key.backend, key.layout)):
+        keys = list(group)
+        reason = min((needed[key] for key in keys), key=list(Use).index)
+        entries.append(KeptKernel(*variant, tuple(key.dtype for key in keys), reason.value))
+    return tuple(entries)
+
+
+def _listed_keys(given: KeepList, registry: LiveRegistry, version: str) -> list[Key]:
+    if unknown := sorted(given.names - registry.names):
+        close = difflib.get_close_matches(unknown[0], registry.names, 1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise OpvetError(f"Paddle {version} has no kernel {unknown[0]}{hint}")
+    return [key for kernel in given.kernels for key in registry.matching(kernel)]

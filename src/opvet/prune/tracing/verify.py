@@ -1,0 +1,75 @@
+"""Check a keep-list: run the models again with every other kernel erased from the live registry."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opvet.errors import OpvetError
+from opvet.prune.tracing.logs import last_phase
+from opvet.prune.tracing.session import Run, Session
+
+
+@dataclass(frozen=True)
+class Verification:
+    passed: bool
+    message: str
+
+
+def verify_kernels(session: Session, baseline: Run, kept: Iterable[str]) -> Verification:
+    """`kept` has each kernel as the live registry prints it."""
+    pruned = session.run(eraser=str(_build_eraser(session)), kept=sorted(set(kept)))
+    if pruned.failure and not last_phase(pruned.lines("stdout")):
+        raise OpvetError(f"could not verify: {pruned.failure}")
+    if pruned.failure:
+        return Verification(False, f"with only the listed kernels, {pruned.failure}")
+    if not (difference := _first_difference(session, baseline, pruned)):
+        return Verification(True, "outputs are bit-identical with every other kernel erased")
+    repeat = session.run()
+    if unstable := repeat.failure or _first_difference(session, baseline, repeat):
+        raise OpvetError(f"could not verify: two runs with every kernel already disagree: {unstable}")
+    return Verification(False, f"with only the listed kernels, {difference}")
+
+
+def _build_eraser(session: Session) -> Path:
+    include = session.interpreter.paddle_dir / "include"
+    library = session.scratch / "erase.so"
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    source = Path(__file__).with_name("worker") / "erase.cc"
+    flags = ["-std=c++17", "-shared", "-fPIC", "-w", f"-I{include}", f"-I{include / 'third_party'}"]
+    try:
+        built = subprocess.run(
+            [*compiler, *flags, source, "-o", library], capture_output=True, text=True, errors="replace"
+        )
+    except OSError as error:
+        raise OpvetError(
+            f"--verify needs a C++17 compiler, and cannot run {compiler[0]}; install g++ or set CXX"
+        ) from error
+    if built.returncode:
+        raise OpvetError(f"--verify cannot compile against {include}:\n{built.stderr[:2000]}")
+    return library
+
+
+def _first_difference(session: Session, expected: Run, actual: Run) -> str | None:
+    for index, model in enumerate(session.models):
+        pairs = zip(expected.outputs(index), actual.outputs(index), strict=True)
+        for number, (old, new) in enumerate(pairs):
+            if difference := describe_difference(old, new):
+                return f"output {number} of {model.program} {difference}"
+    return None
+
+
+def describe_difference(old: NDArray[Any], new: NDArray[Any]) -> str | None:
+    """None if the arrays have the same bits."""
+    if (old.dtype, old.shape) != (new.dtype, new.shape):
+        return f"is {new.dtype}{list(new.shape)} where it was {old.dtype}{list(old.shape)}"
+    if old.tobytes() == new.tobytes():
+        return None
+    with np.errstate(all="ignore"):
+        return f"differs by up to {np.abs(old.astype(complex) - new).max():.3g}"

@@ -1,0 +1,1 @@
+"""Runs saved models inside the Paddle under test."""

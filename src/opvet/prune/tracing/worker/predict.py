@@ -1,0 +1,114 @@
+"""Load and run models as an application would: python predict.py REQUEST.json.
+
+It leaves registry.json, each model's inputs and outputs, and on failure error.txt, beside the request.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import inference
+
+from opvet.prune.tracing.worker.inputs import declared_inputs, sample
+from opvet.prune.tracing.worker.marks import leave, mark
+
+core: Any = paddle.base.core
+
+
+def registered_kernels() -> dict[str, list[str]]:
+    kernels: dict[str, list[str]] = {}
+    for kind in ("function", "structure"):
+        for name, keys in core._get_registered_phi_kernels(kind).items():
+            kernels.setdefault(name, []).extend(keys)
+    return kernels
+
+
+def keep_only(library: str, kept: list[str]) -> None:
+    # The library takes its symbols from the Paddle that is already loaded, wherever that keeps them.
+    ctypes.CDLL(paddle.base.libpaddle.__file__, mode=os.RTLD_GLOBAL | os.RTLD_NOLOAD)
+    ctypes.CDLL(library).opvet_keep_only("\n".join(kept).encode())
+    left = {f"{name} {key}" for name, keys in registered_kernels().items() for key in keys}
+    if left != set(kept):
+        raise RuntimeError(f"erasing left {len(left)} kernels in the registry where {len(kept)} should be")
+
+
+def configure(model: dict[str, str], request: dict[str, Any]) -> Any:
+    config = inference.Config(model["program"], model["parameters"])
+    if request["device"] == "gpu":
+        if not paddle.is_compiled_with_cuda():
+            raise RuntimeError("this Paddle was built without GPU support")
+        config.enable_use_gpu(256, 0)
+    if request["onednn"] is not None:
+        action = "enable" if request["onednn"] else "disable"
+        getattr(config, f"{action}_onednn" if hasattr(config, "enable_onednn") else f"{action}_mkldnn")()
+    if request["new_ir"]:
+        if not hasattr(config, "enable_new_ir"):
+            raise RuntimeError(f"--new-ir needs Paddle 3.0 or later, and this is {paddle.__version__}")
+        config.enable_new_ir(True)
+        config.enable_new_executor()
+    config.switch_ir_optim(request["optimize"])
+    return config
+
+
+def describe_old_program(model: dict[str, str], config: Any) -> dict[str, Any]:
+    """What the old executor's log does not show."""
+    program = core.ProgramDesc(Path(model["program"]).read_bytes())
+    main_block = program.block(0)
+    types = {main_block.op(index).type() for index in range(main_block.op_size())}
+    onednn = (getattr(config, "onednn_enabled", None) or config.mkldnn_enabled)() and not config.use_gpu()
+    return {
+        "has_branches": program.num_blocks() > 1,
+        # A pass places an op on oneDNN if it finds a kernel there, even if the op is then fused away.
+        "placed": sorted(map(core._get_phi_kernel_name, types)) if onednn else [],
+    }
+
+
+def run(index: int, request: dict[str, Any], folder: Path) -> None:
+    model = request["models"][index]
+    mark("load", index)
+    if model["program"].endswith(".json") and paddle.__version__.startswith("2."):
+        raise RuntimeError(f"a .json model needs Paddle 3.0 or later, and this is {paddle.__version__}")
+    paddle.seed(0)
+    config = configure(model, request)
+    predictor = inference.create_predictor(config)
+    if not (model["program"].endswith(".json") or request["new_ir"]):
+        (folder / f"program-{index}.json").write_text(json.dumps(describe_old_program(model, config)))
+    mark("feed", index)
+    fed = {}
+    for name, (shape, dtype) in declared_inputs(model["program"], predictor.get_input_names()).items():
+        array = sample(name, shape, dtype, request["inputs"].get(name), request["shapes"].get(name))
+        predictor.get_input_handle(name).copy_from_cpu(array)
+        fed[name] = f"{array.dtype}{list(array.shape)}"
+    (folder / f"inputs-{index}.json").write_text(json.dumps(fed))
+    mark("run", index)
+    predictor.run()
+    outputs = [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+    np.savez(folder / f"outputs-{index}.npz", *outputs)
+
+
+def main() -> None:
+    paddle.disable_signal_handler()  # it can hang in a crash
+    folder = Path(sys.argv[1]).parent
+    request = json.loads(Path(sys.argv[1]).read_bytes())
+    try:
+        registry = {"paddle": paddle.__version__, "kernels": registered_kernels()}
+        (folder / "registry.json").write_text(json.dumps(registry))
+        if request["eraser"]:
+            keep_only(request["eraser"], request["kept"])
+        for index in range(len(request["models"])):
+            run(index, request, folder)
+    except Exception as error:
+        (folder / "error.txt").write_text(str(error) or repr(error), "utf-8", "replace")
+        leave(1)
+    leave(0)
+
+
+if __name__ == "__main__":
+    main()
