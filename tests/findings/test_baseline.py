@@ -92,11 +92,12 @@ def test_a_deleted_file_is_fixed_only_under_a_folder_that_was_read():
 
 def test_a_moved_file_stays_accepted_and_a_copy_does_not():
     accepted = accept(audit_report(source_finding()))
-    elsewhere = audit_report(source_finding(path="other.cu"), paths=["other.cu"])
-    assert outcome(accepted, elsewhere) == (["a"], [])
+    elsewhere = audit_report(source_finding("b", "other.cu"), paths=["other.cu"])
+    assert outcome(accepted, elsewhere) == (["b"], [])
     assert outcome(accepted, audit_report(source_finding(), source_finding(line=9))) == (["a"], [])
     Path("k.cu").unlink()
     assert outcome(accepted, elsewhere) == ([], [])
+    assert outcome(accepted, audit_report(source_finding("b", "other.cu", rule="other")))[0] == ["b"]
 
 
 def test_a_finding_that_grew_more_severe_is_new():
@@ -177,7 +178,7 @@ values = (
 @in_one_folder
 @given(
     st.dictionaries(
-        st.sampled_from(["id", "rule", "severity", "path", "apis", "message"]), values, max_size=2
+        st.sampled_from(["id", "rule", "severity", "path", "code", "apis", "message"]), values, max_size=2
     )
 )
 def test_a_damaged_entry_is_used_or_refused(damage):

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
-from opvet.findings.model import Finding, Report, Scope, Severity
+from opvet.findings.model import Finding, Report, Scope, Severity, finding_id
 from opvet.findings.wording import one_line, plural
 
 BASELINE_VERSION = 1
@@ -100,20 +100,25 @@ class Baseline:
         for number, finding in enumerate(report.findings):
             if same := waiting.get((finding.id, realpath(finding.subject) if finding.locations else None)):
                 matched[number] = same.pop(0)
-        # An entry that is gone from where it was may have moved to another file, as in a rename.
-        gone: dict[str, list[Entry]] = defaultdict(list)
-        unchecked: list[Entry] = []
-        seen = _with_real_paths(report.scope) if any(waiting.values()) else report.scope
-        for entry in (entry for same in waiting.values() for entry in same):
-            deleted = "path" in entry and not os.path.lexists(self._file(entry))
-            (gone[entry["id"]] if deleted or self._was_checked(entry, seen) else unchecked).append(entry)
-        for number, finding in enumerate(report.findings):
-            if number not in matched and gone.get(finding.id):
-                matched[number] = gone[finding.id].pop(0)
+        left = [entry for same in waiting.values() for entry in same]
+        left = self._follow_renames(left, report, matched)
+        scope = _with_real_paths(report.scope) if left else report.scope
         fixed: list[Entry] = []
-        for entry in (entry for same in gone.values() for entry in same):
-            (fixed if self._was_checked(entry, seen) else unchecked).append(entry)
+        unchecked: list[Entry] = []
+        for entry in left:
+            (fixed if self._was_checked(entry, scope) else unchecked).append(entry)
         return matched, fixed, unchecked
+
+    def _follow_renames(self, entries: list[Entry], report: Report, matched: dict[int, Entry]) -> list[Entry]:
+        """Match the entries of files that are gone to the same code elsewhere. Gives those left over."""
+        homeless: dict[str | None, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            is_gone = "path" in entry and not os.path.lexists(self._file(entry))
+            homeless[entry.get("code") if is_gone else None].append(entry)
+        for number, finding in enumerate(report.findings):
+            if number not in matched and finding.locations and (same := homeless.get(_code(finding))):
+                matched[number] = same.pop(0)
+        return [entry for same in homeless.values() for entry in same]
 
     def _was_checked(self, entry: Entry, scope: Scope) -> bool:
         if (covered := scope.covered.get(entry["rule"])) is None:
@@ -134,12 +139,18 @@ class Baseline:
             entry["path"] = Path(
                 os.path.relpath(realpath(finding.subject), realpath(self.path.parent))
             ).as_posix()
+            entry["code"] = _code(finding)
         else:
             # A run of a few APIs sees only a part of a finding.
             unseen = set(old.get("apis", ())).difference(scope.covered.get(finding.rule, ()))
             entry["apis"] = sorted({*finding.apis, *unseen})
         # The old wording stays, since a message may quote a line number.
         return entry | {"message": old.get("message", finding.message)}
+
+
+def _code(finding: Finding) -> str:
+    """A digest of the rule and the line's text, which unlike an id does not depend on the file's name."""
+    return finding_id(finding.rule, "".join(finding.locations[0].source.split()) or finding.message)[:8]
 
 
 def _with_real_paths(scope: Scope) -> Scope:
@@ -191,7 +202,7 @@ def _parse(content: bytes) -> tuple[Entry, ...]:
 def _entry_problem(entry: object) -> str:
     if not isinstance(entry, dict):
         return "is not an object"
-    for key in ("id", "rule", "severity", *{"path", "message"}.intersection(entry)):
+    for key in ("id", "rule", "severity", *{"path", "code", "message"}.intersection(entry)):
         if not isinstance(entry.get(key), str):
             return f'needs a string for "{key}"'
     if entry["severity"] not in list(Severity):

@@ -205,6 +205,33 @@ def sections(argument: Any, total: int) -> Any:
     return _spread(argument, lambda n: [rest if number == first else 1 for number in range(n)])
 
 
+@_of_each_tensor
+def split_axis(spec: TensorSpec, target: TensorSpec, parts: Any) -> Any:
+    """The first axis that a number of equal parts, or a list of lengths, fits."""
+
+    def fits(size: int) -> bool:
+        if isinstance(parts, int):
+            return size % parts == 0
+        lengths = [part for part in parts if isinstance(part, int) and part >= 0]
+        return size == sum(lengths) if len(lengths) == len(parts) else size > sum(lengths)
+
+    return equal(spec, [fits(size) for size in target.shape].index(True))
+
+
+@_of_each_tensor
+def under(spec: TensorSpec, limit: Any) -> Any:
+    """A lower bound for an upper one that may be a number."""
+    top = min(limit, 0) if isinstance(limit, (int, float)) else 0
+    return between(spec, top - 0.8, top - 0.2) if spec.floating else equal(spec, top)
+
+
+@_of_each_tensor
+def over(spec: TensorSpec, limit: Any) -> Any:
+    """An upper bound for a lower one that may be a number."""
+    bottom = max(limit, 0) if isinstance(limit, (int, float)) else 0
+    return between(spec, bottom + 0.2, bottom + 0.8) if spec.floating else equal(spec, bottom + 3)
+
+
 @_of_argument
 def grid_shape(argument: Any, batch: int) -> Any:
     return _spread(argument, lambda n: [batch, *[3] * (n - 1)])

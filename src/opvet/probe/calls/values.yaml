@@ -33,8 +33,8 @@ slice(x, axes, starts, ends): {}
 strided_slice(x, axes, starts, ends, strides): {}
 crop(x, shape, offsets): {shape: equal 1}
 topk kthvalue(x, k, axis): {}
-chunk(x, chunks, axis): {}
-split(x, num_or_sections, axis=0): {num_or_sections: sections x.axis}
+chunk(x, chunks, axis): {axis: split_axis x chunks}
+split(x, num_or_sections, axis=0): {axis: split_axis x num_or_sections, num_or_sections: sections x.axis}
 roll(x, shifts, axis): {}
 tile(x, repeat_times): {}
 pad zeropad2d(x, pad): {}
@@ -47,7 +47,7 @@ uniform(shape, dtype, min, max): {min: equal 0, max: equal 1}
 eye(num_rows, num_columns): {num_rows: equal 3, num_columns: equal 4}
 arange(start, end, step): {start: equal 1, end: equal 6, step: equal 1}
 linspace logspace(start, stop, num, base): {num: equal 5, base: equal 2}
-clip(x, min, max): {min: between -0.8 -0.2, max: between 0.2 0.8}
+clip(x, min, max): {min: under max, max: over min}
 dropout(x, p, axis): {p: equal 0.5}
 tensordot(x, y, axes): {}
 affine_grid(theta, out_shape): {out_shape: grid_shape theta.0}
@@ -135,6 +135,7 @@ yolo_loss(x, gt_box, gt_label, anchors, anchor_mask, class_num, ignore_thresh, d
 log log2 log10 sqrt rsqrt reciprocal digamma lgamma gammaln polygamma poisson standard_gamma(x):
   {x: between 0.1 3}
 log1p asin acos atanh erfinv(x): {x: between -0.9 0.9}
+lp_pool1d lp_pool2d(x): {x: between 0.1 1}
 acosh(x): {x: between 1.1 3}
 multigammaln(x): {x: between 5 9}
 logit bernoulli(x): {x: between 0.05 0.95}
