@@ -1,0 +1,137 @@
+"""What a rule is, what it is given, and what it gives back."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from opvet.audit.config import Config
+from opvet.findings import KernelRef, Severity
+from opvet.source.function import Function, Site
+from opvet.source.patch import Edit
+from opvet.source.scope import Scope
+
+__all__ = [
+    "Diagnostic",
+    "Edit",
+    "Function",
+    "Project",
+    "Severity",
+    "Site",
+    "Unit",
+    "file_rule",
+    "project_rule",
+    "rule",
+]
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One defect, as a rule reports it. The engine adds the id and the source lines."""
+
+    site: Site
+    message: str
+    related: tuple[Site, ...] = ()
+    severity: Severity | None = None  # None: the rule's own
+    kernels: tuple[KernelRef, ...] = ()
+    details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, such as "advice"
+    fix: tuple[Edit, ...] = ()  # applied together or not at all
+    # What tells it from the rule's other findings in this file. Never a line number. By default, the
+    # enclosing function's name and the site's code.
+    identity: tuple[str, ...] = ()
+    # Holds only for this function taken alone: dropped if every call to it was followed (see `Unit`).
+    unless_followed: str = ""
+
+
+class _Shared:
+    def __init__(self) -> None:
+        self._results: dict[object, Any] = {}
+
+    def shared(self, compute: Callable[[Any], T]) -> T:
+        """`compute(self)`, worked out once for all the rules that ask."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        result: T = self._results[compute]
+        return result
+
+
+class Unit(_Shared):
+    """One audited file, with all that it includes."""
+
+    def __init__(self, scope: Scope, config: Config) -> None:
+        super().__init__()
+        self.scope = scope
+        self.config = config
+        self.followed: set[str] = set()  # functions that were checked with a caller's values
+        self.unfollowed: set[str] = set()  # functions that have a call which was not
+        self.unread: list[tuple[int, int, str]] = []  # first line, last line, reason
+
+
+class Project(_Shared):
+    """The audited files, and the root of the tree that they are in. Paths are absolute."""
+
+    def __init__(self, root: Path, files: tuple[Path, ...], paths: tuple[Path, ...]) -> None:
+        super().__init__()
+        self.root = root
+        self.files = files
+        self.paths = paths  # the files and folders as they were named
+        self.watched: set[str] = set()
+        self.notes: list[str] = []
+
+    def watch(self, *paths: Path) -> None:
+        """Name each file or folder consulted, there or not, so that a change to it ends the cache."""
+        self.watched.update(map(str, paths))
+
+    def not_run(self, rule: str, reason: str) -> None:
+        """Say in the summary that a rule could not look, so that its silence is not taken for a pass."""
+        self.notes.append(f"{rule} did not run: {reason}")
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    severity: Severity
+    subject: Literal["function", "file", "project", "comment"]
+    check: Callable[[Any], Iterable[Diagnostic]]
+
+    @property
+    def doc(self) -> str:
+        """Markdown: a one-line summary, then why it matters, an example and the remedy."""
+        return inspect.cleandoc(self.check.__doc__ or "")
+
+
+def rule(name: str, *, severity: Severity) -> Callable[[Callable[[Function], Iterable[Diagnostic]]], Rule]:
+    """A rule that is called with each function that an audited file defines."""
+    return lambda check: Rule(name, severity, "function", check)
+
+
+def file_rule(name: str, *, severity: Severity) -> Callable[[Callable[[Unit], Iterable[Diagnostic]]], Rule]:
+    """A rule that is called with each audited file."""
+    return lambda check: Rule(name, severity, "file", check)
+
+
+def project_rule(
+    name: str, *, severity: Severity
+) -> Callable[[Callable[[Project], Iterable[Diagnostic]]], Rule]:
+    """A rule that is called once."""
+    return lambda check: Rule(name, severity, "project", check)
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    """Every rule in `opvet.audit.rules`, by name."""
+    package = importlib.import_module("opvet.audit.rules")
+    modules = [
+        importlib.import_module(f"{package.__name__}.{m.name}")
+        for m in pkgutil.iter_modules(package.__path__)
+    ]
+    found = {
+        value.name: value for module in modules for value in vars(module).values() if isinstance(value, Rule)
+    }
+    return dict(sorted(found.items()))

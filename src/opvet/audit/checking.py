@@ -1,0 +1,183 @@
+"""Run the rules over the files that the cache does not cover, on all cores."""
+
+import gc
+import multiprocessing
+import os
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from opvet.audit import cache
+from opvet.audit.api import Diagnostic, Function, Project, Rule, Unit, all_rules
+from opvet.audit.config import Config
+from opvet.audit.results import Result
+from opvet.errors import OpvetError
+from opvet.source.files import HEADER_SUFFIXES
+from opvet.source.scope import Index
+from opvet.source.tree import SourceTree
+
+PROJECT = ""  # stands where a file's path would, for the rules that run once
+INTERNAL_ERROR = "internal error, please report it"
+_FILES_PER_TASK = 16
+
+
+class Checker:
+    """Checks files one by one, keeping the headers' index between them."""
+
+    def __init__(
+        self,
+        tree: SourceTree,
+        files: Sequence[str],
+        paths: tuple[Path, ...],
+        rules: Sequence[str],
+        config: Config,
+    ) -> None:
+        self.tree = tree
+        self.files = files
+        self.paths = paths
+        self.rules = rules
+        self.config = config
+        self.index = Index(tree)
+
+    def check(self, paths: Sequence[str]) -> list[str]:
+        with _room_to_work():
+            return [(self._file(path) if path else self._project()).dumps(self.tree) for path in paths]
+
+    def _chosen(self, subject: str) -> list[Rule]:
+        return [rule for name in self.rules if (rule := all_rules()[name]).subject == subject]
+
+    def _project(self) -> Result:
+        project, result = Project(self.tree.root, tuple(map(Path, self.files)), self.paths), Result()
+        for rule in self._chosen("project"):
+            for diagnostic in rule.check(project):
+                result.add(rule, diagnostic)
+        result.notes = project.notes
+        result.watched = {path: cache.state(path) for path in project.watched}
+        return result
+
+    def _file(self, path: str) -> Result:
+        scope, result = self.index.scope(path), Result()
+        unit, file = Unit(scope, self.config), scope.file
+        unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
+        for rule in self._chosen("file"):
+            with _contained(unit, 1, file.line_of(len(file.content) - 1)):
+                for diagnostic in rule.check(unit):
+                    result.add(rule, diagnostic)
+        function_rules = self._chosen("function")
+        for function in scope.functions:
+            unit.unread += function.unread()
+            for rule in function_rules:
+                with _contained(unit, *function.lines):
+                    for diagnostic in rule.check(function):
+                        result.add(rule, _identified(diagnostic, function))
+        result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)
+        result.unread = sorted(set(unit.unread))
+        if not path.endswith(HEADER_SUFFIXES) and not self.tree.is_included(path):
+            self.index.forget(path)
+        return result
+
+
+def _identified(diagnostic: Diagnostic, function: Function) -> Diagnostic:
+    if diagnostic.identity:
+        return diagnostic
+    code = function.file.code_at(diagnostic.site.line) if diagnostic.site.path == function.path else ""
+    return replace(diagnostic, identity=(function.qualified_name, "".join(code.split())))
+
+
+@contextmanager
+def _contained(unit: Unit, first: int, last: int) -> Iterator[None]:
+    """Code that defeats a rule is listed as not read, and the run goes on."""
+    try:
+        yield
+    except RecursionError:
+        unit.unread.append((first, last, "nested too deeply"))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        unit.unread.append(
+            (first, last, f"{INTERNAL_ERROR}: {error!r} at {Path(frame.filename).name}:{frame.lineno}")
+        )
+
+
+@contextmanager
+def _room_to_work() -> Iterator[None]:
+    """Long `else if` chains need a deep stack, and millions of small nodes make frequent collections slow."""
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(limit, 3000))
+    gc.set_threshold(200_000, 20, 100)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)
+
+
+def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[dict[str, Result], int]:
+    """The result for each file and for PROJECT, and how many files came from the cache."""
+    keys = _keys(checker)
+    stored = cache.load(keys.values()) if use_cache else {}
+    results = {path: Result.loads(stored[key], checker.tree) for path, key in keys.items() if key in stored}
+    if PROJECT in results and any(cache.state(path) != was for path, was in results[PROJECT].watched.items()):
+        del results[PROJECT]
+    cached = len(results.keys() - {PROJECT})
+    fresh = dict(_compute(checker, [path for path in keys if path not in results], jobs or _cores()))
+    if use_cache and fresh:
+        cache.store({keys[path]: text for path, text in fresh.items()})
+    results |= {path: Result.loads(text, checker.tree) for path, text in fresh.items()}
+    return {path: results[path] for path in keys}, cached
+
+
+def _keys(checker: Checker) -> dict[str, str]:
+    tree, config = checker.tree, checker.config
+    subjects = Counter(all_rules()[name].subject for name in checker.rules)
+    base = cache.digest(cache.code_digest(), checker.rules, config.sizes, config.check_dispatch)
+    keys = {path: f"{base}{tree.digest(path):x}{tree.relative(path)!a}" for path in checker.files}
+    project = (
+        {PROJECT: cache.digest(base, tree.root, checker.paths, list(keys.values()))}
+        if subjects["project"]
+        else {}
+    )
+    return project | (keys if subjects["file"] or subjects["function"] else {})
+
+
+def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterable[tuple[str, str]]:
+    # Files of one name, such as a kernel's header and its CPU and GPU sources, share the most headers.
+    files = sorted(filter(None, paths), key=lambda path: path.rpartition("/")[2])
+    tasks = [[PROJECT]] * (PROJECT in paths)
+    tasks += [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
+    order = [path for task in tasks for path in task]
+    if jobs == 1 or len(files) <= _FILES_PER_TASK or multiprocessing.current_process().daemon:
+        return zip(order, checker.check(order), strict=True)
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _adopt, (checker,))
+    try:
+        return zip(order, [text for texts in pool.map(_check, tasks) for text in texts], strict=True)
+    except BrokenProcessPool as error:
+        raise OpvetError("a worker process died, perhaps for want of memory; try fewer --jobs") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_adopted: list[Checker] = []
+
+
+def _adopt(checker: Checker) -> None:
+    _adopted.append(checker)
+    gc.disable()
+
+
+def _check(paths: Sequence[str]) -> list[str]:
+    results = _adopted[0].check(paths)
+    # What survives one task is the headers' index. Leaving it out of later collections keeps them cheap.
+    gc.collect()
+    gc.freeze()
+    return results

@@ -1,0 +1,92 @@
+"""The kernel registry around the audited files, for the rules that compare registrations."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from opvet.audit.api import Edit, Project, Site
+from opvet.registry.edit import can_rewrite, site_edits
+from opvet.registry.ops import YAML_FOLDERS, yaml_files
+from opvet.registry.reader import Registration
+from opvet.registry.sources import SourceTree, paddle_root
+from opvet.registry.tree import TreeRegistry
+from opvet.source.files import SOURCE_SUFFIXES
+
+
+class AuditedTree:
+    """A registry, of which the user may have asked about only some files."""
+
+    def __init__(self, registry: TreeRegistry, audited: Iterable[Path], *, is_paddle: bool) -> None:
+        self.registry = registry
+        self.root = registry.sources.root
+        self.is_paddle = is_paddle
+        self._audited = set(map(os.fspath, audited))
+
+    def audits(self, *sites: Site) -> bool:
+        return any(site.path in self._audited for site in sites)
+
+    def site(self, registration: Registration, label: str = "") -> Site:
+        return Site(self.registry.sources.path(registration.site.file.name), registration.site.line, label)
+
+    def named(self, name: str) -> list[Registration]:
+        found = self.registry.by_name.get(name, [])
+        if self.is_paddle:
+            return found
+        # A loose file's neighbour that registers the same kernel is another version of it.
+        asked = {each.backends for each in found if self.audits(self.site(each))}
+        return [each for each in found if each.backends not in asked or self.audits(self.site(each))]
+
+    def adding(self, registration: Registration, dtypes: Sequence[str]) -> tuple[Edit, ...]:
+        """The edits that add dtypes to a registration; none if they would be outside the audited files."""
+        site = self.site(registration)
+        # Two fixes that each write out one wrapper call would collide.
+        alone = len(registration.site.registrations) == 1
+        if not (alone and can_rewrite(registration.site) and self.audits(site)):
+            return ()
+        return tuple(
+            site_edits(registration.site, {registration: [*registration.dtypes, *dtypes]}, site.path)
+        )
+
+
+def audited_trees(project: Project) -> list[AuditedTree]:
+    """Each Paddle tree that has an audited file, and one more for the files outside them."""
+    root_of = cache(paddle_root)
+    groups: dict[Path | None, list[Path]] = defaultdict(list)
+    for file in project.files:
+        groups[root_of(file.parent)].append(file)
+    trees = [
+        _paddle_tree(project, root, files) if root else _loose(project, files)
+        for root, files in groups.items()
+    ]
+    for tree in trees:
+        for name, unread in tree.registry.unread:
+            if name in tree.registry.sources.files and tree.audits(Site(tree.registry.sources.path(name), 1)):
+                project.notes.append(
+                    f"{unread.path}:{unread.line}: a registration was not read: {unread.reason}"
+                )
+    return trees
+
+
+def _paddle_tree(project: Project, root: Path, files: list[Path]) -> AuditedTree:
+    sources, yaml = SourceTree(root, [root / "paddle"]), yaml_files(root)
+    read = [root / name for name in sources.files]
+    project.watch(*read, *{path.parent for path in read}, *yaml, *(root / folder for folder in YAML_FOLDERS))
+    return AuditedTree(TreeRegistry(sources, yaml), files, is_paddle=True)
+
+
+def _loose(project: Project, files: list[Path]) -> AuditedTree:
+    """A kernel's gradient is usually registered beside it, so the files' neighbours are read too."""
+    folders = {file.parent for file in files}
+    beside = [path for folder in folders for path in folder.iterdir() if path.name.endswith(SOURCE_SUFFIXES)]
+    project.watch(*folders, *beside)
+    sources = SourceTree(Path(os.path.commonpath(list(folders))), filter(Path.is_file, beside))
+    yaml = yaml_files(sources.root)
+    project.watch(*yaml)
+    return AuditedTree(TreeRegistry(sources, yaml), files, is_paddle=False)
+
+
+def listed(words: Sequence[str]) -> str:
+    """For example "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

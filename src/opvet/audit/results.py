@@ -1,0 +1,83 @@
+"""What checking one file, or the project, gave: plain data that a worker returns and the cache keeps."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opvet.audit.api import Diagnostic, Edit, Rule, Site
+from opvet.findings import KernelRef, Severity
+from opvet.source.tree import SourceTree
+
+
+class Raised(NamedTuple):
+    """A diagnostic with its rule. Its severity is filled in."""
+
+    rule: str
+    severity: Severity
+    diagnostic: Diagnostic
+
+
+@dataclass
+class Result:
+    raised: list[Raised] = field(default_factory=list)
+    followed: list[str] = field(default_factory=list)
+    unfollowed: list[str] = field(default_factory=list)
+    unread: list[tuple[int, int, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    watched: dict[str, str] = field(default_factory=dict)  # a path, and its state when it was read
+
+    def add(self, rule: Rule, diagnostic: Diagnostic) -> None:
+        self.raised.append(Raised(rule.name, diagnostic.severity or rule.severity, diagnostic))
+
+    def dumps(self, tree: SourceTree) -> str:
+        """Paths are stored from the root, so that another checkout can use the result."""
+        raised = [
+            [
+                rule,
+                severity,
+                found.message,
+                [
+                    [tree.relative(str(path)), line, label]
+                    for path, line, label in (found.site, *found.related)
+                ],
+                [[kernel.name, kernel.backend] for kernel in found.kernels],
+                dict(found.details),
+                [
+                    [tree.relative(str(e.path)), e.start, e.end, e.replacement.decode("latin-1")]
+                    for e in found.fix
+                ],
+                found.identity,
+                found.unless_followed,
+            ]
+            for rule, severity, found in self.raised
+        ]
+        return json.dumps([raised, self.followed, self.unfollowed, self.unread, self.notes, self.watched])
+
+    @classmethod
+    def loads(cls, text: str, tree: SourceTree) -> "Result":
+        raised, *rest = json.loads(text)
+        root = os.path.join(tree.root, "")  # noqa: PTH118
+        return cls([_raised(row, root) for row in raised], *rest)
+
+
+def _raised(row: list[Any], root: str) -> Raised:
+    rule, severity, message, places, kernels, details, edits, identity, unless_followed = row
+    sites = [Site(path if path[0] == "/" else root + path, line, label) for path, line, label in places]
+    fix = [
+        Edit(path if path[0] == "/" else root + path, a, b, text.encode("latin-1"))
+        for path, a, b, text in edits
+    ]
+    references = tuple(KernelRef(*kernel) for kernel in kernels)
+    found = Diagnostic(
+        sites[0],
+        message,
+        tuple(sites[1:]),
+        None,
+        references,
+        details,
+        tuple(fix),
+        tuple(identity),
+        unless_followed,
+    )
+    return Raised(rule, Severity(severity), found)

@@ -1,0 +1,1 @@
+"""One file for each rule. Every module here is imported, and its `@rule` functions are found."""

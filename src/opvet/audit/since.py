@@ -1,0 +1,120 @@
+"""Keep only the findings that a git revision does not have."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from opvet.audit.engine import Job, Outcome, run
+from opvet.audit.report import findings
+from opvet.errors import OpvetError
+from opvet.findings import Finding
+from opvet.source.files import SOURCE_SUFFIXES, find_sources
+
+# What any rule reads: sources, and the operator lists and build files around them.
+_READ_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".py", ".cmake", "CMakeLists.txt", ".gitignore")
+
+
+def introduced_since(job: Job, revision: str) -> Callable[[Outcome], Outcome]:
+    """A filter that drops what the same paths held where HEAD parted from `revision`."""
+    with tempfile.TemporaryDirectory(prefix="opvet-") as scratch:
+        old = run(_checkout(job, revision, Path(scratch)))
+        known = findings(old)
+        old_paths = [old.tree.relative(raised.diagnostic.site.path) for raised in old.raised]
+
+    def narrow(outcome: Outcome) -> Outcome:
+        paths = [outcome.tree.relative(raised.diagnostic.site.path) for raised in outcome.raised]
+        new = _unmatched(
+            list(zip(paths, findings(outcome), strict=True)), list(zip(old_paths, known, strict=True))
+        )
+        return replace(outcome, raised=[outcome.raised[index] for index in new])
+
+    return narrow
+
+
+def _unmatched(new: list[tuple[str, Finding]], old: list[tuple[str, Finding]]) -> list[int]:
+    """The places in `new` of findings with no twin in `old`.
+
+    Code is compared before ids, since twins share out their ids by order. A twin whose code is the same but
+    whose function was renamed is no new defect, and one that has become graver is.
+    """
+    ways: list[Callable[[str, Finding], object]] = [
+        lambda path, found: (
+            found.rule,
+            path,
+            found.message,
+            tuple(place.source for place in found.locations),
+        ),
+        lambda path, found: found.id,
+        lambda path, found: (found.rule, path, "".join(found.locations[0].source.split())),
+    ]
+    left = list(range(len(new)))
+    for way in ways:
+        twins: dict[object, list[tuple[str, Finding]]] = {}
+        for entry in old:
+            twins.setdefault(way(*entry), []).append(entry)
+        unmatched = []
+        for index in left:
+            candidates = twins.get(way(*new[index]), [])
+            if candidates and candidates[0][1].severity.rank <= new[index][1].severity.rank:
+                candidates.pop(0)
+            else:
+                unmatched.append(index)
+        left, old = unmatched, [entry for entries in twins.values() for entry in entries]
+    return left
+
+
+def _checkout(job: Job, revision: str, scratch: Path) -> Job:
+    """The job for a copy of the old tree, in which renamed files have their present names."""
+    here = job.root.resolve()
+    top = Path(os.fsdecode(_git(here, "rev-parse", "--show-toplevel").rstrip(b"\n")))
+    commit = _fork_point(top, revision)
+    copy = scratch / "tree"
+    (copy / ".git").mkdir(parents=True)
+    # An index of its own leaves the user's, and their work tree, untouched.
+    private = {**os.environ, "GIT_INDEX_FILE": str(scratch / "index")}
+    _git(top, "read-tree", commit, env=private)
+    names = _git(top, "ls-files", "-z", env=private).split(b"\0")
+    wanted = b"".join(name + b"\0" for name in names if os.fsdecode(name).endswith(_READ_SUFFIXES))
+    _git(top, "checkout-index", "-z", "--stdin", f"--prefix={copy}/", env=private, given=wanted)
+    renames = _git(top, "diff", "--name-status", "-z", "-M", "--diff-filter=R", commit, "--").split(b"\0")
+    for before, after in zip(renames[1::3], renames[2::3], strict=False):
+        if (source := copy / os.fsdecode(before)).is_file():
+            os.renames(source, copy / os.fsdecode(after))
+    root = copy / here.relative_to(top)
+
+    def moved(path: Path) -> Path:
+        return root / path.relative_to(job.root) if path.is_relative_to(job.root) else path
+
+    paths = tuple(moved(path) for path in job.paths)
+    files = tuple(map(str, find_sources(path for path in paths if path.exists())))
+    config = replace(job.config, include_dirs=tuple(map(moved, job.config.include_dirs)))
+    return replace(job, root=root, paths=paths, files=files, config=config)
+
+
+def _fork_point(top: Path, revision: str) -> str:
+    """A branch answers for its own commits, not for those that `revision` has gained since."""
+    try:
+        commit = (
+            _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
+        )
+    except OpvetError as error:
+        raise OpvetError(
+            f"--since: {revision} is not a commit in {top}; a shallow clone may lack it"
+        ) from error
+    try:
+        return _git(top, "merge-base", commit, "HEAD").decode().strip()
+    except OpvetError:
+        return commit
+
+
+def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None, given: bytes = b"") -> bytes:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=given, capture_output=True, env=env)
+    except FileNotFoundError as error:
+        raise OpvetError("--since needs git, which is not installed") from error
+    if done.returncode:
+        raise OpvetError(f"--since: in {folder}: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

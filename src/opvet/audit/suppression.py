@@ -1,0 +1,75 @@
+"""`// opvet: ignore[rule] reason` comments."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from opvet.audit.api import Diagnostic, Rule, Severity, Site, all_rules
+from opvet.audit.config import suggestion
+from opvet.source.files import SOURCE_SUFFIXES
+from opvet.source.mask import mask
+
+_MARK = re.compile(rb"opvet:[ \t]*ignore\b(?:[ \t]*\[([^\]\n]*)\])?")
+_HASH_COMMENT = re.compile(rb"#[^\n]*")
+
+
+@dataclass
+class Suppression:
+    site: Site
+    target: int  # the line that it covers
+    rules: tuple[str, ...]  # globs
+    used: set[str] = field(default_factory=set)
+
+    def covers(self, rule: str, line: int) -> bool:
+        matching = [glob for glob in self.rules if line == self.target and fnmatchcase(rule, glob)]
+        self.used.update(matching)
+        return bool(matching)
+
+
+def suppressions(path: str, content: bytes) -> list[Suppression]:
+    """A comment covers its own line or, standing alone, the next line of code."""
+    if b"opvet:" not in content:
+        return []
+    is_source = path.endswith(SOURCE_SUFFIXES)
+    comments = mask(content).comments if is_source else [m.span() for m in _HASH_COMMENT.finditer(content)]
+    code = bytearray(content)
+    for start, end in comments:
+        code[start:end] = re.sub(rb"[^\n]", b" ", content[start:end])
+    lines = code.removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    found = []
+    for start, end in comments:
+        for mark in _MARK.finditer(content, start, end):
+            line = content.count(b"\n", 0, mark.start()) + 1
+            target = next((n for n in range(line, len(lines) + 1) if lines[n - 1].strip(b" \t\r\\")), line)
+            rules = (mark[1] or b"").decode(errors="replace").replace(",", " ").split()
+            found.append(Suppression(Site(path, line), target, tuple(rules)))
+    return found
+
+
+def _unused(subject: tuple[Suppression, Collection[str]]) -> Iterator[Diagnostic]:
+    """An `opvet: ignore` comment silences nothing.
+
+    The finding has been fixed or has moved, or the comment names no rule. Left there, it would hide the next
+    defect on that line.
+
+    ```cpp
+    int64_t n = x.numel();  // opvet: ignore[int32-narrowing] x holds one value
+    ```
+
+    Remove the comment, or move it to the first location of the finding. A comment is judged only when
+    the rules that it names were run.
+    """
+    suppression, judged = subject
+    if not suppression.rules:
+        yield Diagnostic(suppression.site, "this comment names no rule; write `opvet: ignore[rule] reason`")
+    for glob in suppression.rules:
+        named = [name for name in all_rules() if fnmatchcase(name, glob)]
+        if not named:
+            message = f"there is no rule {glob}; {suggestion(glob, all_rules())}"
+            yield Diagnostic(suppression.site, message, identity=(glob,))
+        elif glob not in suppression.used and all(name in judged for name in named):
+            yield Diagnostic(suppression.site, f"there is no {glob} finding to ignore here", identity=(glob,))
+
+
+UNUSED_SUPPRESSION = Rule("unused-suppression", Severity.WARNING, "comment", _unused)

@@ -1,0 +1,54 @@
+"""`opvet audit`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opvet import OpvetError
+from opvet.audit import Patch, audit, fix
+from opvet.audit.report import describe_unparsed, plural
+from opvet.cli.reporting import reporting_command
+from opvet.findings import Report
+
+
+@reporting_command
+def command(
+    context: typer.Context,
+    paths: Annotated[list[Path], typer.Argument(help="Source files, or folders of them.")],
+    rule: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Run only these rules.")] = None,
+    diff: Annotated[bool, typer.Option("--diff", help="Print the fixes as a patch for `git apply`.")] = False,
+    write: Annotated[bool, typer.Option("--fix", help="Write the fixes, then report what is left.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="REV", help="Leave out what this git revision has.")
+    ] = None,
+    show_unparsed: Annotated[
+        bool, typer.Option("--show-unparsed", help="List the code that was not read.")
+    ] = False,
+    config: Annotated[Path | None, typer.Option(help="Settings to use in place of the nearest ones.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
+    cache: Annotated[bool, typer.Option(help="Reuse results for files that have not changed.")] = True,
+) -> Report:
+    """Find defects in C++ and CUDA kernel sources, with no build and no GPU."""
+    if diff and write:
+        raise OpvetError("choose --diff or --fix, not both")
+    lines: list[str] = []
+    if diff or write:
+        patch = fix(paths, rules=rule or (), since=since, config=config, jobs=jobs, cache=cache)
+        if diff:
+            sys.stdout.buffer.write(patch.diff())
+            print(_tally("Would fix", patch), file=sys.stderr)
+            raise typer.Exit(int(bool(patch.changes or patch.left) and not context.params["exit_zero"]))
+        patch.write()
+        lines.append(_tally("Fixed", patch))
+    report = audit(paths, rules=rule or (), since=since, config=config, jobs=jobs, cache=cache)
+    if show_unparsed:
+        lines[:0] = map(describe_unparsed, report.summary["unparsed"])
+    return replace(report, summary_lines=(*lines, *report.summary_lines))
+
+
+def _tally(verb: str, patch: Patch) -> str:
+    done = f"{verb} {plural(patch.fixed, 'finding')} in {plural(len(patch.changes), 'file')}"
+    return f"{done}; no safe fix for {plural(patch.left, 'more finding')}." if patch.left else f"{done}."

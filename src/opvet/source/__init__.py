@@ -1,0 +1,1 @@
+"""C++ and CUDA source: files, patches, macros, includes, declarations and integer types."""

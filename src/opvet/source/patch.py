@@ -1,0 +1,47 @@
+"""Byte-exact edits, and the patch that `git apply` takes."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_LINE = re.compile(rb"[^\n]*\n|[^\n]+")
+_NEEDS_ESCAPE = re.compile(rb'[\x00-\x1f"\\\x7f]')
+
+
+class Edit(NamedTuple):
+    """Replace bytes `start` to `end` of the file at an absolute path."""
+
+    path: str
+    start: int
+    end: int
+    replacement: bytes
+
+
+def apply_edits(content: bytes, edits: Iterable[Edit]) -> bytes:
+    """Apply one file's edits. Equal edits count once; overlapping ones raise ValueError."""
+    pieces, position = [], 0
+    for edit in sorted(set(edits)):
+        if not position <= edit.start <= edit.end <= len(content):
+            raise ValueError(f"{edit.path}: the edit at byte {edit.start} overlaps another, or the end")
+        pieces += [content[position : edit.start], edit.replacement]
+        position = edit.end
+    return b"".join([*pieces, content[position:]])
+
+
+def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
+    """A patch for one file, named by its relative path; empty if nothing changed."""
+    old, new = _LINE.findall(before), _LINE.findall(after)
+    lines = list(difflib.diff_bytes(difflib.unified_diff, old, new))[2:]
+    if not lines:
+        return b""
+    body = (line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines)
+    return b"--- %s\n+++ %s\n%s" % (_label(f"a/{path}"), _label(f"b/{path}"), b"".join(body))
+
+
+def _label(path: str) -> bytes:
+    name = os.fsencode(path)
+    if _NEEDS_ESCAPE.search(name):
+        return b'"%s"' % _NEEDS_ESCAPE.sub(lambda match: b"\\%03o" % match[0][0], name)
+    return name + b"\t" if b" " in name else name
