@@ -75,6 +75,20 @@ def test_a_cell_that_was_not_run_looks_different_and_says_why(show):
     expect(page.locator("tbody th:visible")).to_have_text(["paddle.new", "paddle.qr"])
 
 
+def test_a_failed_cell_shows_its_worst_new_finding(show):
+    accepted = (api_finding("old", ("paddle.mv", "paddle.qr"), "amp"), api_finding("older"))
+    page = show(replace(PROBE, findings=PROBE.findings[1:], accepted=accepted))
+    expect(cell(page, "paddle.mv", 1)).to_have_class("failed warning")
+    expect(cell(page, "paddle.qr", 0)).to_have_class("failed accepted")
+
+
+def test_a_row_under_a_shared_folder_picks_its_findings(show):
+    page = show(audit_report(source_finding("a", "phi/cpu/a.cc"), source_finding("b", "phi/cuda/b.cu")))
+    assert page.locator("tbody th").all_inner_texts() == ["cpu/a.cc", "cuda/b.cu"]
+    cell(page, "b.cu", 0).click()
+    assert shown(page) == ["b"]
+
+
 def test_filters(show):
     page = show(replace(PROBE, accepted=(api_finding("old", ("paddle.mv",), "amp"),)))
     assert shown(page) == ["qr", "mm"]

@@ -141,9 +141,10 @@ class Baseline:
             ).as_posix()
             entry["code"] = _code(finding)
         else:
-            # A run of a few APIs sees only a part of a finding.
-            unseen = set(old.get("apis", ())).difference(scope.covered.get(finding.rule, ()))
-            entry["apis"] = sorted({*finding.apis, *unseen})
+            # An alias has no cell in the run, and a run of a few APIs sees only a part of a finding.
+            covered = scope.covered.get(finding.rule, frozenset())
+            seen = covered.intersection(finding.apis) or set(finding.apis)
+            entry["apis"] = sorted(seen | (set(old.get("apis", ())) - covered))
         # The old wording stays, since a message may quote a line number.
         return entry | {"message": old.get("message", finding.message)}
 

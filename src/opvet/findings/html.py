@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,8 @@ def to_html(report: Report) -> str:
         severities=Counter(finding.severity.value for finding in report.findings),
         rules={name: inspect.cleandoc(report.rules.get(name, "")) for name in columns},
         rows=rows,
+        tones=_tones(report),
+        folder="" if "matrix" in report.summary else _common_folder(list(rows)),
         statuses=_STATUSES,
         totals=Counter(cell.status for cells in rows.values() for cell in cells),
         cards=cards,
@@ -113,6 +116,23 @@ def _file_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
     return rules, {path: [cell(path, rule) for rule in rules] for path in sorted(counts)}
 
 
+def _tones(report: Report) -> dict[tuple[str, str], str]:
+    """The worst that each failed cell holds, so that a note or an accepted finding does not look alarming."""
+    tones = {(name, f.rule): "accepted" for f in report.accepted for name in _row_names(f)}
+    for finding in sorted(report.findings, key=lambda finding: -finding.severity.rank):
+        tones |= {(name, finding.rule): finding.severity.value for name in _row_names(finding)}
+    return tones
+
+
+def _row_names(finding: Finding) -> tuple[str, ...]:
+    return (finding.subject,) if finding.locations else finding.apis
+
+
+def _common_folder(paths: list[str]) -> str:
+    levels = zip(*(path.split("/")[:-1] for path in paths), strict=False)
+    return "".join(f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
 def _card(
     finding: Finding, accepted: bool, blocks: dict[str, int], read_lines: Callable[[str], list[str]]
 ) -> dict[str, Any]:
@@ -120,7 +140,7 @@ def _card(
     return {
         "finding": finding,
         "accepted": accepted,
-        "subjects": [printable(name) for name in ([finding.subject] if finding.locations else finding.apis)],
+        "subjects": list(map(printable, _row_names(finding))),
         "details": labelled_lines(finding),
         "excerpts": [(place, _excerpt(place, read_lines(place.path))) for place in finding.locations],
         # Repro scripts share most of their functions, so the page holds each function once.
