@@ -1,0 +1,111 @@
+"""`opvet probe`."""
+
+import contextlib
+import re
+import signal
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+import rich.progress
+import typer
+from rich.console import Console
+
+from opvet import OpvetError
+from opvet.cli.reporting import reporting_command
+from opvet.findings import Report
+from opvet.probe import CHECKS, Progress, probe
+from opvet.probe.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT
+
+
+@reporting_command
+def command(
+    python: Annotated[
+        str | None, typer.Option(metavar="EXE", help="The Python that has the Paddle under test.")
+    ] = None,
+    api: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Full names, such as 'paddle.*pool*'. Repeatable."),
+    ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help=f"Repeatable. One of {', '.join(CHECKS)}.")
+    ] = None,
+    calls: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="PaddleAPITest lines to use in place of docstring cases."),
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="D", help="As paddle.set_device takes it.")] = "cpu",
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Workers. Default: one a core.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the run, scripts and page.")] = Path(
+        "opvet-out"
+    ),
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the tensors' values.")] = 0,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="A case that takes longer is a hang.")
+    ] = DEFAULT_TIMEOUT,
+    max_memory: Annotated[
+        str, typer.Option(metavar="SIZE", help="Resident memory for one case, such as 900M or 16G.")
+    ] = f"{DEFAULT_MAX_MEMORY >> 30}G",
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Do part I of N; `opvet merge` joins the runs.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+) -> Report:
+    """Run a Paddle build's operators, and report those that crash or compute wrongly."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with _progress_bar() as progress:
+            return probe(
+                api or (),
+                checks=check or (),
+                python=python,
+                calls=calls or (),
+                device=device,
+                jobs=jobs,
+                out=out,
+                seed=seed,
+                timeout=timeout,
+                max_memory=_bytes(max_memory),
+                shard=_shard(shard) if shard else None,
+                scheduler=scheduler,
+                progress=progress,
+            )
+    except KeyboardInterrupt:
+        typer.echo("opvet: interrupted; the same command resumes the run", err=True)
+        raise typer.Exit(130) from None
+
+
+def _bytes(text: str) -> int:
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT])(?:i?B)?", text.strip(), re.IGNORECASE)
+    if size is None:
+        raise OpvetError(f"--max-memory {text} is not a size; write it as 900M or 16G")
+    return int(float(size[1]) * 1024 ** (1 + "KMGT".index(size[2].upper())))
+
+
+def _shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"(\d+)/(\d+)", text.strip())
+    if parts is None:
+        raise OpvetError(f"--shard {text} is not I/N; write it as 1/4")
+    return int(parts[1]), int(parts[2])
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True)
+    with rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}"),
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("starting Paddle", total=None)
+
+        def show(state: Progress) -> None:
+            label = f"{state.stage}: {state.cases} cases, {state.failed} failed"
+            bar.update(task, description=label, completed=state.done, total=state.total)
+
+        yield show

@@ -1,0 +1,140 @@
+"""How a case ended, and for a failure, what caused it."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from opvet.findings.model import finding_id
+from opvet.probe.knowledge import family, short_name
+from opvet.probe.supervisor import Death, Worker
+from opvet.probe.worker.case import Case
+
+STATUSES = ("passed", "failed", "refused", "not_run")
+
+# Kernels that carry data to the one that does the work.
+_PLUMBING = {"assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze"}
+_MISSING_KERNEL = re.compile(r"kernel (?:with key \((\w+),.*? of kernel )?`(\w+)` is not registered")
+_OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+)\)$")
+_VERBS = {
+    "signal": "dies",
+    "exit": "exits",
+    "hang": "hangs",
+    "memory": "exhausts memory",
+    "raises": "raises an error",
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: Case
+    trial: dict[str, Any]  # the fields of worker.trial.Trial, with the oracle by name
+    kind: str  # "wrong", "raises", "signal", "exit", "hang" or "memory"
+    fault: str
+    happened: str
+    expected: str
+    frame: str = ""
+    kernels: tuple[str, ...] = ()
+
+    @property
+    def severity(self) -> str:
+        """A death is always an error."""
+        by_kind = {"wrong": self.trial["severity"], "raises": self.trial["raising_severity"]}
+        return str(by_kind.get(self.kind, "error"))
+
+    @property
+    def cause(self) -> str:
+        """The same for failures that one fix would mend. It is the finding's id."""
+        return finding_id(self.case.check, self.severity, *self._identity())
+
+    def _identity(self) -> tuple[str, ...]:
+        own = family(self.case.call.api)
+        if self.kind == "wrong":
+            working = set(self.kernels) - _PLUMBING
+            return self.fault, self.trial["cause"] or (working.pop() if len(working) == 1 else own)
+        if self.kind != "raises":
+            return "dies", self.frame or own
+        if missing := _MISSING_KERNEL.search(self.happened):
+            return "no kernel", missing[2]
+        place = _OPERATOR_SOURCE.search(self.happened)
+        return self.fault, place[1] if place else own
+
+    @property
+    def headline(self) -> str:
+        api = self.case.call.api
+        words = [short_name(api) if ":" in api else api, self.fault, self.trial["when"]]
+        return " ".join(filter(None, words)) + (f" ({self.happened})" if self.kind == "signal" else "")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str  # one of STATUSES, or "not_applicable"
+    reason: str = ""
+    failure: Failure | None = None
+    doubtful: bool = False  # an earlier case, or something outside, may be to blame
+
+
+def run_case(worker: Worker, case: Case) -> Outcome:
+    try:
+        reply = worker.ask("run", case=case)
+    except Death as death:
+        return _outcome_of_death(case, death)
+    if reply["status"] != "failed":
+        return Outcome(reply["status"], reply["reason"])
+    trial, kernels = reply["trial"], tuple(reply["kernels"])
+    if reply["kind"] == "wrong":
+        failure = Failure(case, trial, "wrong", *reply["defect"], kernels=kernels)
+    else:
+        fault = _VERBS["raises"] + (" in backward" if "backward" in reply["stack"] else "")
+        if missing := _MISSING_KERNEL.search(reply["happened"]):
+            kernels = (missing[2],)
+        failure = Failure(case, trial, "raises", fault, reply["happened"], trial["expected"], kernels=kernels)
+    return Outcome("failed", failure.fault, failure)
+
+
+def _outcome_of_death(case: Case, death: Death) -> Outcome:
+    if death.kind == "killed":
+        return Outcome("not_run", f"its worker was killed from outside ({death.detail})", doubtful=True)
+    if death.note is None:
+        return Outcome("not_run", f"the process {_VERBS[death.kind]} on the unchanged call", doubtful=True)
+    if death.kind in ("hang", "memory") and death.note["huge"]:
+        # A huge tensor may honestly need more than it was given.
+        return Outcome(
+            "not_run", "it needs more than " + ("--timeout" if death.kind == "hang" else "--max-memory")
+        )
+    in_backward = bool(re.search(r"^  File .* in backward$", death.log, re.MULTILINE))
+    fault = _VERBS[death.kind] + (" in backward" if in_backward else "")
+    frame, kernel = blame(death.log)
+    kernels = (kernel,) if kernel else ()
+    failure = Failure(
+        case, death.note, death.kind, fault, death.detail, death.note["expected"], frame, kernels
+    )
+    return Outcome("failed", fault, failure)
+
+
+def blame(log: str) -> tuple[str, str]:
+    """From Paddle's C++ traceback: the innermost frame that belongs to one operator, and its kernel's name."""
+    stack = log.rpartition("C++ Traceback")[2].partition("Error Message Summary")[0]
+    frames = [_bare(line) for line in re.findall(r"^\d+ +(.+)$", stack, re.MULTILINE)]
+    apis = [m[1] for frame in frames if (m := re.fullmatch(r"paddle::experimental::([a-z]\w*)", frame))]
+    kernels = [frame for frame in frames if re.fullmatch(r"phi::(\w+::)?\w+Kernel", frame)]
+    if apis and not kernels:
+        return f"paddle::experimental::{apis[-1]}", apis[-1].removesuffix("_")
+    # The outermost kernel: inner ones, such as a fill, are shared by unrelated operators.
+    return (kernels[0], apis[-1].removesuffix("_") if apis else "") if kernels else ("", "")
+
+
+def _bare(signature: str) -> str:
+    """A function's qualified name, without its return type, template arguments or parameters."""
+    return (re.split(r"[<(]", signature)[0].split() or [""])[-1]
+
+
+def confirm(worker: Worker, case: Case, first: Outcome) -> Outcome:
+    """Run the case alone in a fresh process. A failure stands once two runs in a row agree on its cause."""
+    previous = first
+    for _ in range(2):
+        worker.refresh()
+        outcome = run_case(worker, case)
+        if outcome.failure is None or (previous.failure and previous.failure.cause == outcome.failure.cause):
+            return outcome
+        previous = outcome
+    return Outcome("not_run", "it fails in another way each time")

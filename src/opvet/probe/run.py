@@ -1,0 +1,237 @@
+"""A probe from start to finish."""
+
+import contextlib
+import difflib
+import fcntl
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from opvet.errors import OpvetError
+from opvet.findings import Report, save_report
+from opvet.probe import catalog
+from opvet.probe.catalog import Build
+from opvet.probe.custom import CustomOp
+from opvet.probe.investigate import investigate
+from opvet.probe.jobs import Selection
+from opvet.probe.outcome import Failure
+from opvet.probe.pool import LocalPool, Pool
+from opvet.probe.report import report_of
+from opvet.probe.settings import CHECKS, DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, REPLAY, Settings
+from opvet.probe.store import Run, run_files
+from opvet.probe.supervisor import Worker
+from opvet.probe.sweep import Job, Result, sweep
+from opvet.probe.worker.case import digest
+from opvet.target.interpreter import Interpreter
+
+StrPath = str | os.PathLike[str]
+
+
+class NothingRan(OpvetError):
+    def __init__(self, message: str, *, uncovered: bool) -> None:
+        super().__init__(message)
+        self.uncovered = uncovered  # for want of a working call, and not because the checks had none to ask
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str  # "probing", which counts APIs or lines; then "confirming", which counts findings
+    done: int
+    total: int | None
+    cases: int
+    failed: int
+
+
+def probe(
+    apis: Sequence[str] = (),
+    *,
+    checks: Sequence[str] = (),
+    python: StrPath | None = None,
+    calls: Sequence[StrPath] = (),
+    ops: Sequence[CustomOp] = (),
+    device: str = "cpu",
+    jobs: int | None = None,
+    out: StrPath = "opvet-out",
+    seed: int = 0,
+    timeout: float = DEFAULT_TIMEOUT,
+    max_memory: int = DEFAULT_MAX_MEMORY,
+    shard: tuple[int, int] | None = None,
+    scheduler: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Report:
+    """Run `checks` (default: all) on the APIs that match the globs in `apis` (default: all).
+
+    `calls` are call files to use in place of the docstring cases, and `ops` are the caller's own ops.
+    The run, the repro scripts and an HTML page go under `out`. An interrupted run there is resumed.
+    """
+    if isinstance(apis, str) or isinstance(checks, str) or isinstance(calls, (str, os.PathLike)):
+        raise TypeError("apis, checks and calls are lists, even of one item")
+    if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
+        raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
+    custom = [call for op in ops for call in op.calls]
+    selection = Selection(apis, [Path(path) for path in calls], custom, shard)
+    settings = Settings(
+        checks=_chosen_checks(checks, replay=bool(calls)),
+        python=str(python or "") if scheduler else str(Interpreter(python).executable),
+        device=device.lower(),
+        seed=seed,
+        timeout=timeout,
+        max_memory=max_memory,
+        files=tuple(dict.fromkeys(op.file for op in ops)),
+    )
+    with contextlib.closing(_open_pool(settings, jobs, scheduler)) as pool:
+        build = _describe(pool, settings)
+        total = selection.count(build)
+        with locked(Path(out)), _resume_or_start(Path(out), settings, build, selection) as run:
+            run.start_writing()
+            _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
+            causes = run.causes_without_evidence()
+            tally = _Tally(run, "confirming", len(causes), progress)
+            pool.run(_investigate, filter(None, map(run.confirmed_failures, causes)), tally.record)
+            return conclude(run, Path(out))
+
+
+def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
+    for name in checks:
+        if name == REPLAY and not replay:
+            raise OpvetError("the replay check runs a call file; give one with --calls")
+        if name not in (*CHECKS, REPLAY):
+            close = "".join(f" did you mean {match}?" for match in difflib.get_close_matches(name, CHECKS, 1))
+            raise OpvetError(f"unknown check {name!r};{close} The checks are {', '.join(CHECKS)}")
+    return (REPLAY,) * replay + tuple(name for name in CHECKS if name in checks or not checks)
+
+
+def _open_pool(settings: Settings, jobs: int | None, scheduler: str | None) -> Pool:
+    if scheduler:
+        from opvet.probe.cluster import ClusterPool
+
+        return ClusterPool(settings, scheduler)
+    if jobs is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        # Only the large checks come near the bound, and then every worker may at once.
+        need = settings.max_memory if "large-tensor" in settings.checks else 1 << 29
+        jobs = (
+            max(1, min(cores, psutil.virtual_memory().available // need)) if settings.device == "cpu" else 1
+        )
+    return LocalPool(settings, jobs)
+
+
+def _describe(pool: Pool, settings: Settings) -> Build:
+    builds: list[Build] = []
+    pool.run(_describe_build, [settings], builds.append)
+    return builds[0]
+
+
+def _describe_build(worker: Worker, _: Settings, emit: Callable[[Any], None]) -> None:
+    emit(catalog.describe_build(worker))
+
+
+def _sweep(build: Build, worker: Worker, job: Job, emit: Callable[[Any], None]) -> None:
+    sweep(worker, build, job, emit)
+
+
+def _investigate(worker: Worker, failures: list[Failure], emit: Callable[[Any], None]) -> None:
+    emit(investigate(worker, failures))
+
+
+@contextlib.contextmanager
+def locked(out: Path) -> Iterator[None]:
+    try:
+        (out / "runs").mkdir(parents=True, exist_ok=True)
+        lock = (out / "runs" / ".lock").open("w")
+    except OSError as error:
+        raise OpvetError(f"cannot write in {out}: {error.strerror}; choose another --out") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OpvetError(f"another probe is writing in {out}; wait, or choose another --out") from None
+        yield
+
+
+def _resume_or_start(out: Path, settings: Settings, build: Build, selection: Selection) -> Run:
+    files = [*selection.calls, *map(Path, settings.files)]
+    facts = {
+        "settings": vars(settings),
+        "build": {name: getattr(build, name) for name in ("version", "commit", "fingerprint", "poisons")},
+        "selection": {
+            "apis": list(selection.apis),
+            "calls": [str(path) for path in selection.calls],
+            "custom": digest(list(selection.custom)),
+            "shard": selection.shard,
+        },
+    }
+    stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+    identity = digest([facts, stamps, catalog.own_fingerprint()])
+    for path in reversed(run_files(out)):
+        with contextlib.suppress(OpvetError):  # a file that cannot be opened is not ours to resume
+            with Run.open(path) as earlier:
+                resumable = earlier.fact("identity") == identity and not earlier.fact("finished")
+            if resumable:
+                return Run.open(path)
+    return Run.create(out, {**facts, "identity": identity})
+
+
+class _Tally:
+    """Stores each event, and reports progress."""
+
+    def __init__(
+        self, run: Run, stage: str, total: int | None, show: Callable[[Progress], None] | None
+    ) -> None:
+        self._run, self._show = run, show
+        counts = "SELECT count(*), count(cause) FROM cases WHERE status != 'not_applicable'"
+        self._state = Progress(stage, 0, total, *run.query(counts).fetchone())
+
+    def record(self, event: Any) -> None:
+        self._run.record(event)
+        if not isinstance(event, Result):
+            self.advance()
+        elif event.outcome.status != "not_applicable":
+            failed = self._state.failed + (event.outcome.status == "failed")
+            self._state = replace(self._state, cases=self._state.cases + 1, failed=failed)
+
+    def advance(self) -> None:
+        self._state = replace(self._state, done=self._state.done + 1)
+        if self._show:
+            self._show(self._state)
+
+
+def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: _Tally) -> None:
+    def unfinished() -> Iterator[Job]:
+        for job in selection.jobs(build):
+            if run.has_job(job.key):
+                tally.advance()
+            else:
+                yield replace(job, done=run.finished_cases(job.key))
+
+    pool.run(partial(_sweep, build), unfinished(), tally.record)
+    run.set_fact("bad_lines", {"count": selection.bad_count, "first": selection.bad_lines})
+
+
+def conclude(run: Run, out: Path) -> Report:
+    """Close a run that has all its results, and write what a person reads."""
+    run.finish()
+    report = report_of(run, out)
+    if not run.fact("selection")["shard"]:  # one shard of many may well be empty
+        _require_cases(report)
+    save_report(report, out / "report.html")
+    return report
+
+
+def _require_cases(report: Report) -> None:
+    summary = report.summary
+    if sum(summary["cases"].values()) > summary["cases"]["not_run"]:
+        return
+    reasons = [
+        *(f"{api}: {reason}" for api, reason in summary["uncovered"].items()),
+        *summary["reasons"]["not_run"],
+        *summary["bad_lines"]["first"],
+    ]
+    because = "".join(f"\n  {reason}" for reason in reasons[:5])
+    message = f"no case could be run:{because or ' the checks do not apply to what was selected'}"
+    raise NothingRan(message, uncovered=bool(summary["uncovered"]))

@@ -1,0 +1,43 @@
+"""Make a failing case smaller, keeping its cause."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opvet.probe import knowledge
+from opvet.probe.outcome import Failure, run_case
+from opvet.probe.supervisor import Worker
+from opvet.probe.worker.case import Call
+
+_MOST_ATTEMPTS = 10
+_SMALL = 2  # size 1 broadcasts, which changes what a call means
+
+
+def shrink(worker: Worker, failure: Failure) -> Failure:
+    if failure.trial["huge"] or failure.kind in ("hang", "memory"):
+        return failure  # each attempt would take seconds
+    tried = {failure.case.key}
+    while len(tried) <= _MOST_ATTEMPTS:
+        cases = (replace(failure.case, call=call) for call in _smaller(failure.case.call))
+        case = next((case for case in cases if case.key not in tried), None)
+        if case is None:
+            break
+        tried.add(case.key)
+        if knowledge.why_exempt(case.call, case.check, case.params):
+            continue
+        smaller = run_case(worker, case).failure
+        if smaller and smaller.cause == failure.cause:
+            failure = smaller
+    return failure
+
+
+def _smaller(call: Call) -> Iterator[Call]:
+    floor = max(_SMALL, call.least_size())
+    for dimension in sorted(call.dimensions, key=call.size_of, reverse=True):
+        size = call.size_of(dimension)
+        if size > floor:
+            yield call.resized(dimension, floor)
+        if size // 2 > floor:
+            yield call.resized(dimension, size // 2)
+    for name, value in call.kwargs.items():
+        if not Call("", (value,)).tensors and name != "data_format":
+            yield replace(call, kwargs={other: v for other, v in call.kwargs.items() if other != name})

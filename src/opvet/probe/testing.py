@@ -1,0 +1,40 @@
+"""Check an op from a pytest test."""
+
+import shutil
+import tempfile
+
+from opvet.findings import Severity, render
+from opvet.findings.formats import Format
+from opvet.probe.custom import CustomOp
+from opvet.probe.run import NothingRan, StrPath, probe
+
+
+def assert_sound(
+    op: CustomOp,
+    *checks: str,
+    python: StrPath | None = None,
+    device: str = "cpu",
+    out: StrPath | None = None,
+) -> None:
+    """Fail the test on an error or a warning from `checks` (default: all), and skip it if no case could run.
+
+    The op runs in other processes, so a crash fails this test alone. Repro scripts go under `out`;
+    by default, in a temporary folder that is kept when the test fails.
+    """
+    import pytest
+
+    __tracebackhide__ = True
+    folder = out or tempfile.mkdtemp(prefix="opvet-")
+    failed = False
+    try:
+        report = probe(ops=[op], checks=checks, python=python, device=device, out=folder, jobs=1)
+        failed = any(finding.severity is not Severity.NOTE for finding in report.findings)
+    except NothingRan as reason:
+        if reason.uncovered:
+            raise  # a broken example is the test's fault, and must not hide as a skip
+        pytest.skip(str(reason))
+    finally:
+        if out is None and not failed:
+            shutil.rmtree(folder, ignore_errors=True)
+    if failed:
+        pytest.fail(render(report, Format.TEXT), pytrace=False)

@@ -1,0 +1,39 @@
+"""Measure what a run costs, to know whether a larger one would fit."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from opvet.probe.worker.kit import poison_memory
+from opvet.probe.worker.runner import POISON
+from opvet.probe.worker.trial import NotRun
+
+_M_MMAP_THRESHOLD = -3
+
+
+def footprint(run: Callable[[], object]) -> tuple[int, float]:
+    """The resident bytes that `run` adds at its peak, and its processor seconds."""
+    libc = ctypes.CDLL(None)
+    try:
+        # Large blocks must come from the system; reusing the heap's resident pages would hide them.
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 17)
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+    except (AttributeError, OSError) as error:
+        raise NotRun("memory use cannot be measured on this system") from error
+    poison_memory(0)
+    before, start = _peak(), time.process_time()
+    try:
+        run()
+    finally:
+        poison_memory(POISON)
+    return _peak() - before, time.process_time() - start
+
+
+def _peak() -> int:
+    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 if found else 0

@@ -1,0 +1,38 @@
+"""Predict a result at one size from results at a few small sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from opvet.probe.worker.case import Call
+
+
+def resized_shapes(call: Call, axes: Sequence[tuple[int, int]], size: int) -> list[list[int]]:
+    """The shapes of the call's tensors, with `size` at these (input, axis) pairs."""
+    return [
+        [size if (i, axis) in axes else extent for axis, extent in enumerate(spec.shape)]
+        for i, spec in enumerate(call.tensors)
+    ]
+
+
+def extrapolate(sizes: Sequence[int], seen: Sequence[int], size: int) -> int | None:
+    """The value at `size`, where `seen` lies on one straight line and that gives a whole number."""
+    slope = Fraction(seen[1] - seen[0], sizes[1] - sizes[0])
+    line = [seen[0] + slope * (n - sizes[0]) for n in (*sizes, size)]
+    return int(line[-1]) if line[:-1] == list(seen) and line[-1].denominator == 1 else None
+
+
+def extrapolate_shapes(
+    sizes: Sequence[int], seen: Sequence[Sequence[Sequence[int]]], size: int
+) -> list[list[int]] | None:
+    """`seen` holds, for each size, the shape of each output."""
+    if len({tuple(map(len, shapes)) for shapes in seen}) != 1:
+        return None
+    predicted = []
+    for output in zip(*seen):
+        shape = [extrapolate(sizes, extents, size) for extents in zip(*output)]
+        if any(extent is None or extent < 0 for extent in shape):
+            return None
+        predicted.append([extent or 0 for extent in shape])
+    return predicted

@@ -1,0 +1,78 @@
+"""A worker's main loop. Usage: serve REQUEST_FD REPLY_FD SETTINGS
+
+This process only forks and waits. Its child answers requests until it is retired or dies, and then the
+next child starts from the same clean state. On the CPU, Paddle is imported once, before the fork. For any
+other device each child imports it, since the import alone can create a context that a fork would break.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib
+import os
+import resource
+import select
+import signal
+import sys
+import traceback
+from typing import Any
+
+from opvet.probe.worker.case import dumps, loads
+
+
+def main() -> None:
+    requests, replies, settings = int(sys.argv[1]), int(sys.argv[2]), loads(sys.argv[3])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    preloaded = _load(settings) if settings["device"] == "cpu" else None
+    while True:
+        alive, held_by_child = os.pipe()
+        child = os.fork()
+        if child == 0:
+            try:
+                _answer(requests, replies, preloaded or _load(settings), settings)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        os.close(held_by_child)
+        _wait(alive, requests)
+        os.close(alive)
+        # A leading newline ends any line that the child left half written.
+        _send(replies, {"ended": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}, "\n")
+
+
+def _load(settings: dict[str, Any]) -> Any:
+    tasks = importlib.import_module("opvet.probe.worker.tasks")
+    tasks.load(settings)
+    return tasks
+
+
+def _wait(alive: int, requests: int) -> None:
+    """Return when the child ends. If the controller goes first, however it went, take the child along."""
+    watched = select.poll()
+    watched.register(alive, select.POLLHUP)
+    watched.register(requests, select.POLLHUP)
+    if any(descriptor == requests for descriptor, _ in watched.poll()):
+        os.killpg(0, signal.SIGKILL)
+
+
+def _answer(requests: int, replies: int, module: Any, settings: dict[str, Any]) -> None:
+    faulthandler.enable(all_threads=False)  # prints the Python stack, then Paddle prints the C++ one
+    module.enter(settings)
+    tasks = module.Tasks(settings, lambda note: _send(replies, {"note": note}))
+    _send(replies, {"ready": os.getpid()})
+    for line in os.fdopen(requests, "rb", closefd=False):
+        request = loads(line)
+        if request is None:
+            return
+        _send(replies, {"reply": getattr(tasks, request.pop("task"))(**request)})
+
+
+def _send(descriptor: int, message: dict[str, Any], lead: str = "") -> None:
+    unsent = memoryview(f"{lead}{dumps(message)}\n".encode())
+    while unsent:
+        unsent = unsent[os.write(descriptor, unsent) :]
+
+
+if __name__ == "__main__":
+    main()

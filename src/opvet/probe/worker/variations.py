@@ -1,0 +1,207 @@
+"""Ways to change a call. Each gives candidates; discover.py keeps those that run."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.probe.worker.case import COMPLEX_DTYPES, INTEGER_DTYPES, Call, TensorSpec, map_leaves
+
+Parameters = dict[str, inspect.Parameter]
+
+_INDEX_NAME = re.compile(r"ind(ex|ices)|label|ids|idx|shape|size|len|num|axis|axes|mask|cond|repeat|piv")
+_CHANNEL_LAST = {3: ("NLC", "NWC"), 4: ("NHWC",), 5: ("NDHWC",)}
+_NOT_OPTIONS = ("name", "out", "copy", "stop_gradient", "requires_grad", "pin_memory", "inplace", "blocking")
+
+
+def named(call: Call, parameters: Parameters, by_keyword: bool) -> Call:
+    """Name the tensors after their parameters, and pass the options by keyword so that they can be varied."""
+    names = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    args, kwargs = list(call.args), dict(call.kwargs)
+    while len(args) < len(names) and _holds_tensor(kwargs.get(names[len(args)])):
+        args.append(kwargs.pop(names[len(args)]))
+    if not args and kwargs and _holds_tensor(next(iter(kwargs.values()))):
+        args.append(kwargs.pop(next(iter(kwargs))))  # an alias such as `input=`, which a method cannot take
+    if by_keyword and len(args) <= len(names) and not call.api.endswith("__"):
+        lead = max(1, len(list(itertools.takewhile(_holds_tensor, args))))
+        kwargs = {**dict(zip(names[lead:], args[lead:])), **kwargs}
+        del args[lead:]
+    taken = {"call", "inputs", "np", "paddle", "self", "result"}
+
+    def label(value: Any, wanted: str) -> Any:
+        def rename(leaf: Any) -> Any:
+            if not isinstance(leaf, TensorSpec):
+                return leaf
+            stem = "x" if wanted == "self" else wanted
+            options = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+            name = next(name for name in options if name not in taken and not keyword.iskeyword(name))
+            taken.add(name)
+            return replace(leaf, name=name)
+
+        return map_leaves(value, rename)
+
+    indexing = call.api.endswith("item__")
+    positional = ["x", "index", "value"] if indexing else [*names, *["x", "y", "z"][len(names) :]]
+    return replace(
+        call,
+        args=tuple(label(v, positional[i] if i < len(positional) else "x") for i, v in enumerate(args)),
+        kwargs={name: label(value, name) for name, value in kwargs.items()},
+    )
+
+
+def _holds_tensor(value: Any) -> bool:
+    return bool(Call("", (value,)).tensors)
+
+
+def data_inputs(call: Call) -> list[int]:
+    """The inputs that carry the op's dtype, as opposed to indices, masks and sizes."""
+    data = [i for i, spec in enumerate(call.tensors) if spec.floating]
+    if data:
+        return data
+    data = [i for i, spec in enumerate(call.tensors) if not _INDEX_NAME.search(spec.name)]
+    return [i for i in data if call.tensors[i].dtype == call.tensors[data[0]].dtype]
+
+
+def with_dtype(call: Call, dtype: str) -> Call:
+    tensors = list(call.tensors)
+    for index in data_inputs(call):
+        spec = tensors[index]
+        if spec.floating and dtype in INTEGER_DTYPES:
+            spec = replace(spec, values=None, low=1, high=5)
+        elif dtype == "bool":
+            spec = replace(spec, values=None, low=0, high=1)
+        elif dtype == "uint8" and spec.values:
+            spec = replace(spec, values=tuple(abs(value) % 256 for value in spec.values))
+        tensors[index] = replace(spec, dtype=dtype)
+    return call.with_tensors(tensors)
+
+
+def in_double(call: Call) -> Call:
+    """The same call in float64 and complex128."""
+    wide = {"complex64": "complex128", "complex128": "complex128"}
+    return call.with_tensors(
+        [replace(t, dtype=wide.get(t.dtype, "float64")) if t.floating else t for t in call.tensors]
+    )
+
+
+def option_values(parameters: Parameters, table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
+    """Values worth trying for each parameter: both truths, each literal, and those in the options table."""
+    for name, parameter in parameters.items():
+        if name in _NOT_OPTIONS:
+            continue
+        values = [not parameter.default] if isinstance(parameter.default, bool) else []
+        for choices in re.findall(r"Literal\[(.*?)\]", str(parameter.annotation)):
+            values += re.findall(r"['\"](.*?)['\"]", choices)
+        if not isinstance(parameter.default, bool) and name != "data_format":
+            values += [value for value in table.get(name, ()) if value not in values]
+        yield from ((name, value) for value in values if repr(value) != repr(parameter.default))
+
+
+def with_option(call: Call, name: str, value: Any) -> Call | None:
+    """None where the value is the one in use, or would make the call invalid in a way Paddle may not check."""
+    if repr(call.kwargs.get(name, ...)) == repr(value) or _holds_tensor(call.kwargs.get(name)):
+        return None
+    changed = replace(call, kwargs={**call.kwargs, name: value})
+    if not name.startswith(("axis", "axes", "dim")) or not call.tensors:
+        return changed
+    shape = call.tensors[0].shape
+    axes = [axis for axis in (value if isinstance(value, list) else [value]) if axis is not None]
+    if any(not -len(shape) <= axis < len(shape) for axis in axes):
+        return None
+    if len({axis % len(shape) for axis in axes}) < len(axes):
+        return None
+    # Indices that suited the old axis must suit the new one.
+    bound = min(shape, default=1) or 1
+    tensors = [
+        replace(t, values=tuple(v % bound for v in t.values), low=0, high=bound - 1)
+        if i and t.values and t.dtype in INTEGER_DTYPES and re.search("ind|label", t.name)
+        else t
+        for i, t in enumerate(call.tensors)
+    ]
+    return changed.with_tensors(tensors)
+
+
+def channel_last(call: Call, parameters: Parameters) -> Iterator[Call]:
+    if "data_format" not in parameters or not call.tensors:
+        return
+    first = call.tensors[0]
+    if not str(call.kwargs.get("data_format") or "NC").startswith("NC"):
+        return
+    for layout in _CHANNEL_LAST.get(len(first.shape), ()):
+        shape = (first.shape[0], *first.shape[2:], first.shape[1])
+        tensors = [replace(t, shape=shape) if t.shape == first.shape else t for t in call.tensors]
+        yield replace(call.with_tensors(tensors), kwargs={**call.fill(tensors)[1], "data_format": layout})
+
+
+def without_options(call: Call, parameters: Parameters) -> Iterator[Call]:
+    """Leave out each optional tensor, and then every optional argument."""
+    optional = [n for n, p in parameters.items() if p.default is not p.empty and n != "data_format"]
+    spelled = {**dict(zip(parameters, call.args)), **call.kwargs}
+    required = max(1, len([p for p in parameters.values() if p.default is p.empty]))
+    if len(call.args) > len(parameters):
+        return
+    for dropped in [*([name] for name in optional if _holds_tensor(spelled.get(name))), optional]:
+        kept = {name: value for name, value in list(spelled.items())[required:] if name not in dropped}
+        yield replace(call, args=tuple(list(spelled.values())[:required]), kwargs=kept)
+
+
+def reshaped(call: Call, shape: tuple[int, ...]) -> Call | None:
+    """Another shape for a call whose tensors all share one."""
+    if len({spec.shape for spec in call.tensors}) != 1 or call.tensors[0].shape == shape:
+        return None
+    return call.with_tensors([spec.resized(shape) for spec in call.tensors])
+
+
+def batched(call: Call) -> Call:
+    return call.with_tensors([replace(spec, shape=(2, *spec.shape)) for spec in call.tensors])
+
+
+def broadcast_forms(call: Call) -> Iterator[Call]:
+    """For tensors of one shape: the second as a row, then the first as a column too."""
+    if len(call.tensors) < 2 or len({spec.shape for spec in call.tensors}) != 1:
+        return
+    first, second, *rest = call.tensors
+    if len(first.shape) >= 2:
+        row = second.resized(second.shape[-1:])
+        yield call.with_tensors([first, row, *rest])
+        if not call.on_copy and not rest:
+            yield call.with_tensors([first.resized((*first.shape[:-1], 1)), row])
+
+
+def tensor_arguments(call: Call, parameters: Parameters) -> Iterator[Call]:
+    """Pass a shape, an axis or another integer argument as a tensor."""
+
+    def as_tensor(name: str, value: Any) -> TensorSpec | None:
+        items = list(value) if isinstance(value, (list, tuple)) else [value]
+        if not items or any(type(item) is not int for item in items):
+            return None
+        return TensorSpec(np.shape(value), "int64", tuple(items), min(items), max(items), "constant", name)
+
+    if call.args and (spec := as_tensor(next(iter(parameters), "shape"), call.args[0])):
+        yield replace(call, args=(spec, *call.args[1:]))
+    for name, value in call.kwargs.items():
+        annotation = str(getattr(parameters.get(name), "annotation", ""))
+        accepted = re.search("Tensor|ShapeLike|empty", annotation)  # Paddle 2 has no annotations
+        if accepted and (spec := as_tensor(name, value)):
+            yield replace(call, kwargs={**call.kwargs, name: spec})
+
+
+def form_without_dtype(call: Call) -> str:
+    """The same for all the dtype variants of one call."""
+    return repr(call.fill([spec.shape for spec in call.tensors]))
+
+
+def is_complex(call: Call) -> bool:
+    return any(spec.dtype in COMPLEX_DTYPES for spec in call.tensors)
+
+
+def for_static_graph(call: Call) -> Call:
+    """A static program cannot assign to an item; it has a function that returns the changed tensor."""
+    return replace(call, api="paddle.static.setitem") if call.api.endswith(".__setitem__") else call

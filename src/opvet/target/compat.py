@@ -1,0 +1,50 @@
+"""Everything that depends on the Paddle version. Runs inside the Paddle under test."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import paddle
+
+
+@contextlib.contextmanager
+def pir_program() -> Iterator[Any]:
+    """Build a static PIR program. Paddle 2 must be switched to PIR."""
+    paddle.enable_static()
+    try:
+        with paddle.pir_utils.IrGuard() if paddle.__version__[0] == "2" else contextlib.nullcontext():
+            program = paddle.static.Program()
+            with paddle.static.program_guard(program, paddle.static.Program()):
+                yield program
+    finally:
+        paddle.disable_static()
+
+
+def has_static_amp() -> bool:
+    """Paddle 2's auto_cast is eager only."""
+    return hasattr(paddle.base.core, "_get_amp_attrs")
+
+
+def use_decomposition(enabled: bool) -> None:
+    paddle.base.core._set_prim_all_enabled(enabled)
+    with contextlib.suppress(ValueError):  # Paddle 2 has no such flag
+        paddle.set_flags({"FLAGS_prim_enable_dynamic": enabled})
+
+
+@contextlib.contextmanager
+def kernels_launched() -> Iterator[list[str]]:
+    """Collect the phi names of the eager kernels that run in the block."""
+    core = paddle.base.core
+    names: list[str] = []
+    core.clear_low_precision_op_list()
+    paddle.set_flags({"FLAGS_low_precision_op_list": 1})
+    try:
+        yield names
+    finally:
+        paddle.set_flags({"FLAGS_low_precision_op_list": 0})
+    for legacy in core.get_low_precision_op_list():
+        name = core._get_phi_kernel_name(legacy)
+        names.append(legacy if name == "deprecated" else name)
+    names.sort()
