@@ -3,7 +3,9 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -28,6 +30,7 @@ __all__ = [
     "rule",
 ]
 
+INTERNAL_ERROR = "internal error, please report it"
 T = TypeVar("T")
 
 
@@ -64,13 +67,26 @@ class _Shared:
 class Unit(_Shared):
     """One audited file, with all that it includes."""
 
-    def __init__(self, scope: Scope, config: Config) -> None:
+    def __init__(self, scope: Scope, config: Config, rules: Collection[str]) -> None:
         super().__init__()
         self.scope = scope
         self.config = config
+        self.rules = rules  # the names of all that run
         self.followed: set[str] = set()  # functions that were checked with a caller's values
         self.unfollowed: set[str] = set()  # functions that have a call which was not
         self.unread: list[tuple[int, int, str]] = []  # first line, last line, reason
+
+    @contextmanager
+    def contained(self, first: int, last: int) -> Iterator[None]:
+        """Lines that defeat a rule are listed as not read, and the run goes on."""
+        try:
+            yield
+        except RecursionError:
+            self.unread.append((first, last, "nested too deeply"))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}:{frame.lineno}"
+            self.unread.append((first, last, f"{INTERNAL_ERROR}: {error!r} at {place}"))
 
 
 class Project(_Shared):

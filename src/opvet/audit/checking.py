@@ -4,7 +4,6 @@ import gc
 import multiprocessing
 import os
 import sys
-import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -23,7 +22,6 @@ from opvet.source.scope import Index
 from opvet.source.tree import SourceTree
 
 PROJECT = ""  # stands where a file's path would, for the rules that run once
-INTERNAL_ERROR = "internal error, please report it"
 _FILES_PER_TASK = 16
 
 
@@ -63,17 +61,17 @@ class Checker:
 
     def _file(self, path: str) -> Result:
         scope, result = self.index.scope(path), Result()
-        unit, file = Unit(scope, self.config), scope.file
+        unit, file = Unit(scope, self.config, self.rules), scope.file
         unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
         for rule in self._chosen("file"):
-            with _contained(unit, 1, file.line_of(len(file.content) - 1)):
+            with unit.contained(1, file.line_of(len(file.content) - 1)):
                 for diagnostic in rule.check(unit):
                     result.add(rule, diagnostic)
         function_rules = self._chosen("function")
         for function in scope.functions:
             unit.unread += function.unread()
             for rule in function_rules:
-                with _contained(unit, *function.lines):
+                with unit.contained(*function.lines):
                     for diagnostic in rule.check(function):
                         result.add(rule, _identified(diagnostic, function))
         result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)
@@ -88,20 +86,6 @@ def _identified(diagnostic: Diagnostic, function: Function) -> Diagnostic:
         return diagnostic
     code = function.file.code_at(diagnostic.site.line) if diagnostic.site.path == function.path else ""
     return replace(diagnostic, identity=(function.qualified_name, "".join(code.split())))
-
-
-@contextmanager
-def _contained(unit: Unit, first: int, last: int) -> Iterator[None]:
-    """Code that defeats a rule is listed as not read, and the run goes on."""
-    try:
-        yield
-    except RecursionError:
-        unit.unread.append((first, last, "nested too deeply"))
-    except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        unit.unread.append(
-            (first, last, f"{INTERNAL_ERROR}: {error!r} at {Path(frame.filename).name}:{frame.lineno}")
-        )
 
 
 @contextmanager

@@ -129,8 +129,11 @@ def _merge(results: Mapping[str, Result], audited: set[str]) -> list[Raised]:
             if found.unless_followed in followed or not reaches:
                 continue
             same = (raised.rule, found.site[:2], found.identity or found.message)
-            seen[same] += 1
-            key = (same, seen[same])
+            seen[same, found.unless_followed] += 1
+            key = (same, seen[same, found.unless_followed])
+            if path != PROJECT and (outside := [edit.path for edit in found.fix if edit.path not in audited]):
+                name = outside[0].rpartition("/")[2]
+                raised = _unfixed(raised, f"by hand, or audit {name} too, because it must change as well")
             merged[key] = _combine(merged[key], raised) if key in merged else raised
     return list(merged.values())
 
@@ -139,14 +142,14 @@ def _combine(first: Raised, second: Raised) -> Raised:
     """The graver one speaks. Both must have a fix for either to be safe."""
     if second.severity.rank < first.severity.rank:
         first, second = second, first
-    one, other = first.diagnostic, second.diagnostic
-    if one.fix and not other.fix:
-        return first._replace(
-            diagnostic=replace(one, fix=(), details={**one.details, "fix": other.details.get("fix", "")})
-        )
-    if one.fix and one.fix != other.fix:
-        return first._replace(diagnostic=replace(one, fix=tuple(sorted({*one.fix, *other.fix}))))
+    if first.diagnostic.fix and not second.diagnostic.fix:
+        return _unfixed(first, second.diagnostic.details.get("fix", "by hand"))
     return first
+
+
+def _unfixed(raised: Raised, why: str) -> Raised:
+    found = raised.diagnostic
+    return raised._replace(diagnostic=replace(found, fix=(), details={**found.details, "fix": why}))
 
 
 def _suppress(job: Job, outcome: Outcome, raised: list[Raised]) -> None:

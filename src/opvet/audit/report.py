@@ -5,8 +5,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from opvet.audit.api import Site
-from opvet.audit.checking import INTERNAL_ERROR
+from opvet.audit.api import INTERNAL_ERROR, Site
 from opvet.audit.config import is_top
 from opvet.audit.engine import Job, Outcome
 from opvet.audit.manual import rule_docs

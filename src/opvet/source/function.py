@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from opvet.source.lower import Lowering, Signature
 from opvet.source.macros import Expander, MappedText, Origin, call_arguments
+from opvet.source.mask import Macro
 from opvet.source.outline import Declaration
 from opvet.source.syntax import EMPTY, Node, TypeRef, split_template
 
@@ -176,6 +177,17 @@ class Function(Fragment):
             return Signature(None, (), EMPTY)
         self._errors = lowering.errors
         return signature or Signature(None, (), EMPTY)
+
+
+class MacroBody(Function):
+    """A macro's statements, read as a device function whose parameters are not known."""
+
+    def __init__(self, macro: Macro, scope: "Scope") -> None:
+        start, end = macro.start - 1, macro.start + len(macro.body)
+        super().__init__(Declaration("function", macro.name, scope.file, start, end, "", body=start), scope)
+        self.on_device = True
+        # A loop macro ends where its user's statement begins.
+        self.text = "{" + macro.body + ";}"
 
 
 def _undecorated(text: str) -> str:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from functools import cached_property
 
-from opvet.source.function import Fragment, Function
+from opvet.source.files import HEADER_SUFFIXES
+from opvet.source.function import Fragment, Function, MacroBody
 from opvet.source.lower import Lowering
 from opvet.source.mask import Macro, mask
 from opvet.source.outline import Declaration, SourceFile
@@ -90,6 +91,15 @@ class Scope:
     def functions(self) -> list[Function]:
         """The functions that this file defines, in source order."""
         return [self.function(declaration) for declaration in self.file.declarations if declaration.body]
+
+    @cached_property
+    def kernel_macros(self) -> list[Function]:
+        """This header's macros that are statements about block indices, each as a function with no caller."""
+        found: list[Function] = []
+        for macro in self.file.macros if self.file.path.endswith(HEADER_SUFFIXES) else ():
+            if ";" in macro.body and "lockIdx" in macro.body and "__global__" not in macro.body:
+                found.append(MacroBody(macro, self))
+        return found
 
     def lookup(self, name: str) -> list[Declaration]:
         """Every visible declaration of an unqualified name, this file's first."""

@@ -1,0 +1,131 @@
+"""Walk a file's functions, and gather what is found into one `Overflow` for each cause."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from opvet.audit.api import Function, Unit
+from opvet.audit.int32 import calls, expressions, following, names, statements
+from opvet.audit.int32.frame import Frame, Walk
+from opvet.audit.int32.hazards import ARGUMENT, LOOP, PRODUCT, Hazard
+from opvet.audit.int32.rewriting import Bodies
+from opvet.audit.int32.values import Kind, Value
+from opvet.audit.int32.vocabulary import vocabulary
+from opvet.findings import Severity
+from opvet.source.files import HEADER_SUFFIXES
+from opvet.source.syntax import Node
+
+_EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
+    "name": expressions.name,
+    "number": expressions.number,
+    "string": expressions.nothing,
+    "empty": expressions.nothing,
+    "other": expressions.other,
+    "member": names.member,
+    "call": calls.call,
+    "launch": calls.launch,
+    "index": expressions.index,
+    "unary": expressions.unary,
+    "binary": expressions.binary,
+    "assign": expressions.assign,
+    "ternary": expressions.ternary,
+    "cast": expressions.cast,
+    "sizeof": expressions.sizeof,
+    "list": expressions.items,
+    "lambda": statements.closure,
+    "decl": statements.declaration,
+    "alias": statements.alias,
+    "block": statements.block,
+    "if": statements.branch,
+    "for": statements.loop,
+    "foreach": statements.foreach,
+    "switch": statements.switch,
+    "return": statements.returning,
+    "jump": statements.jump,
+}
+
+
+@dataclass
+class Overflow:
+    """One cause: a hazard, and others of its kind that the same change would mend."""
+
+    lead: Hazard
+    root: Function  # where the walk that found it began
+    others: list[Hazard] = field(default_factory=list)
+
+
+@dataclass
+class Analysis:
+    overflows: list[Overflow] = field(default_factory=list)
+    bodies: Bodies = field(default_factory=Bodies)
+
+
+def analyse(unit: Unit) -> Analysis:
+    analysis = Analysis()
+    words = vocabulary(tuple(unit.config.sizes.items()))
+    for function in _roots(unit):
+        walk = Walk(unit, words, _EVALUATORS, analysis.bodies.argument_types)
+        with unit.contained(*function.lines):
+            following.run_alone(walk, function)
+            analysis.overflows += _causes(walk, function)
+    return analysis
+
+
+def _roots(unit: Unit) -> Iterator[Function]:
+    """Callers come after callees in a file. Taking them first spares a walk of each callee by itself."""
+    is_header = unit.scope.file.path.endswith(HEADER_SUFFIXES)
+    waiting = []
+    for function in reversed(unit.scope.functions):
+        if following.key_of(function) in unit.followed and (function.on_device or not is_header):
+            waiting.append(function)
+        else:
+            yield function
+    yield from (function for function in waiting if following.key_of(function) in unit.unfollowed)
+    yield from unit.scope.kernel_macros
+
+
+def _causes(walk: Walk, root: Function) -> list[Overflow]:
+    found = [hazard for hazard in walk.hazards.values() if hazard.is_finding]
+    held = {
+        hazard.function for hazard in walk.hazards.values() if hazard.excused and hazard.value.is_thread_index
+    }
+    # Where one thread index is held to a bound that fits, the grid is no larger than that.
+    found = [hazard for hazard in found if not (hazard.is_thread_index and hazard.function in held)]
+    absorbed = {
+        cause
+        for hazard in found
+        if hazard.severity is Severity.ERROR and hazard.rule in walk.unit.rules
+        for cause in hazard.causes
+        if cause is not hazard and not cause.is_grave
+    }
+    overflows: list[Overflow] = []
+    groups: dict[object, list[Overflow]] = {}
+    for hazard in sorted(found, key=lambda each: (each.severity.rank, each.node.start)):
+        if hazard in absorbed:
+            continue
+        kin = groups.setdefault((hazard.function, hazard.rule), [])
+        if group := next((each for each in kin[-20:] if _same_cause(each, hazard)), None):
+            group.others.append(hazard)
+        else:
+            kin.append(Overflow(hazard, root))
+            overflows.append(kin[-1])
+    return overflows
+
+
+def _same_cause(group: Overflow, hazard: Hazard) -> bool:
+    lead = group.lead
+    if hazard.rule == ARGUMENT:
+        # One callee, or one struct, whose sizes are all `int`.
+        return _recipient(lead) is not None and _recipient(lead) == _recipient(hazard)
+    if hazard.rule == PRODUCT and (hazard.function.on_device or (lead.value.varies and hazard.value.varies)):
+        return any(_keys(hazard) & _keys(each) for each in (lead, *group.others[:20]))
+    same_size = lead.value.atoms == hazard.value.atoms and lead.near_limit == hazard.near_limit
+    return same_size and (hazard.rule == LOOP or lead.subject == hazard.subject)
+
+
+def _recipient(hazard: Hazard) -> object:
+    slot = next(iter(hazard.slots.values()), None)
+    return slot and (slot.where if slot.role == "parameter" else slot.where.declaration.owner)
+
+
+def _keys(hazard: Hazard) -> set[str]:
+    return {atom.key for atom in hazard.value.atoms if atom.kind is not Kind.VAGUE}

@@ -1,0 +1,245 @@
+"""Arithmetic on bounds, and the 32-bit products and ceiling divisions that it brings to light."""
+
+import operator
+from collections.abc import Callable
+
+from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Use
+from opvet.audit.int32.values import (
+    FLOAT,
+    INT32_MAX,
+    TYPICAL,
+    UNKNOWN,
+    Atom,
+    Kind,
+    Number,
+    Thing,
+    Value,
+    constant,
+    joined,
+    uncovered,
+    vague,
+)
+from opvet.findings import Severity
+from opvet.source.integers import UNKNOWN_WIDTH, IntType, common_type
+from opvet.source.syntax import Node
+
+_MOST_ATOMS = 8
+_EXACT: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda a, b: a // b if b else 0,
+    "%": lambda a, b: a % b if b else 0,
+    "<<": lambda a, b: a << b if 0 <= b < 64 else 0,
+    ">>": lambda a, b: a >> b if 0 <= b < 64 else 0,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+}
+
+
+def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) -> Value:
+    """`node` is the `binary` or `assign` whose operands these are."""
+    if not (isinstance(left, Number) and isinstance(right, Number)):
+        if symbol in "+-":
+            for base, offset in ((left, right), (right, left)):
+                if isinstance(base, Thing) and base.pointer:
+                    if not base.local:
+                        frame.use(offset, Use.OFFSET, node.children[offset is right])
+                    return base
+        if left is FLOAT or right is FLOAT:
+            return FLOAT
+        if not (isinstance(left, Number) or isinstance(right, Number)):
+            return UNKNOWN
+        left, right = as_number(left), as_number(right)
+    if symbol not in _EXACT:
+        return UNKNOWN
+    type = common_type(left.type, left.type if symbol in ("<<", ">>") else right.type)
+    if left.exact is not None and right.exact is not None and abs(left.exact) < 2**65:
+        return constant(_EXACT[symbol](left.exact, right.exact), type)
+    if type.bits == 64:
+        for operand, child in zip((left, right), node.children, strict=False):
+            if operand.hazards and operand.type.bits == 32:
+                frame.use(operand, Use.WIDENED, child)
+    if symbol in ("<<", ">>"):
+        right = Number(
+            right.type, 2.0 ** min(max(right.exact, 0), 63) if right.exact is not None else TYPICAL
+        )
+    if symbol in ("*", "<<"):
+        return _multiply(frame, left, right, type, node)
+    if symbol in ("/", ">>"):
+        return _divide(frame, left, right, type, node)
+    if symbol in ("%", "&"):
+        return _remainder(left, right, type, is_mask=symbol == "&")
+    return _subtract(left, right, type) if symbol == "-" else _add(left, right, type)
+
+
+def as_number(value: Value) -> Number:
+    if isinstance(value, Number):
+        return value
+    return vague(UNKNOWN_WIDTH, value.name or "?") if isinstance(value, Thing) else vague(UNKNOWN_WIDTH)
+
+
+def _add(left: Number, right: Number, type: IntType) -> Number:
+    varies = left.varies or right.varies
+    if not left.atoms and not right.atoms:
+        return Number(type, left.factor + right.factor, varies=varies)
+    big, small = (left, right) if left.weight >= right.weight else (right, left)
+    # Beside a larger term, `blockIdx.x * 32` is a place in one row, not in the whole tensor.
+    lesser = (
+        small.hazards if big.is_thread_index else tuple(h for h in small.hazards if not h.is_thread_index)
+    )
+    return Number(type, big.factor, big.atoms, None, varies, big.trail, joined(big.hazards, lesser))
+
+
+def _subtract(left: Number, right: Number, type: IntType) -> Number:
+    varies = left.varies or right.varies
+    if not left.atoms:
+        room = left.factor - right.ceiling if left.factor > 2**24 else left.factor
+        return Number(type, max(room, left.factor / 2), varies=varies)
+    same = [atom.key for atom in left.atoms] == [atom.key for atom in right.atoms]
+    if not left.hazards and (same or (right.varies and right.atoms)):
+        # What is left after an offset is, as a rule, a tail or one item's length.
+        rest = vague(type)
+        rest.varies = varies
+        return rest
+    return Number(
+        type, left.factor, left.atoms, None, varies, left.trail, joined(left.hazards, right.hazards)
+    )
+
+
+def _remainder(left: Number, right: Number, type: IntType, *, is_mask: bool) -> Number:
+    keeps_left = left.weight < right.weight and (is_mask or not left.atoms)
+    if is_mask and right.exact is not None and right.exact < 0:
+        keeps_left = True
+    small = left if keeps_left else right
+    return Number(type, small.factor, small.atoms, None, left.varies, small.trail, small.hazards)
+
+
+def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node) -> Number:
+    frame.use(left, Use.SCALED, node)
+    rounds_up = _rounds_up(frame, node)
+    if rounds_up:
+        _check_rounding(frame, left, node)
+    atoms, factor = list(left.atoms), left.factor / max(right.factor, 1.0)
+    if not atoms:
+        return Number(type, max(factor, 1.0) if right.exact else left.factor, varies=left.varies)
+    for divisor in right.atoms:
+        if same := next((atom for atom in atoms if atom.key == divisor.key != "?"), None):
+            atoms.remove(same)
+        elif atoms and divisor.kind is Kind.COUNT and divisor.tensor and not left.varies:
+            atoms = [atom._replace(kind=min(atom.kind, Kind.DIMENSION)) for atom in atoms[:1]]
+        elif atoms:
+            atoms[0] = atoms[0]._replace(over=(*atoms[0].over[-6:], divisor.key))
+            if not divisor.tensor and (rounds_up or divisor.kind in (Kind.GRID, Kind.VAGUE)):
+                factor /= TYPICAL
+    if not atoms:
+        return vague(type) if left.varies else Number(type, TYPICAL)
+    return Number(type, max(factor, 2.0**-80), tuple(atoms), None, left.varies, left.trail, left.hazards)
+
+
+def _rounds_up(frame: Frame, node: Node) -> bool:
+    """Whether a division is `(n + d - 1) / d`, in any of its spellings."""
+    if node.kind != "binary" or node.children[0].kind != "binary" or node.children[0].text not in ("+", "-"):
+        return False
+    top, divisor = node.children
+    terms = [top]
+    for term in terms:
+        if term.kind == "binary" and term.text in ("+", "-"):
+            terms += term.children[: 1 + (term.text == "+")]
+    spelled = frame.function.source(divisor)
+    if spelled.isdigit() and len(spelled) < 10:
+        below = str(2 ** min(int(spelled), 40) - 1 if node.text == ">>" else int(spelled) - 1)
+        return any(term.kind == "number" and term.text in (spelled, below) for term in terms)
+    return any(term.kind == divisor.kind and frame.function.source(term) == spelled for term in terms[1:])
+
+
+def _check_rounding(frame: Frame, top: Number, node: Node) -> None:
+    if top.type.bits != 32 or top.varies or len(top.atoms) != 1 or any(h.proven for h in top.hazards):
+        return
+    atom = top.atoms[0]
+    if atom.kind is Kind.COUNT and not atom.over and top.type.signed and frame.upper(top) >= INT32_MAX - 1:
+        if frame.dispatched and not frame.walk.unit.config.check_dispatch:
+            return
+        subject = frame.function.source(node)
+        message = f"the ceiling division `{subject}` wraps when the count is just under 2^31"
+        hazard = Hazard(
+            LOOP, frame.function, node, top, top.type, Severity.ERROR, subject, message, proven=True
+        )
+        hazard.near_limit = True
+        frame.raise_hazard(hazard).products[node.children[0]] = frame.function
+
+
+def _multiply(frame: Frame, left: Number, right: Number, type: IntType, node: Node) -> Number:
+    factor, varies = min(left.factor * right.factor, 2.0**80), left.varies or right.varies
+    if not left.atoms and not right.atoms:
+        return Number(type, factor, varies=varies)
+    trail = (
+        tuple(dict.fromkeys(left.trail + right.trail))[:8]
+        if left.trail and right.trail
+        else left.trail or right.trail
+    )
+    atoms = _cancelled(left.atoms + right.atoms)
+    product = Number(type, factor, atoms, None, varies, trail, joined(left.hazards, right.hazards))
+    if type.bits == 32 and frame.exceeds(product, type):
+        product.hazards = _check_product(frame, product, node)
+    return product
+
+
+def _cancelled(atoms: tuple[Atom, ...]) -> tuple[Atom, ...]:
+    """`i / w * w` is no larger than `i`."""
+    if not any(atom.over for atom in atoms):
+        return atoms[:_MOST_ATOMS]
+    quotient = next(atom for atom in atoms if atom.over)
+    over, rest = list(quotient.over), []
+    for atom in atoms:
+        if atom is not quotient and atom.key in over and not atom.over:
+            over.remove(atom.key)
+        elif atom is not quotient:
+            rest.append(atom)
+    return (quotient._replace(over=tuple(over)), *rest)[:_MOST_ATOMS]
+
+
+def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, ...]:
+    seen = _unchecked_sizes(frame, product)
+    proven = len(seen) >= 2 or (len(product.atoms) == 1 and bool(seen) and seen[0].kind is Kind.COUNT)
+    earlier = [h for h in product.hazards if h.is_grave or (h.is_thread_index and product.is_thread_index)]
+    for hazard in earlier:
+        hazard.products[node] = frame.function
+        if not hazard.proven:
+            hazard.value, hazard.proven = product, proven
+        if (
+            hazard.function is frame.function
+            and node.start <= hazard.node.start <= hazard.node.end <= node.end
+        ):
+            hazard.subject = frame.function.source(node) if hazard.rule == PRODUCT else hazard.subject
+        else:
+            hazard.note(frame.function, node, "multiplied further in 32 bits")
+    if earlier or not (proven or _may_be_offset(frame, product)):
+        return product.hazards
+    hazard = Hazard(
+        PRODUCT, frame.function, node, product, product.type, Severity.ERROR, frame.function.source(node)
+    )
+    hazard.proven, hazard.causes = proven, list(product.hazards)
+    hazard = frame.raise_hazard(hazard)
+    hazard.products[node] = frame.function
+    return (hazard,)
+
+
+def _unchecked_sizes(frame: Frame, product: Number) -> list[Atom]:
+    """The factors that are seen to be a tensor's sizes, less those that a check makes small."""
+    atoms = product.atoms
+    for fact in frame.facts:
+        if fact.bound < 2**16:
+            atoms = uncovered(atoms, fact)
+    return [atom for atom in atoms if atom.tensor]
+
+
+def _may_be_offset(frame: Frame, product: Number) -> bool:
+    """After a check that a count fits, offsets of unknown reach are taken to be within that count."""
+    if frame.checked:
+        return False
+    if len(product.atoms) == 1:
+        return product.is_thread_index and product.atoms[0].limit > 65535
+    return any(atom.kind is not Kind.VAGUE for atom in product.atoms)

@@ -1,0 +1,229 @@
+"""Calls and launches: those known by name, and those whose declaration says what they take."""
+
+import re
+
+from opvet.audit.int32 import conditions, following, sizes
+from opvet.audit.int32.arithmetic import as_number
+from opvet.audit.int32.expressions import smaller
+from opvet.audit.int32.frame import Frame, Launch
+from opvet.audit.int32.hazards import Slot, Use
+from opvet.audit.int32.storing import store
+from opvet.audit.int32.values import (
+    FLOAT,
+    TYPICAL,
+    UNKNOWN,
+    Items,
+    Kind,
+    Number,
+    Shape,
+    Thing,
+    Truth,
+    Value,
+    constant,
+    larger,
+)
+from opvet.source.integers import INT32, common_type
+from opvet.source.syntax import Node, parse_type
+
+_ASSERTION = re.compile(
+    r"(?i)^(?!static).*?(?:enforce|assert|^D?CHECK|_CHECK)(?:_?(eq|ne|le|lt|ge|gt)$|_?(le_int_max|le_uint32_max)|\w*$)"
+)
+_RELATIONS = {"eq": "==", "ne": "!=", "le": "<=", "lt": "<", "ge": ">=", "gt": ">"}
+_GIVES_UP = re.compile(r"\w*(?:THROW|ABORT|_ERROR|FATAL|UNREACHABLE)\w*|abort|exit|__trap")
+_SAME_OBJECT = frozenset({"get", "get_ptr", "value", "begin", "cbegin", "contiguous", "GetData"})
+_SAME_VALUE = frozenset(
+    {"abs", "labs", "llabs", "move", "forward", "UNLIKELY", "LIKELY", "C10_LIKELY", "C10_UNLIKELY"}
+)
+_POINTERS = frozenset(
+    {"data", "data_ptr", "mutable_data", "Alloc", "HostAlloc", "const_data_ptr", "mutable_data_ptr"}
+)
+_MINIMA, _MAXIMA = (
+    frozenset({"min", "MIN", "Min", "umin", "llmin"}),
+    frozenset({"max", "MAX", "Max", "umax", "llmax"}),
+)
+
+
+def gives_up(node: Node) -> bool:
+    return (node.kind, node.text) == ("jump", "throw") or (
+        node.kind == "call" and bool(_GIVES_UP.fullmatch(node.text))
+    )
+
+
+def call(frame: Frame, node: Node) -> Value:
+    callee, name = node.children[0], node.text
+    if name.isupper() or name in ("assert", "abort", "exit"):
+        if gives_up(node):
+            frame.left = "throw"
+            return UNKNOWN
+        if (assertion := _ASSERTION.match(name)) and len(node.children) > 1:
+            return _assert(frame, node, (assertion[1] or assertion[2] or "").lower())
+    receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
+    arguments = [frame.evaluate(argument) for argument in node.children[1:]]
+    if size := sizes.accessor(frame, node, receiver, arguments):
+        return size
+    known = (
+        _library_function(frame, node, arguments)
+        if receiver is None
+        else _method(frame, node, receiver, arguments)
+    )
+    if known:
+        return known
+    if callee.kind != "member" and (callee.kind != "name" or callee.text in frame.variables):
+        return _call_object(frame, node, frame.evaluate(callee), arguments)
+    scope = frame.function.scope
+    if receiver is None and any(declaration.kind == "record" for declaration in scope.lookup(name)):
+        made = Thing(f"{name}@{node.start}", name)
+        construct(frame, made, node, arguments)
+        return made
+    record = receiver.record if isinstance(receiver, Thing) and receiver.record not in frame.types else ""
+    if record and not any(declaration.kind == "record" for declaration in scope.lookup(record)):
+        return following.opaque(frame, node, arguments)
+    callees = scope.callees(frame.function, node, record)
+    return following.invoke(frame, node, callees, arguments, receiver or frame.this)
+
+
+def launch(frame: Frame, node: Node) -> Value:
+    shape = [frame.evaluate(part) for part in node.children[1].children]
+    arguments = [frame.evaluate(argument) for argument in node.call_arguments]
+    for value, part in zip(shape[:1], node.children[1].children, strict=False):
+        for extent in value.values if isinstance(value, Items) else (value,):
+            frame.use(extent, Use.COUNT, part)
+    outer, most = frame.launch, Launch()
+    grid, block = [*shape, UNKNOWN, UNKNOWN][:2]
+    frame.launch = Launch(_extents(frame, grid, most.blocks), _extents(frame, block, most.threads))
+    following.invoke(frame, node, frame.function.callees(node), arguments, UNKNOWN)
+    frame.launch = outer
+    return UNKNOWN
+
+
+def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float, ...]:
+    if not isinstance(value, Number | Items) or (isinstance(value, Items) and not value.values):
+        return most
+    axes = [*(value.values if isinstance(value, Items) else (value,)), constant(1), constant(1)]
+    if not isinstance(axes[0], Number) and isinstance(value, Items) and len(value.values) == 1:
+        return most
+    limits = []
+    for axis, limit in zip(axes, most, strict=False):
+        known = isinstance(axis, Number) and all(atom.kind is not Kind.VAGUE for atom in axis.atoms)
+        limits.append(
+            min(frame.upper(axis), max(limit, 1024)) if known and isinstance(axis, Number) else limit
+        )
+    return tuple(limits)
+
+
+def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> None:
+    """`node` is the call or list that holds the arguments."""
+    scope = frame.function.scope
+    if made.element and not made.pointer and node.text != "{":
+        return
+    if made.element:
+        for value, part in zip(arguments, node.children, strict=False):
+            store(frame, value, Slot("element", made.name, made.element, frame.function, node, None), part)
+    elif not any(isinstance(value, Number) for value in arguments):
+        return
+    elif constructors := scope.overloads(scope.members(made.record, made.record), len(arguments)):
+        following.invoke(frame, node, constructors, arguments, made)
+    elif node.kind == "list" and node.text == "{":
+        following.fill_fields(frame, node, made, arguments)
+
+
+def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]) -> Value:
+    if not isinstance(target, Thing):
+        return following.opaque(frame, node, arguments)
+    if target.closure:
+        for declared, value, part in zip(
+            target.closure.children[:-1], arguments, node.call_arguments, strict=False
+        ):
+            if declared.type and not declared.type.pointers and (type := frame.type_of(declared.type)):
+                store(
+                    frame, value, Slot("parameter", declared.text, type, frame.function, declared, None), part
+                )
+        return UNKNOWN
+    scope = frame.function.scope
+    operators = (
+        scope.members(target.record, "operator()")
+        if target.record and target.record not in frame.types
+        else []
+    )
+    return following.invoke(frame, node, scope.overloads(operators, len(arguments)), arguments, target)
+
+
+def _assert(frame: Frame, node: Node, relation: str) -> Value:
+    """The rest of the arguments are a message, which narrows nothing that matters."""
+    first, *rest = node.call_arguments
+    if relation in _RELATIONS and rest:
+        outcome = conditions.compare(frame, _RELATIONS[relation], first, rest[0])
+    elif relation:
+        outcome = conditions.compared(
+            frame, "<=", (first, frame.evaluate(first)), (node, constant(INT32.largest))
+        )
+    else:
+        outcome = conditions.truth(frame, first)
+    if isinstance(outcome, Truth):
+        frame.assume(outcome.holds)
+    return UNKNOWN
+
+
+def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -> Value | None:
+    name, written = node.text, node.children[0].arguments
+    if not isinstance(receiver, Thing):
+        return UNKNOWN
+    if name in _POINTERS:
+        element = frame.type_of(parse_type(written[0])) if written else receiver.element
+        return Thing(pointer=True, element=element, local=receiver.local)
+    if name in _SAME_OBJECT and not arguments:
+        return Thing(receiver.name, receiver.holds, receiver.element)
+    if name in ("at", "front", "back") and not receiver.element:
+        return Thing(f"{receiver.name}[]", receiver.holds)
+    if name in ("push_back", "emplace_back") and len(arguments) == 1:
+        if receiver.element:
+            slot = Slot("element", receiver.name, receiver.element, frame.function, node, None)
+            store(frame, arguments[0], slot, node)
+        return UNKNOWN
+    if name in ("dim", "ndimension", "rank") and not arguments:
+        return Number(INT32, TYPICAL)
+    return None
+
+
+def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value | None:
+    name, callee = node.text, node.children[0]
+    if name == "max" and not arguments and callee.arguments and "limits" in callee.text:
+        type = frame.type_of(parse_type(callee.arguments[0]))
+        return constant(type.largest, type) if type else UNKNOWN
+    if (name in _MINIMA or name in _MAXIMA) and arguments:
+        return _extreme(frame, node, arguments)
+    if name == "clamp" and len(arguments) == 3:
+        return smaller(as_number(arguments[0]), as_number(arguments[2]))
+    if name in _SAME_VALUE and len(arguments) == 1:
+        return arguments[0]
+    if name == "dim3":
+        return Items(tuple(arguments))
+    if (
+        name in ("accumulate", "reduce")
+        and len(arguments) >= 3
+        and callee.text.startswith(("std::", "accumulate"))
+    ):
+        return sizes.accumulate(frame, node, arguments)
+    if len(arguments) == 1 and callee.kind == "name" and callee.text not in frame.variables:
+        written = parse_type(callee.text)._replace(start=callee.start, end=callee.end)
+        if isinstance(arguments[0], Number | Shape) and (type := frame.type_of(written)):
+            return store(frame, arguments[0], Slot("cast", "", type, frame.function, node, written), node)
+    return None
+
+
+def _extreme(frame: Frame, node: Node, arguments: list[Value]) -> Value:
+    values = list(arguments[0].values) if isinstance(arguments[0], Items) else arguments
+    frame.walk.argument_types[node] = [None if v is FLOAT else as_number(v).type for v in values]
+    if FLOAT in values or not any(isinstance(value, Number) for value in values):
+        return FLOAT if FLOAT in values else UNKNOWN
+    numbers = [as_number(value) for value in values]
+    written = node.children[0].arguments
+    if written and (chosen := frame.type_of(parse_type(written[0]))):
+        parts = node.call_arguments if len(node.call_arguments) == len(numbers) else [node] * len(numbers)
+        slot = Slot("extreme", node.text, chosen, frame.function, node, None)
+        numbers = [store(frame, number, slot, part) for number, part in zip(numbers, parts, strict=True)]
+    result, type = numbers[0], numbers[0].type
+    for number in numbers[1:]:
+        type = common_type(type, number.type)
+        result = smaller(result, number) if node.text in _MINIMA else as_number(larger(result, number))
+    return result.typed(type)

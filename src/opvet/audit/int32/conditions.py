@@ -1,0 +1,167 @@
+"""Comparisons: what they prove about sizes, and what they say about the thread index that they bound."""
+
+from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.hazards import Hazard, Use, severity_of
+from opvet.audit.int32.values import (
+    ALL_FITS,
+    INT32_MAX,
+    NOTHING_KNOWN,
+    UNKNOWN,
+    Fact,
+    Kind,
+    Number,
+    Outlook,
+    Step,
+    Thing,
+    Truth,
+    Value,
+)
+from opvet.findings import Severity
+from opvet.source.syntax import Node
+
+COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+_NO_NEWS = Truth(NOTHING_KNOWN, NOTHING_KNOWN)
+
+
+def truth(frame: Frame, node: Node) -> Truth:
+    """Evaluate a condition."""
+    value = frame.evaluate(node)
+    if isinstance(value, Truth) and (value.holds.facts or value.fails.facts or node.kind != "name"):
+        return value
+    if node.kind in ("name", "member", "call"):
+        meanings = frame.words.meanings(node.text)
+        if "narrow-flag" in meanings:
+            return Truth(ALL_FITS, NOTHING_KNOWN)
+        if "wide-flag" in meanings:
+            return Truth(NOTHING_KNOWN, ALL_FITS)
+    return _NO_NEWS
+
+
+def logical(frame: Frame, node: Node) -> Truth:
+    left = truth(frame, node.children[0])
+    facts = frame.facts
+    frame.facts += (left.holds if node.text == "&&" else left.fails).facts
+    right = truth(frame, node.children[1])
+    frame.facts = facts
+    if node.text == "&&":
+        return Truth(left.holds | right.holds, NOTHING_KNOWN)
+    return Truth(NOTHING_KNOWN, left.fails | right.fails)
+
+
+def compare(frame: Frame, symbol: str, first: Node, second: Node) -> Value:
+    left, right = frame.evaluate(first), frame.evaluate(second)
+    return compared(frame, symbol, (first, left), (second, right))
+
+
+def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[Node, Value]) -> Value:
+    if isinstance(left[1], Truth) and right[0].text in ("true", "false"):
+        same = (right[0].text == "true") == (symbol == "==")
+        return left[1] if same else Truth(left[1].fails, left[1].holds)
+    if not isinstance(left[1], Number) and not isinstance(right[1], Number):
+        return UNKNOWN
+    if symbol in ("==", "!="):
+        equal = Outlook(_at_most(frame, left, right, 0).facts + _at_most(frame, right, left, 0).facts)
+        return Truth(equal, NOTHING_KNOWN) if symbol == "==" else Truth(NOTHING_KNOWN, equal)
+    if symbol[0] == ">":
+        left, right = right, left
+    strict = len(symbol) == 1
+    _hold_index(frame, left[1], right)
+    _hold_index(frame, right[1], left)
+    return Truth(_at_most(frame, left, right, strict), _at_most(frame, right, left, not strict))
+
+
+def _at_most(frame: Frame, small: tuple[Node, Value], big: tuple[Node, Value], gap: int) -> Outlook:
+    """What follows from `small <= big - gap`."""
+    (node, value), (_, bound) = small, big
+    if not isinstance(value, Number) or not value.atoms:
+        return NOTHING_KNOWN
+    if value.varies:
+        if node.kind != "name" or (isinstance(bound, Number) and (bound.exact or 1) < 0):
+            return NOTHING_KNOWN
+        return (
+            Outlook((), ((node.text, held_to(value, bound)),)) if _tightens(value, bound) else NOTHING_KNOWN
+        )
+    if not isinstance(bound, Number) or bound.varies or any(atom.kind is Kind.VAGUE for atom in bound.atoms):
+        return NOTHING_KNOWN
+    limit = frame.upper(bound) - gap
+    # A value that is already in 32 bits passes any test against INT_MAX.
+    if limit > 2**32 or (value.type.bits == 32 and limit >= INT32_MAX - 1):
+        return NOTHING_KNOWN
+    facts = [Fact(value.atoms, max(limit, 1) / max(value.factor, 2.0**-40))]
+    if node.kind == "binary" and node.text == "+":
+        facts = [Fact(term.atoms, max(limit - 1024, 1) / max(term.factor, 1)) for term in _parts(frame, node)]
+    elif node.kind == "call" and node.text == "max":
+        facts = [Fact(term.atoms, limit / max(term.factor, 1)) for term in _parts(frame, node)]
+    clamped = (
+        ((node.text, Number(value.type, max(limit, 1))),) if node.kind == "name" and limit < 2**24 else ()
+    )
+    return Outlook(tuple(facts), clamped)
+
+
+def _parts(frame: Frame, node: Node) -> list[Number]:
+    """The sizes that a sum or a maximum is made of."""
+    if (node.kind, node.text) in (("binary", "+"), ("call", "max"), ("list", "{")):
+        return [part for child in node.children[node.kind == "call" :] for part in _parts(frame, child)]
+    value = frame.evaluate(node)
+    return [value] if isinstance(value, Number) and value.atoms else []
+
+
+def _tightens(index: Number, bound: Value) -> bool:
+    if not isinstance(bound, Number):
+        return index.is_thread_index
+    return index.is_thread_index or (not bound.varies and bound.weight < index.weight)
+
+
+def held_to(index: Number, bound: Value) -> Number:
+    """An index that has been found to be below a bound."""
+    own = tuple(h for h in index.hazards if h.proven or not h.value.is_thread_index)
+    if not isinstance(bound, Number):
+        return Number(
+            index.type,
+            1.0,
+            (index.atoms[0]._replace(kind=Kind.OPEN, limit=INT32_MAX),) if index.atoms else (),
+            None,
+            True,
+            (),
+            own,
+        )
+    hazards = tuple(dict.fromkeys(own + bound.hazards))
+    return Number(index.type, bound.factor, bound.atoms, None, True, bound.trail, hazards)
+
+
+def _hold_index(frame: Frame, index: Value, limit: tuple[Node, Value]) -> None:
+    """`blockIdx.x * blockDim.x` wraps only if there is work beyond 32 bits for it, which its bound tells."""
+    node, bound = limit
+    if not isinstance(index, Number) or not index.varies:
+        return
+    if isinstance(bound, Number) and (
+        bound.is_thread_index or (bound.exact is not None and bound.exact <= 0)
+    ):
+        return
+    frame.use(bound, Use.COUNT, node)
+    for hazard in index.hazards:
+        if hazard.is_thread_index:
+            _judge(frame, hazard, node, bound)
+
+
+def _judge(frame: Frame, hazard: Hazard, node: Node, bound: Value) -> None:
+    if isinstance(bound, Thing) or not isinstance(bound, Number) or not frame.exceeds(bound, hazard.type):
+        hazard.excused = True
+    elif bound.hazards and (bound.type.bits == 32 or any(earlier.is_grave for earlier in bound.hazards)):
+        for earlier in bound.hazards:
+            earlier.take_over(hazard)
+    elif bound.type.bits == 64 and (severity := bound_severity(bound, in_grid=True)):
+        hazard.proven, hazard.excused, hazard.severity = True, False, severity
+        hazard.value = Number(hazard.value.type, 1.0, bound.atoms, None, True, bound.trail)
+        hazard.steps[node] = Step(frame.function, node, "its bound has 64 bits")
+    else:
+        hazard.excused = True
+
+
+def bound_severity(bound: Number, *, in_grid: bool) -> Severity | None:
+    """A 64-bit bound that a whole grid works through is a count, whatever its name."""
+    if any(atom.kind >= Kind.GRID for atom in bound.atoms):
+        return severity_of(bound)
+    if bound.factor >= 1 and any(atom.kind is Kind.OPEN for atom in bound.atoms):
+        return Severity.ERROR if in_grid else Severity.WARNING if bound.type.signed else None
+    return None

@@ -1,0 +1,159 @@
+"""Say what an overflow is: the path from the size to its use, the tensor that breaks it, and the remedy."""
+
+import math
+from collections.abc import Iterator
+
+from opvet.audit.api import Diagnostic, Edit, Severity, Site, Unit
+from opvet.audit.int32.analysis import Analysis, Overflow, analyse
+from opvet.audit.int32.following import key_of
+from opvet.audit.int32.hazards import ARGUMENT, LOOP, NARROWING, PRODUCT, Hazard
+from opvet.audit.int32.rewriting import Unsafe
+from opvet.audit.int32.values import Kind
+from opvet.audit.int32.widening import widen
+from opvet.source.function import Fragment
+from opvet.source.syntax import Node
+
+_MOST_LOCATIONS = 12
+_LONGEST_QUOTE = 70
+_LABELS = {
+    NARROWING: "cut to 32 bits here",
+    ARGUMENT: "cut to 32 bits here",
+    PRODUCT: "multiplied in 32 bits",
+    LOOP: "wraps here",
+}
+_DISPATCH = (
+    "if this kernel is hot, make the index type a template parameter, and launch with 32 bits only while "
+    "the count plus one grid stride fits: 64-bit indices can nearly double a kernel's time"
+)
+
+
+def diagnostics(unit: Unit, rule: str) -> Iterator[Diagnostic]:
+    """One rule's share of what the analysis finds in a file."""
+    analysis = unit.shared(analyse)
+    for overflow in analysis.overflows:
+        if overflow.lead.rule == rule:
+            yield _diagnostic(overflow, analysis)
+
+
+def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
+    lead = overflow.lead
+    site = lead.function.site(_anchor(lead), _LABELS[lead.rule])
+    details = {"breaks at": _smallest_tensor(lead)}
+    try:
+        fix = _fix(overflow, analysis)
+    except Unsafe as obstacle:
+        fix, details["fix"] = (), f"by hand, because {obstacle}"
+    if advice := _advice(overflow, bool(fix)):
+        details["advice"] = advice
+    seen = any(atom.tensor for atom in lead.value.atoms)
+    return Diagnostic(
+        site,
+        lead.message or _product_message(lead),
+        _related(overflow, site),
+        lead.severity,
+        details=details,
+        fix=fix,
+        identity=(lead.function.qualified_name, "".join(_name(lead).split())),
+        unless_followed=key_of(overflow.root, parameters_only=not seen),
+    )
+
+
+def _home(hazard: Hazard) -> Node | None:
+    """The declaration that a product is the first value of."""
+    slot = next((each for each in hazard.slots.values() if each.role == "variable"), None)
+    inside = slot and slot.where is hazard.function and slot.node.start <= hazard.node.start < slot.node.end
+    return slot.node if slot and inside else None
+
+
+def _anchor(hazard: Hazard) -> Node:
+    return _home(hazard) or hazard.node
+
+
+def _name(hazard: Hazard) -> str:
+    home = _home(hazard)
+    return home.text if home else hazard.subject
+
+
+def _product_message(hazard: Hazard) -> str:
+    quote = (
+        hazard.subject if len(hazard.subject) <= _LONGEST_QUOTE else hazard.subject[:_LONGEST_QUOTE] + "..."
+    )
+    uses = [
+        step.label for step in hazard.steps.values() if step.label.startswith(("used", "widened", "divided"))
+    ]
+    return f"`{quote}` is computed in 32 bits" + (f" and {uses[0]}" if uses else "")
+
+
+def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
+    lead = overflow.lead
+    before = [site for step in lead.value.trail for site in _sites(*step)]
+    before += [
+        site
+        for cause in lead.causes
+        if cause.is_thread_index
+        for site in _sites(cause.function, cause.node, "a 32-bit thread index")
+    ]
+    here = _sites(lead.function, lead.node, primary.label)
+    if lead.type.alias:
+        here.append(lead.type.alias)
+    again = [site for other in overflow.others for site in _sites(other.function, _anchor(other), "likewise")]
+    steps = [step for hazard in (lead, *overflow.others) for step in hazard.steps.values()]
+    # A dimension goes many places. Where it is first cut is what a reader needs.
+    steps = steps if lead.severity is Severity.ERROR else list(lead.steps.values())[: lead.rule != NARROWING]
+    after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
+    kept = {primary[:2]: primary}
+    for site in before + here + after[:3] + again + after[3:]:
+        if len(kept) < _MOST_LOCATIONS or site.label == "likewise":
+            kept.setdefault(site[:2], site)
+    order = {site[:2]: at for at, site in reversed(list(enumerate(before + here + after + again)))}
+    return tuple(sorted(list(kept.values())[1:], key=lambda site: order[site[:2]]))
+
+
+def _sites(where: Fragment, node: Node, label: str) -> list[Site]:
+    """The line in the function and, for code from a macro, the macro's own line."""
+    sites = [where.site(node, label)]
+    origin = where.expanded.origin(node.start)
+    if origin.use >= 0 and origin.offset != origin.use and origin.path == where.path:
+        sites.append(Site(origin.path, where.file.line_of(origin.offset), f"{label}, in this macro"))
+    return sites
+
+
+def _smallest_tensor(hazard: Hazard) -> str:
+    value, first_bad = hazard.value, hazard.type.largest + 1
+    if hazard.near_limit:
+        return f"a count within one step of {first_bad:,}"
+    sized = [atom for atom in value.atoms if atom.kind >= Kind.OPEN]
+    needed = math.ceil(first_bad / min(value.factor, 1.0))
+    if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Kind.DIMENSION]:
+        return f"a dimension of {needed:,}"
+    # An offset is one less than the count that it indexes.
+    needed += value.varies
+    if (
+        len(sized) > 1
+        and all(atom.kind is Kind.DIMENSION and atom.tensor for atom in sized)
+        and not value.varies
+    ):
+        side = math.isqrt(needed - 1) + 1
+        return f"{needed:,} elements, as with two of the dimensions at {side:,}"
+    return f"{needed:,} elements"
+
+
+def _fix(overflow: Overflow, analysis: Analysis) -> tuple[Edit, ...]:
+    hazards = [overflow.lead, *overflow.others]
+    causes = [cause for hazard in hazards for cause in hazard.causes]
+    try:
+        return widen(hazards + causes, analysis.bodies)
+    except Unsafe:
+        if not causes:
+            raise
+        return widen(hazards, analysis.bodies)
+
+
+def _advice(overflow: Overflow, fixable: bool) -> str:
+    lead = overflow.lead
+    on_device = lead.function.on_device or any(
+        getattr(slot.where, "on_device", False) for slot in lead.slots.values()
+    )
+    if on_device and lead.severity is Severity.ERROR:
+        return _DISPATCH
+    return "" if fixable else "widen it and what it flows into, or check against INT_MAX before narrowing"

@@ -1,0 +1,266 @@
+"""Evaluate expressions and assignments."""
+
+from opvet.audit.int32 import conditions, names, sizes
+from opvet.audit.int32.arithmetic import calculate
+from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Use
+from opvet.audit.int32.storing import store
+from opvet.audit.int32.values import (
+    FLOAT,
+    TYPICAL,
+    UNKNOWN,
+    Items,
+    Kind,
+    Number,
+    Shape,
+    Thing,
+    Truth,
+    Value,
+    constant,
+    larger,
+    vague,
+)
+from opvet.findings import Severity
+from opvet.source.integers import UINT64, common_type
+from opvet.source.syntax import Node, parse_type
+
+_ELEMENT_BYTES = 4.0
+
+
+def name(frame: Frame, node: Node) -> Value:
+    variable = frame.variables.get(node.text)
+    return variable.value if variable else names.free_name(frame, node)
+
+
+def number(frame: Frame, node: Node) -> Value:
+    return names.literal(node.text)
+
+
+def nothing(frame: Frame, node: Node) -> Value:
+    return UNKNOWN
+
+
+def other(frame: Frame, node: Node) -> Value:
+    for child in node.children:
+        frame.evaluate(child)
+    frame.left = ""
+    return UNKNOWN
+
+
+def items(frame: Frame, node: Node) -> Value:
+    return Items(tuple([frame.evaluate(child) for child in node.children]))
+
+
+def sizeof(frame: Frame, node: Node) -> Value:
+    type = frame.type_of(parse_type(node.text))
+    return constant(type.bits // 8, UINT64) if type and type.bits else Number(UINT64, _ELEMENT_BYTES)
+
+
+def unary(frame: Frame, node: Node) -> Value:
+    if node.text == "!":
+        operand = conditions.truth(frame, node.children[0])
+        return Truth(operand.fails, operand.holds)
+    value = frame.evaluate(node.children[0])
+    if isinstance(value, Number):
+        if node.text == "&":
+            return Thing(pointer=True, local=True)
+        if value.exact is not None:
+            if node.text in ("-", "~"):
+                return constant(-value.exact - (node.text == "~"), value.type)
+            if node.children[0].kind == "name":
+                frame.set(
+                    node.children[0].text,
+                    vague(value.type) if frame.loops else Number(value.type, value.factor + 1),
+                )
+        return constant(-1, value.type) if node.text == "~" else value
+    if isinstance(value, Thing) and node.text == "*" and value.element:
+        return vague(value.element, value.name)
+    if isinstance(value, Thing) and node.text == "&" and node.children[0].kind == "index":
+        return Thing(value.name, pointer=True, local=value.local)
+    return value
+
+
+def binary(frame: Frame, node: Node) -> Value:
+    symbol = node.text
+    first, second = node.children
+    if symbol in conditions.COMPARISONS:
+        return conditions.compare(frame, symbol, first, second)
+    if symbol in ("&&", "||"):
+        return conditions.logical(frame, node)
+    left, right = frame.evaluate(first), frame.evaluate(second)
+    if symbol == "<<" and not isinstance(left, Number):
+        return UNKNOWN  # a stream
+    return right if symbol == "," else calculate(frame, symbol, left, right, node)
+
+
+def ternary(frame: Frame, node: Node) -> Value:
+    condition = conditions.truth(frame, node.children[0])
+    values = []
+    for outlook, branch in zip((condition.holds, condition.fails), node.children[1:], strict=True):
+        facts, variables = frame.facts, frame.variables
+        frame.variables = dict(variables) if outlook.bounds else variables
+        frame.assume(outlook)
+        value = frame.evaluate(branch)
+        if outlook.facts and isinstance(value, Number) and frame.upper(value) < min(value.ceiling, 2**32):
+            value = Number(value.type, frame.upper(value))
+        values.append(value)
+        frame.facts, frame.variables = facts, variables
+    left, right = values
+    if not (isinstance(left, Number) and isinstance(right, Number)):
+        return UNKNOWN if _picks_smaller(frame, node) else larger(left, right)
+    result = smaller(left, right) if _picks_smaller(frame, node) else larger(left, right)
+    return result.typed(common_type(left.type, right.type)) if isinstance(result, Number) else result
+
+
+def _picks_smaller(frame: Frame, node: Node) -> bool:
+    """Whether it is `a < b ? a : b` or `a > b ? b : a`."""
+    test = node.children[0]
+    if test.kind != "binary" or test.text not in ("<", "<=", ">", ">="):
+        return False
+    spelled = [frame.function.source(part) for part in (*test.children, *node.children[1:])]
+    return spelled[2:] == (spelled[:2] if test.text[0] == "<" else spelled[1::-1])
+
+
+def smaller(left: Number, right: Number) -> Number:
+    """A minimum. An unknown number that a size is clamped to is a hardware limit or a tile."""
+    small, big = sorted((left, right), key=lambda value: value.weight)
+    varies = left.varies or right.varies
+    if not small.atoms or all(atom.kind is Kind.VAGUE for atom in small.atoms):
+        return Number(small.type, min(small.ceiling, 2.0**16) if small.atoms else small.factor, varies=varies)
+    return Number(
+        small.type, small.factor, small.atoms, None, varies, small.trail or big.trail, small.hazards
+    )
+
+
+def cast(frame: Frame, node: Node) -> Value:
+    value, written = frame.evaluate(node.children[0]), node.type
+    type = frame.type_of(written)
+    if written is None:
+        return UNKNOWN
+    if written.pointers:
+        source = value if isinstance(value, Thing) else UNKNOWN
+        return Thing(
+            source.name, written.last_name, type if written.pointers == 1 else None, True, source.local
+        )
+    if type:
+        return store(frame, value, Slot("cast", "", type, frame.function, node, written), node)
+    if not isinstance(value, Number):
+        return value
+    return FLOAT if written.name in ("float", "double") else UNKNOWN
+
+
+def index(frame: Frame, node: Node) -> Value:
+    base, position = frame.evaluate(node.children[0]), frame.evaluate(node.children[1])
+    if isinstance(base, Shape):
+        return sizes.element(frame, base, node, node.children[1])
+    if not isinstance(base, Thing):
+        return UNKNOWN
+    if not base.local:
+        frame.use(position, Use.OFFSET, node.children[1])
+    if not base.element:
+        return Thing(base.name and f"{base.name}[]", base.holds or base.record, local=base.local)
+    last = base.name.rpartition(".")[2]
+    if frame.words.role(last) == "small" or (last == "strides" and not base.pointer and not base.local):
+        return Number(base.element, TYPICAL)
+    return frame.walk.fields.get(f"{base.name}[]") or vague(
+        base.element, f"{base.name}[{node.children[1].text}]"
+    )
+
+
+def assign(frame: Frame, node: Node) -> Value:
+    target, source = node.children
+    value = frame.evaluate(source)
+    slot = _slot(frame, target)
+    repeated = _running_product(frame, node, value, slot)
+    if repeated:
+        value = repeated
+    elif node.text != "=":
+        value = calculate(frame, node.text[:-1], frame.evaluate(target), value, node)
+    elif target.kind != "name" and not slot:
+        frame.evaluate(target)
+    if slot:
+        value = store(frame, value, slot, node)
+    if target.kind == "name" and target.text in frame.variables:
+        before = frame.variables[target.text].value
+        if isinstance(value, Number) and frame.loops and node.text == "+=":
+            value = vague(value.type) if not value.atoms else value.carrying(value.hazards)
+            value.varies = value.varies or (isinstance(before, Number) and before.varies)
+        if (
+            slot
+            or not isinstance(before, Thing)
+            or isinstance(value, Shape | Truth)
+            or (isinstance(value, Thing) and value.local)
+        ):
+            frame.set(target.text, value)
+    elif slot and slot.role == "field" and target.kind != "index":
+        owner = frame.evaluate(target.children[0]) if target.kind == "member" else frame.this
+        frame.walk.fields[names.field_key(owner, target.text)] = value
+    elif target.kind == "member" and target.children[0].kind == "name":
+        _set_axis(frame, target, value)
+    return value
+
+
+def _set_axis(frame: Frame, target: Node, value: Value) -> None:
+    """`grid.x = blocks`."""
+    variable = frame.variables.get(target.children[0].text)
+    if variable and isinstance(variable.value, Items) and target.text in ("x", "y", "z"):
+        axes = [*variable.value.values, constant(1), constant(1), constant(1)][:3]
+        axes["xyz".index(target.text)] = value
+        frame.set(target.children[0].text, Items(tuple(axes)))
+
+
+def _slot(frame: Frame, target: Node) -> Slot | None:
+    if target.kind == "name" and target.text in frame.variables:
+        return frame.variables[target.text].slot
+    if target.kind in ("name", "member"):
+        return _field_slot(frame, target, element=False)
+    if target.kind != "index" and (target.kind, target.text) != ("unary", "*"):
+        return None
+    container = target.children[0]
+    base = frame.evaluate(container)
+    type = base.element if isinstance(base, Thing | Shape) else None
+    if not type:
+        return None
+    if target.kind == "index":
+        frame.evaluate(target)
+    if container.kind == "member" and (field := _field_slot(frame, container, element=True)):
+        return field
+    return Slot("element", frame.function.source(container), type, frame.function, target, None)
+
+
+def _field_slot(frame: Frame, target: Node, *, element: bool) -> Slot | None:
+    owner = frame.evaluate(target.children[0]) if target.kind == "member" else frame.this
+    if not isinstance(owner, Thing) or (target.kind == "name" and not owner.record):
+        return None
+    return names.slot_of_field(frame, names.field_declarations(frame, owner, target.text), element=element)
+
+
+def _running_product(frame: Frame, node: Node, value: Value, slot: Slot | None) -> Number | None:
+    """In a loop, `n *= dims[i]` is a count, and so is `strides[i] = strides[i + 1] * dims[i + 1]`."""
+    if not frame.loops or not slot or not isinstance(value, Number) or value.varies:
+        return None
+    target, source = node.children
+    if (
+        target.kind == "name"
+        and target.text in frame.variables
+        and frame.variables[target.text].loops >= frame.loops
+    ):
+        return None
+    if node.text != "*=":
+        if node.text != "=" or (source.kind, source.text) != ("binary", "*"):
+            return None
+        if _base_name(target) not in map(_base_name, source.children):
+            return None
+    total = sizes.running_product(frame, value, slot.type, node)
+    if total and slot.type.bits == 32 and frame.exceeds(total, slot.type):
+        message = f"the product of `{total.atoms[0].tensor}`'s dimensions is built up in 32-bit `{slot.name}`"
+        hazard = Hazard(
+            NARROWING, frame.function, node, total, slot.type, Severity.ERROR, slot.name, message, proven=True
+        )
+        hazard.causes = list(total.hazards)
+        total = total.carrying((frame.raise_hazard(hazard),))
+    return total
+
+
+def _base_name(node: Node) -> str:
+    return node.children[0].text if node.kind == "index" else node.text

@@ -1,0 +1,332 @@
+"""Pass arguments to a callee's parameters, and walk its body with them where that can tell something."""
+
+import re
+
+from opvet.audit.int32 import names
+from opvet.audit.int32.frame import Frame, Walk
+from opvet.audit.int32.hazards import DEDUCED, Slot
+from opvet.audit.int32.storing import store
+from opvet.audit.int32.values import (
+    FLOAT,
+    TYPICAL,
+    UNKNOWN,
+    Items,
+    Kind,
+    Number,
+    Shape,
+    Thing,
+    Truth,
+    Value,
+    is_limit_check,
+    vague,
+)
+from opvet.source.function import Function
+from opvet.source.integers import (
+    INT32,
+    UNKNOWN_WIDTH,
+    builtin_type,
+    enclosing_parameters,
+    template_parameters,
+)
+from opvet.source.syntax import Node, parse_type
+
+_DEEPEST = 5
+_LIMIT_WORDS = re.compile(r"INT(?:32)?_MAX|numeric_limits<\s*u?int")
+_HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
+
+
+def key_of(function: Function, *, parameters_only: bool = False) -> str:
+    """Names a function's findings for `Unit.followed`: all, or those that rest on its integer parameters."""
+    path = function.scope.index.tree.relative(function.path)
+    return f"{path}:{function.declaration.start}{'i' * parameters_only}"
+
+
+def open_frame(walk: Walk, function: Function, caller: Frame | None = None) -> Frame:
+    """A frame whose template parameters are not yet bound."""
+    frame = Frame(walk, function, caller)
+    for kind, name in enclosing_parameters(function.declaration):
+        if type := builtin_type(kind):
+            frame.declare(name, Number(type, TYPICAL))
+        else:
+            frame.types[name] = None
+    frame.this = Thing("this", function.declaration.owner)
+    return frame
+
+
+def run_alone(walk: Walk, function: Function) -> None:
+    frame = open_frame(walk, function)
+    for declared in function.parameters:
+        slot = _parameter_slot(frame, declared)
+        frame.declare(
+            declared.text, names.assumed(frame, function, declared, frame.type_of(declared.type)), slot
+        )
+    _run(frame)
+
+
+def _run(frame: Frame) -> None:
+    function, walk = frame.function, frame.walk
+    returns = function.returns
+    if returns and not returns.pointers and (type := frame.type_of(returns)):
+        place = Node("other", "", (), returns.start, returns.end)
+        frame.result_slot = Slot("return", function.name, type, function, place, returns)
+    walk.stack.append(function)
+    earlier = len(walk.hazards)
+    frame.evaluate(function.body)
+    walk.stack.pop()
+    if any(map(is_limit_check, frame.facts)) and not frame.dispatched:
+        # A check that stops the function protects what was narrowed just before it, too.
+        for hazard in list(walk.hazards.values())[earlier:]:
+            if (
+                hazard.function is function
+                and not hazard.near_limit
+                and not frame.exceeds(hazard.value, hazard.type)
+            ):
+                hazard.excused = True
+
+
+def _parameter_slot(frame: Frame, declared: Node) -> Slot | None:
+    type = frame.type_of(declared.type)
+    if not type or not declared.type or declared.type.pointers:
+        return None
+    return Slot("parameter", declared.text, type, frame.function, declared, declared.type)
+
+
+def opaque(frame: Frame, node: Node, arguments: list[Value]) -> Value:
+    """A call into code that cannot be seen, which may well take `int`."""
+    spelled = node.children[0].text if node.children else ""
+    for value in arguments:
+        if isinstance(value, Number) and value.hazards and frame.exceeds(value, INT32):
+            if node.text in frame.words.wide_calls or _HARMLESS.search(spelled):
+                continue
+            for hazard in value.hazards:
+                hazard.obstacle = (
+                    hazard.obstacle or f"it is passed to `{spelled}`, whose parameters are not known"
+                )
+    return Number(INT32, TYPICAL) if frame.words.role(node.text) == "small" and not arguments else UNKNOWN
+
+
+def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Value], this: Value) -> Value:
+    if not callees:
+        return opaque(frame, node, arguments)
+    numbers = [value for value in arguments if isinstance(value, Number)]
+    if not _is_worth_reading(frame, node, callees[0], arguments, numbers):
+        for callee in callees:
+            if callee.has_body:
+                frame.walk.unit.unfollowed.add(key_of(callee))
+                if numbers:
+                    frame.walk.unit.followed.add(key_of(callee, parameters_only=True))
+        return _unseen_result(frame, node, callees[0])
+    fitting = [callee for callee in callees[:12] if _accepts(frame, callee, arguments)]
+    if not fitting:
+        return opaque(frame, node, arguments)
+    frames = [_bound_frame(frame, node, callee, arguments) for callee in fitting]
+    # Among overloads, one that takes the sizes whole is the one that the compiler picks.
+    best = min(frames, key=lambda inner: _narrowed(inner, arguments))
+    owners = {inner.function.declaration.owner for inner in frames}
+    if len(owners) > 1 and len({_narrowed(inner, arguments) for inner in frames}) > 1:
+        return UNKNOWN
+    values = _pass(frame, best, node, arguments)
+    if isinstance(this, Thing) and this.name and best.function.declaration.owner:
+        best.this = Thing(this.name, best.function.declaration.owner)
+    return (
+        _follow(frame, best, node, values) if len(owners) == 1 else _unseen_result(frame, node, best.function)
+    )
+
+
+def _is_worth_reading(
+    frame: Frame, node: Node, callee: Function, arguments: list[Value], numbers: list[Number]
+) -> bool:
+    """A callee that is handed only tensors is the same for every caller, and is checked by itself."""
+    if node.kind == "launch" or any(number.atoms for number in numbers):
+        return True
+    if not callee.has_body:
+        return False
+    if frame.dispatched or (frame.facts and frame.checked):
+        return True
+    if callee.on_device and frame.function.on_device:
+        return "blockIdx" in callee.text or "BLOCK_ID" in callee.text or bool(frame.walk.fields)
+    if len(callee.text) > 2500:
+        return False
+    head = callee.text[: callee.text.find(callee.name)]
+    gives_size = "int" in head or "size_t" in head or "auto" in head
+    takes_size = not arguments or any(
+        isinstance(value, Shape) or (isinstance(value, Thing) and value.name) for value in arguments
+    )
+    return (
+        gives_size
+        and takes_size
+        and ("dim" in callee.text or "numel" in callee.text or "size(" in callee.text)
+    ) or bool(_LIMIT_WORDS.search(callee.text))
+
+
+def _unseen_result(frame: Frame, node: Node, callee: Function) -> Value:
+    words = callee.text[: max(callee.text.find(callee.name), 0)].replace("const", "").split()
+    last = words[-1] if words else ""
+    if last.endswith("*"):
+        return Thing(pointer=True)
+    if type := builtin_type(last):
+        return Number(type, TYPICAL) if frame.words.role(node.text) == "small" else vague(type, node.text)
+    record = parse_type(" ".join(words)).last_name.rpartition(" ")[2] if words else ""
+    if record in frame.words.shape_types:
+        return Shape(node.text + "()", Kind.DIMENSION, INT32._replace(bits=64))
+    return FLOAT if record in ("float", "double") else Thing(record=record if len(record) > 1 else "")
+
+
+def _accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
+    """Rules out the overloads that take a pointer or a tensor where a number is given, or the reverse."""
+    if len(callee.parameters) < len(arguments) and callee.arity[1] < 999:
+        return False
+    for declared, value in zip(callee.parameters, arguments, strict=False):
+        written = declared.type
+        if written and isinstance(value, Number) and value.exact != 0:
+            if (
+                written.pointers
+                or written.last_name in frame.words.tensor_types
+                or written.last_name == "vector"
+            ):
+                return False
+        elif isinstance(value, Shape | Items) or (isinstance(value, Thing) and value.pointer):
+            if written and not written.pointers and builtin_type(written.name):
+                return False
+    return True
+
+
+def _bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Frame:
+    """A frame for the callee, with the template arguments that are written or can be deduced."""
+    inner = open_frame(frame.walk, callee, frame)
+    written = node.children[0].arguments if node.kind != "list" else ()
+    given = list(zip(template_parameters(callee.declaration), written, strict=False))
+    for (_, name), spelled in given:
+        if name in inner.types:
+            type = frame.type_of(parse_type(spelled))
+            inner.types[name] = type._replace(parameter=name) if type and "*" not in spelled else None
+        elif isinstance(value := _template_value(frame, spelled), Number):
+            inner.set(name, value)
+    deduced = {name for _, name in template_parameters(callee.declaration)[len(given) :]}
+    for declared, value in zip(callee.parameters, arguments, strict=False):
+        name = declared.type.name if declared.type and not declared.type.pointers else ""
+        if name in inner.types and name in deduced and isinstance(value, Number):
+            known = inner.types[name]
+            if not known or (value.type.bits or 99) > known.bits:
+                inner.types[name] = value.type._replace(parameter=DEDUCED)
+    return inner
+
+
+def _template_value(frame: Frame, spelled: str) -> Value:
+    variable = frame.variables.get(spelled)
+    return variable.value if variable else names.literal(spelled)
+
+
+def _narrowed(inner: Frame, arguments: list[Value]) -> int:
+    """How many 64-bit arguments a callee takes in 32 bits."""
+    slots = (_parameter_slot(inner, declared) for declared in inner.function.parameters)
+    pairs = zip(slots, arguments, strict=False)
+    return sum(
+        bool(s and s.type.bits == 32 and isinstance(v, Number) and v.type.bits == 64) for s, v in pairs
+    )
+
+
+def _pass(frame: Frame, inner: Frame, node: Node, arguments: list[Value]) -> list[Value]:
+    values = []
+    parts = node.children if node.kind == "list" else node.call_arguments
+    for position, declared in enumerate(inner.function.parameters):
+        slot = _parameter_slot(inner, declared)
+        value = arguments[position] if position < len(arguments) else Number(INT32, TYPICAL)
+        if slot and _says_more_than_a_name(value):
+            value = store(frame, value, slot, parts[min(position, len(parts) - 1)] if parts else node)
+        elif slot:
+            value = names.assumed(inner, inner.function, declared, slot.type)
+        else:
+            value = _as_declared(inner, declared, value)
+        inner.declare(declared.text, value, slot)
+        values.append(value)
+    return values
+
+
+def _says_more_than_a_name(value: Value) -> bool:
+    if not isinstance(value, Number):
+        return False
+    return (
+        not value.atoms
+        or bool(value.hazards)
+        or value.varies
+        or any(a.kind > Kind.VAGUE for a in value.atoms)
+    )
+
+
+def _as_declared(inner: Frame, declared: Node, value: Value) -> Value:
+    if isinstance(value, Shape | Truth):
+        return value
+    if isinstance(value, Number) and declared.type and declared.type.name in inner.types:
+        return value.typed(UNKNOWN_WIDTH)
+    made = names.described(inner, declared.type, inner.type_of(declared.type), declared.text)
+    if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
+        made.name, made.local = value.name or made.name, value.local
+        if made.record in inner.types and not made.pointer:
+            made.record, made.pointer, made.element = (
+                value.record or made.record,
+                value.pointer,
+                value.element,
+            )
+    return made
+
+
+def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Value:
+    callee, walk = inner.function, frame.walk
+    if not callee.has_body:
+        for value in values:
+            for hazard in value.hazards if isinstance(value, Number) and value.type.bits == 32 else ():
+                hazard.obstacle = hazard.obstacle or f"`{callee.name}` is defined in another file"
+        return _unseen_result(frame, node, callee)
+    keys = (key_of(callee), key_of(callee, parameters_only=True))
+    if callee in walk.stack:
+        return UNKNOWN
+    situation = (
+        callee,
+        inner.launch,
+        inner.muted,
+        inner.facts,
+        *inner.types.values(),
+        *map(_summary, values),
+    )
+    if situation not in walk.returned:
+        if len(walk.stack) >= _DEEPEST or walk.budget < len(callee.text):
+            walk.unit.unfollowed.update(keys)
+            return _unseen_result(frame, node, callee)
+        walk.budget -= len(callee.text)
+        walk.unit.followed.update(keys)
+        _run(inner)
+        walk.returned[situation] = UNKNOWN if inner.result is None else inner.result
+        if not inner.dispatched and "return" not in callee.text[: callee.text.rfind("return")]:
+            frame.facts += tuple(
+                fact for fact in inner.facts if is_limit_check(fact) and fact not in frame.facts
+            )
+    result = walk.returned[situation]
+    if isinstance(result, Thing) and result is not FLOAT:
+        return _unseen_result(frame, node, callee)
+    return result
+
+
+def _summary(value: Value) -> object:
+    if isinstance(value, Number):
+        return value.atoms, value.factor if value.atoms else value.factor > 2**16, value.varies, value.hazards
+    return (
+        (value.name, value.local)
+        if isinstance(value, Thing)
+        else value.tensor
+        if isinstance(value, Shape)
+        else None
+    )
+
+
+def fill_fields(frame: Frame, node: Node, made: Thing, arguments: list[Value]) -> None:
+    """`Params params{n, h, w}` for a record with no constructor."""
+    records = [d for d in frame.function.scope.lookup(made.record) if d.kind == "record"]
+    if len(records) != 1 or records[0].bases:
+        return
+    record = records[0]
+    fields = [d for d in record.file.declarations if d.parent is record and d.kind == "variable"]
+    fields = [d for d in fields if "static" not in record.file.text[d.start : d.end]]
+    for field, value, part in zip(fields, arguments, node.children, strict=False):
+        if slot := names.slot_of_field(frame, [field]):
+            frame.walk.fields[names.field_key(made, field.name)] = store(frame, value, slot, part)

@@ -1,0 +1,137 @@
+"""The state of one walk through a function, and the walk that it is part of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opvet.audit.api import Unit
+from opvet.audit.int32.hazards import Hazard, Slot, Use
+from opvet.audit.int32.values import (
+    INT32_MAX,
+    UNKNOWN,
+    Fact,
+    Number,
+    Outlook,
+    Value,
+    is_limit_check,
+    larger,
+    upper,
+)
+from opvet.audit.int32.vocabulary import Vocabulary
+from opvet.source.function import Function
+from opvet.source.integers import IntType, integer_type
+from opvet.source.syntax import Node, TypeRef
+
+
+class Launch(NamedTuple):
+    """The most blocks, and threads in a block, along x, y and z."""
+
+    blocks: tuple[float, ...] = (INT32_MAX, 65535, 65535)
+    threads: tuple[float, ...] = (1024, 32, 8)
+
+
+class Variable(NamedTuple):
+    value: Value
+    slot: Slot | None = None  # None unless its type is an integer
+    loops: int = 0  # how many loops enclose its declaration
+
+
+@dataclass
+class Walk:
+    """One function, and the calls that are followed from it."""
+
+    unit: Unit
+    words: Vocabulary
+    evaluators: Mapping[str, Callable[["Frame", Node], Value]]
+    argument_types: dict[Node, list[IntType | None]]  # of each `min` and `max`, for the fixer
+    hazards: dict[Node, Hazard] = field(default_factory=dict)
+    fields: dict[str, Value] = field(default_factory=dict)  # by object and field name
+    returned: dict[object, Value] = field(default_factory=dict)  # by function and arguments
+    stack: list[Function] = field(default_factory=list)
+    budget: int = 400_000  # characters of callees still to be followed
+
+
+class Frame:
+    def __init__(self, walk: Walk, function: Function, caller: "Frame | None" = None) -> None:
+        self.walk = walk
+        self.words = walk.words
+        self.function = function
+        self.variables: dict[str, Variable] = {}
+        self.types: dict[str, IntType | None] = {}
+        self.this: Value = UNKNOWN
+        self.result: Value | None = None
+        self.result_slot: Slot | None = None
+        self.loops = 0
+        self.left = ""  # how the current path ended: return, break, continue or throw
+        self.assigned: list[str] = []
+        self.shadowed: list[tuple[str, Variable | None]] = []
+        self.facts: tuple[Fact, ...] = caller.facts if caller else ()
+        self.launch: Launch = caller.launch if caller else Launch()
+        self.dispatched: bool = caller.dispatched if caller else False  # in the 32-bit branch of a dispatch
+        self.muted: bool = self.dispatched  # called from there
+        self._evaluators = walk.evaluators
+
+    def evaluate(self, node: Node) -> Value:
+        return self._evaluators[node.kind](self, node)
+
+    def type_of(self, written: TypeRef | None) -> IntType | None:
+        return integer_type(written, self.function, self.types) if written else None
+
+    def declare(self, name: str, value: Value, slot: Slot | None = None) -> None:
+        self.shadowed.append((name, self.variables.get(name)))
+        self.variables[name] = Variable(value, slot, self.loops)
+
+    def close_scope(self, mark: int) -> None:
+        """Forget what was declared since `shadowed` had that length."""
+        while len(self.shadowed) > mark:
+            name, outer = self.shadowed.pop()
+            if outer:
+                self.variables[name] = outer
+            else:
+                self.variables.pop(name, None)
+
+    def set(self, name: str, value: Value) -> None:
+        if variable := self.variables.get(name):
+            self.variables[name] = Variable(value, variable.slot, variable.loops)
+            self.assigned.append(name)
+
+    def assume(self, outlook: Outlook) -> None:
+        if outlook.facts:
+            self.facts = (*self.facts[-24:], *outlook.facts)
+        for name, value in outlook.bounds:
+            self.set(name, value)
+
+    def merge(self, other: dict[str, Variable], mark: int) -> None:
+        """Join with another path's variables. The two differ only in what was assigned since `mark`."""
+        for name in dict.fromkeys(self.assigned[mark:]):
+            mine, theirs = self.variables.get(name), other.get(name)
+            if mine and theirs and mine.value is not theirs.value:
+                self.variables[name] = Variable(larger(mine.value, theirs.value), mine.slot, mine.loops)
+
+    def upper(self, value: Number) -> float:
+        return upper(value, self.facts)
+
+    def exceeds(self, value: Number, type: IntType) -> bool:
+        return bool(value.atoms) and upper(value, self.facts) > max(type.largest, INT32_MAX) + 1
+
+    @property
+    def checked(self) -> bool:
+        """Whether some element count is known to fit 32 bits here."""
+        return any(map(is_limit_check, self.facts))
+
+    def raise_hazard(self, hazard: Hazard) -> Hazard:
+        """Keep one hazard for each place, however often it is reached, and let the gravest value speak."""
+        if self.muted and not (hazard.near_limit and self.walk.unit.config.check_dispatch):
+            return hazard
+        known = self.walk.hazards.setdefault(hazard.node, hazard)
+        if known is not hazard:
+            if (hazard.proven, -hazard.severity.rank) > (known.proven, -known.severity.rank):
+                known.value, known.severity, known.message = hazard.value, hazard.severity, hazard.message
+                known.rule, known.proven, known.excused = hazard.rule, hazard.proven, False
+            known.causes += hazard.causes
+        return known
+
+    def use(self, value: Value, use: Use, node: Node) -> None:
+        if isinstance(value, Number):
+            for hazard in value.hazards:
+                hazard.use(use, self.function, node, value.varies)

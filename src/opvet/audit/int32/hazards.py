@@ -1,0 +1,106 @@
+"""A place where 32 bits may have to hold more, and all that is learnt about it afterwards."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from opvet.audit.int32.values import Kind, Number, Step
+from opvet.findings import Severity
+from opvet.source.function import Fragment, Function
+from opvet.source.integers import IntType
+from opvet.source.syntax import Node, TypeRef
+
+NARROWING, PRODUCT, LOOP, ARGUMENT = "int32-narrowing", "int32-product", "int32-loop", "int32-argument"
+DEDUCED = "deduced"  # as an `IntType.parameter`: the type follows the argument, so it needs no edit
+
+
+class Slot(NamedTuple):
+    """Something with a declared type that a value is put into."""
+
+    role: str  # variable, parameter, field, return, cast, element, extreme (`min<int>`) or accumulation
+    name: str
+    type: IntType
+    where: Fragment
+    node: Node
+    written: TypeRef | None  # None where no edit could widen it
+
+
+class Use(Enum):
+    OFFSET = "used as an offset"
+    WIDENED = "widened only after it has wrapped"
+    COUNT = "used as a count"
+    SCALED = "divided only after it has wrapped"
+
+
+@dataclass(eq=False)
+class Hazard:
+    rule: str
+    function: Function
+    node: Node
+    value: Number
+    type: IntType
+    severity: Severity
+    subject: str  # the variable or expression, as it is named in the message and the id
+    message: str = ""
+    proven: bool = False  # False: a finding only if its value comes to be used as an offset or count
+    used: bool = False  # a thread index that addresses memory
+    excused: bool = False
+    near_limit: bool = False  # it wraps just under 2^31, though its bound fits
+    steps: dict[Node, Step] = field(default_factory=dict)  # where the value goes next
+    causes: list["Hazard"] = field(default_factory=list)  # lesser hazards that it is made from
+    slots: dict[Node, Slot] = field(default_factory=dict)  # to widen
+    products: dict[Node, Function] = field(default_factory=dict)  # to compute in 64 bits
+    obstacle: str = ""  # why widening them would not be enough
+
+    @property
+    def is_thread_index(self) -> bool:
+        """Harmless until it is seen to run past 32 bits, which depends on the bound that it is held to."""
+        return self.value.is_thread_index and not self.proven
+
+    @property
+    def is_grave(self) -> bool:
+        return self.severity is Severity.ERROR and not self.is_thread_index
+
+    def reach(self, slot: Slot) -> None:
+        self.slots.setdefault(slot.node, slot)
+
+    def note(self, where: Fragment, node: Node, label: str) -> None:
+        if node not in self.steps:
+            self.steps[node] = Step(where, node, label)
+
+    def take_over(self, other: "Hazard") -> None:
+        """`other` is no defect by itself, but must be widened along with this one."""
+        other.excused = True
+        self.slots |= other.slots
+        self.products |= other.products
+        self.note(other.function, other.node, "a 32-bit thread index")
+
+    def use(self, use: Use, where: Fragment, node: Node, varies: bool) -> None:
+        if not self.proven and self._is_convincing(use, varies):
+            self.proven, self.used = not self.value.is_thread_index, True
+            self.note(where, node, use.value)
+
+    def _is_convincing(self, use: Use, varies: bool) -> bool:
+        """The less is known of a product's factors, the more its use must show."""
+        kinds = [atom.kind for atom in self.value.atoms]
+        sized = sum(kind >= Kind.GRID for kind in kinds)
+        if self.value.is_thread_index:
+            return use in (Use.OFFSET, Use.WIDENED)
+        if sized >= 2:
+            return use is not Use.SCALED or Kind.GRID in kinds
+        if use is Use.OFFSET:
+            return varies and (sized == 1 or kinds.count(Kind.OPEN) >= 2)
+        return use is Use.WIDENED and sized == 1 and Kind.VAGUE not in kinds
+
+    @property
+    def is_finding(self) -> bool:
+        return (self.proven or self.used) and not self.excused
+
+
+def severity_of(value: Number) -> Severity | None:
+    """How grave it is that a value must fit 32 bits; None where no real tensor would break it."""
+    sized = [atom for atom in value.atoms if atom.kind >= Kind.GRID]
+    if not sized or value.factor < 1 / 16:
+        return None
+    whole = len(sized) > 1 or sized[0].kind is not Kind.DIMENSION
+    return Severity.ERROR if whole and (value.factor >= 1 or sized[0].kind is Kind.GRID) else Severity.WARNING

@@ -1,0 +1,188 @@
+"""Where sizes come from: a tensor's accessors, and the lists that they give."""
+
+import re
+
+from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.hazards import NARROWING, Hazard, Slot
+from opvet.audit.int32.storing import describe
+from opvet.audit.int32.values import (
+    INT32_MAX,
+    NOTHING_KNOWN,
+    TYPICAL,
+    UNBOUNDED,
+    Atom,
+    Fact,
+    Items,
+    Kind,
+    Number,
+    Outlook,
+    Shape,
+    Step,
+    Thing,
+    Truth,
+    Value,
+)
+from opvet.findings import Severity
+from opvet.source.integers import INT32, INT64, UINT64, IntType
+from opvet.source.syntax import Node, parse_type
+
+_RANK = 9.0
+_LAST_WORD = re.compile(r"(\w+)\W*$")
+
+
+def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[Value]) -> Value | None:
+    """The size that a call gives, or None if it is no accessor. A method has a `receiver`."""
+    meaning = frame.words.accessors.get(node.text)
+    if isinstance(receiver, Shape):
+        return _shape_method(frame, node, receiver)
+    if meaning is None or isinstance(receiver, Number | Items | Truth):
+        return None
+    subject = receiver or (arguments[0] if arguments else Thing(node.text))
+    given = node.call_arguments[receiver is None :]
+    if meaning == "shapes" and receiver is None:
+        return _reshaped(frame, node, subject)
+    if not isinstance(subject, Thing | Shape):
+        return None
+    tensor = (subject.name if isinstance(subject, Thing) else subject.tensor) or "tensor"
+    if meaning == "guards":
+        return Truth(Outlook((Fact((), INT32_MAX),)), NOTHING_KNOWN)
+    if meaning == "counts":
+        return _count(frame, node, tensor)
+    if meaning == "dimensions" and not given and node.text == "size":
+        is_tensor = isinstance(subject, Thing) and subject.record in frame.words.tensor_types
+        return _count(frame, node, tensor) if is_tensor else Number(UINT64, TYPICAL)
+    if (
+        meaning == "strides"
+        and node.text == "stride"
+        and receiver is not None
+        and not _is_tensor(frame, subject)
+    ):
+        return None
+    shape = Shape(tensor, Kind.COUNT if meaning == "strides" else Kind.DIMENSION, INT64)
+    if meaning == "dimensions" or (given and receiver is not None and meaning == "strides"):
+        return element(frame, shape, node, given[0] if given else node)
+    return shape
+
+
+def _is_tensor(frame: Frame, subject: Thing | Shape) -> bool:
+    """CUTLASS's layouts have a `stride` too."""
+    known = isinstance(subject, Thing) and subject.record in frame.words.tensor_types
+    return known or not frame.function.on_device
+
+
+def _is_small(frame: Frame, tensor: str) -> bool:
+    last = _LAST_WORD.search(tensor)
+    return bool(last and "small-tensor" in frame.words.meanings(last[1]))
+
+
+def _count(frame: Frame, node: Node, tensor: str) -> Number:
+    if _is_small(frame, tensor):
+        return Number(INT64, TYPICAL)
+    key = (
+        tensor
+        if node.text != "product"
+        or node.call_arguments[0].kind != "call"
+        or node.call_arguments[0].text != "slice_ddim"
+        else f"{tensor}[:]"
+    )
+    step = Step(frame.function, node, f"the element count of `{tensor}`")
+    return Number(INT64, 1.0, (Atom(Kind.COUNT, key, UNBOUNDED, tensor),), trail=(step,))
+
+
+def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
+    """One dimension or stride."""
+    spelled = position.text if position.kind in ("number", "name") else frame.function.source(position)
+    is_stride = shape.kind is Kind.COUNT
+    innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.factor > 1))
+    if innermost or (_is_small(frame, shape.tensor) and not shape.tensor.endswith("shape")):
+        return Number(shape.element, TYPICAL)
+    atom = Atom(shape.kind, f"{shape.tensor}{'.stride' * is_stride}[{spelled}]", UNBOUNDED, shape.tensor)
+    step = Step(frame.function, node, f"a {'stride' if is_stride else 'dimension'} of `{shape.tensor}`")
+    return Number(shape.element, shape.factor, (atom,), None, False, (step,), shape.hazards)
+
+
+def _shape_method(frame: Frame, node: Node, shape: Shape) -> Value:
+    if node.text == "size":
+        return Number(INT32, _RANK)
+    if node.text in ("at", "back", "front"):
+        return element(
+            frame, shape, node, node.call_arguments[0] if node.call_arguments else node.children[0]
+        )
+    return shape if node.text in ("begin", "cbegin", "Get", "GetMutable", "data", "vec", "slice") else Thing()
+
+
+def _reshaped(frame: Frame, node: Node, source: Value) -> Value:
+    """`vectorize`, `make_ddim` and the like, which give a shape's dimensions in another form."""
+    shape = (
+        source
+        if isinstance(source, Shape)
+        else Shape(getattr(source, "name", "") or "dims", Kind.DIMENSION, INT64)
+    )
+    written = node.children[0].arguments
+    type = frame.type_of(parse_type(written[0])) if written else INT64
+    if not type or type.bits != 32:
+        return Shape(shape.tensor, shape.kind, type or IntType(0), shape.trail, shape.hazards)
+    one = element(frame, shape, node, node)
+    hazards: tuple[Hazard, ...] = ()
+    if frame.exceeds(one, type):
+        is_stride = shape.kind is Kind.COUNT
+        message = (
+            f"the {'strides' if is_stride else 'dimensions'} of `{shape.tensor}` are copied into 32 bits"
+        )
+        severity = Severity.ERROR if is_stride else Severity.WARNING
+        subject = frame.function.source(node)
+        hazard = Hazard(NARROWING, frame.function, node, one, type, severity, subject, message, proven=True)
+        hazard.obstacle = "the list's element type is used elsewhere"
+        hazards = (frame.raise_hazard(hazard),)
+    return Shape(shape.tensor, shape.kind, type, shape.trail, hazards)
+
+
+def running_product(frame: Frame, factor: Number, type: IntType, node: Node) -> Number | None:
+    """The product of all the dimensions that `factor` runs through, if it is one."""
+    sized = next((atom for atom in factor.atoms if atom.tensor), None)
+    if sized is None:
+        return None
+    atom = Atom(Kind.COUNT, f"{sized.tensor}[{node.start}:]", UNBOUNDED, sized.tensor)
+    return Number(type, 1.0, (atom,), None, False, factor.trail, factor.hazards)
+
+
+def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
+    """`std::accumulate` computes in the type of its seed."""
+    first, seed = arguments[0], arguments[2]
+    if not isinstance(seed, Number):
+        return Thing()
+    name = first.name if isinstance(first, Thing) else ""
+    if re.search(r"dims|shape|sizes", name) and "reduce" not in name:
+        first = Shape(name, Kind.DIMENSION, INT64)
+    elif re.search(r"numel|count", name):
+        first = Shape(name, Kind.COUNT, INT64)
+    operation = node.call_arguments[3] if len(arguments) > 3 else None
+    spelled = frame.function.source(operation) if operation else ""
+    if isinstance(first, Shape):
+        total = element(frame, first, node.call_arguments[0], node)
+    elif "numel" in spelled:
+        total = _count(frame, node.children[0], name or "tensor")
+    else:
+        return Number(seed.type, TYPICAL)
+    if "multiplies" in spelled or (
+        operation and any(n.kind == "binary" and n.text == "*" for n in operation.walk())
+    ):
+        total = running_product(frame, total, seed.type, node) or total
+    narrow_operation = re.search(r"(?:multiplies|plus)<\s*(?:int|int32_t|unsigned|uint32_t)\s*>", spelled)
+    type = INT32 if narrow_operation and seed.type.bits == 64 else seed.type
+    if type.bits == 32 and frame.exceeds(total, type):
+        total = total.carrying((_narrow_accumulation(frame, node, total, type),))
+    return total.typed(seed.type)
+
+
+def _narrow_accumulation(frame: Frame, node: Node, total: Number, type: IntType) -> Hazard:
+    is_count = total.atoms[0].kind is Kind.COUNT
+    seed = frame.function.source(node.call_arguments[2])
+    message = f"{describe(total)} is accumulated in 32 bits, from the seed `{seed}`"
+    severity = Severity.ERROR if is_count else Severity.WARNING
+    subject = "accumulate " + frame.function.source(node.call_arguments[0])
+    hazard = Hazard(NARROWING, frame.function, node, total, type, severity, subject, message, proven=True)
+    hazard.causes = list(total.hazards)
+    hazard = frame.raise_hazard(hazard)
+    hazard.reach(Slot("accumulation", seed, type, frame.function, node, None))
+    return hazard

@@ -1,0 +1,58 @@
+"""sizes.toml, with a project's additions, ready for quick questions."""
+
+import fnmatch
+import re
+from collections.abc import Mapping
+from functools import cache
+
+from opvet.audit.config import shipped_sizes
+
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ACCESSORS = ("counts", "dimensions", "shapes", "strides", "guards")
+
+
+class Vocabulary:
+    def __init__(self, added: Mapping[str, tuple[str, ...]]) -> None:
+        shipped = shipped_sizes()
+        lists = {key: [*names, *added.get(key, ())] for key, names in shipped.items()}
+        self.accessors = {name.rpartition("::")[2]: key for key in _ACCESSORS for name in lists[key]}
+        self.shape_fields = frozenset(lists["shape-fields"])
+        self.stride_fields = frozenset(lists["stride-fields"])
+        self.shape_types = frozenset(lists["shape-types"])
+        self.tensor_types = frozenset(lists["tensor-types"])
+        self.wide_calls = frozenset(lists["wide-calls"])
+        self.block_indices = frozenset(lists["block-indices"])
+        self.thread_indices = frozenset(lists["thread-indices"])
+        # A project's own word for a name beats any that ships.
+        self._patterns = [
+            (
+                key.removesuffix("-names"),
+                re.compile("|".join(fnmatch.translate(_snake(glob)) for glob in globs)),
+            )
+            for table in (added, shipped)
+            for key in shipped
+            if key.endswith("-names") and (globs := table.get(key))
+        ]
+        self._meanings: dict[str, tuple[str, ...]] = {}
+
+    def meanings(self, name: str) -> tuple[str, ...]:
+        """The lists of names that match, such as `small` and `count`, the deciding one first."""
+        if name not in self._meanings:
+            spelled = _snake(name)
+            plain = spelled.rstrip("_0123456789") or spelled
+            found = (key for key, pattern in self._patterns if pattern.match(plain) or pattern.match(spelled))
+            self._meanings[name] = tuple(found)
+        return self._meanings[name]
+
+    def role(self, name: str) -> str:
+        """`small`, `count`, `dimension`, or nothing."""
+        return next((key for key in self.meanings(name) if key in ("small", "count", "dimension")), "")
+
+
+def _snake(name: str) -> str:
+    return _HUMP.sub("_", name).lower()
+
+
+@cache
+def vocabulary(added: tuple[tuple[str, tuple[str, ...]], ...]) -> Vocabulary:
+    return Vocabulary(dict(added))

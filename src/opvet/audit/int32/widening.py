@@ -1,0 +1,163 @@
+"""Turn a hazard's chain of declarations into edits, or say why that cannot be done safely."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+from opvet.audit.api import Edit, Function
+from opvet.audit.int32.hazards import DEDUCED, Hazard, Slot
+from opvet.audit.int32.rewriting import WIDE, Bodies, Plan, Rewriter, Unsafe
+from opvet.source.files import HEADER_SUFFIXES
+from opvet.source.function import Fragment
+from opvet.source.macros import call_arguments
+from opvet.source.mask import includes
+from opvet.source.syntax import TypeRef
+
+_LOOP_MACRO = "CUDA_KERNEL_LOOP"
+_NARROW_FUNCTOR = re.compile(r"(?<=multiplies<)[^<>]+(?=>)|(?<=plus<)[^<>]+(?=>)")
+
+
+def widen(hazards: Iterable[Hazard], bodies: Bodies) -> tuple[Edit, ...]:
+    """Raises Unsafe."""
+    plan = Plan()
+    for hazard in hazards:
+        if hazard.obstacle:
+            raise Unsafe(hazard.obstacle)
+        if hazard.products and hazard.type.parameter:
+            raise Unsafe("its type is a template argument")
+        for slot in hazard.slots.values():
+            _widen_slot(plan, slot)
+        for product, function in hazard.products.items():
+            plan.functions.setdefault(function, []).append(product)
+    for function, products in plan.functions.items():
+        Rewriter(plan, function, bodies).rewrite(products)
+    edits = sorted(plan.edits)
+    if any(a.path == b.path and a.end > b.start for a, b in pairwise(edits)):
+        raise Unsafe("its edits would nest")
+    if not edits:
+        raise Unsafe("its type is set elsewhere")
+    files = {where.path: where for where in plan.edited}
+    return (*edits, *(edit for where in files.values() for edit in _include(where)))
+
+
+def _widen_slot(plan: Plan, slot: Slot) -> None:
+    where, written = slot.where, slot.written
+    if slot.node in plan.nodes:
+        return
+    plan.nodes.add(slot.node)
+    if isinstance(where, Function):
+        plan.functions.setdefault(where, [])
+    if slot.role == "accumulation":
+        _widen_accumulation(plan, slot)
+    elif slot.role == "extreme" or (written and written.name == "auto"):
+        return  # follows its operands
+    elif slot.type.parameter == DEDUCED and isinstance(where, Function):
+        plan.generic.add(where)
+    elif slot.type.parameter:
+        raise Unsafe(f"the type of `{slot.name or (written and written.name)}` is a template argument")
+    elif written is None:
+        what = "is a lambda's parameter" if slot.role == "parameter" else "is part of an array or is shared"
+        raise Unsafe(f"`{slot.name}` {what}")
+    elif written.reference and not written.const:
+        raise Unsafe(f"`{slot.name}` is a reference")
+    else:
+        _retype(plan, where, written)
+        if slot.role in ("field", "return"):
+            _add_users(plan, slot)
+        if slot.role in ("parameter", "return") and isinstance(where, Function):
+            _widen_prototypes(plan, where, slot)
+
+
+def _retype(plan: Plan, where: Fragment, written: TypeRef) -> None:
+    if where.span(written.start, written.end):
+        plan.replace(where, written.start, written.end, WIDE)
+        return
+    use = where.expanded.origin(written.start).use
+    text = where.file.text
+    _, end = call_arguments(text, use + len(_LOOP_MACRO))
+    macro = where.scope.macro(_LOOP_MACRO)
+    if (
+        use < 0
+        or not re.match(rf"{_LOOP_MACRO}\s*\(", text[use:end])
+        or not macro
+        or f"{_LOOP_MACRO}_TYPE" not in macro.body
+    ):
+        raise Unsafe("a macro declares it")
+    if not macro.path:
+        raise Unsafe(f"the definition of {_LOOP_MACRO} was not found")
+    name_end = use + len(_LOOP_MACRO)
+    plan.add(where, Edit(where.path, use, name_end, f"{_LOOP_MACRO}_TYPE".encode()))
+    plan.add(where, Edit(where.path, end - 1, end, f", {WIDE})".encode()))
+
+
+def _widen_accumulation(plan: Plan, slot: Slot) -> None:
+    where, (_, _, seed, *operation) = slot.where, slot.node.call_arguments
+    if "64" not in where.source(seed):
+        plan.wrap(where, seed)
+    for node in operation:
+        if node.kind == "lambda":
+            raise Unsafe("its lambda has types of its own")
+        for functor in _NARROW_FUNCTOR.finditer(where.expanded.text, node.start, node.end):
+            plan.replace(where, *functor.span(), WIDE)
+
+
+def _add_users(plan: Plan, slot: Slot) -> None:
+    """A field's or a result's new type reaches all who read it, so they must all be in sight."""
+    where = slot.where
+    if where.path.endswith(HEADER_SUFFIXES):
+        raise Unsafe(f"`{slot.name}` is in a header, whose other users cannot be seen")
+    plan.names.add(slot.name)
+    if slot.role == "field":
+        siblings = [d for d in where.file.declarations if d.start == where.declaration.start]
+        if len(siblings) > 1 and re.search(r"[*&\[]", where.text):
+            raise Unsafe(f"`{slot.name}` is declared together with a pointer or an array")
+        plan.names.update(sibling.name for sibling in siblings)
+    if any(name in macro.body for macro in where.file.macros for name in plan.names if len(name) > 3):
+        raise Unsafe(f"a macro uses `{slot.name}`")
+    for function in where.scope.functions:
+        if any(name in function.text for name in plan.names):
+            plan.functions.setdefault(function, [])
+
+
+def _widen_prototypes(plan: Plan, function: Function, slot: Slot) -> None:
+    declaration = function.declaration
+    if not function.has_body:
+        raise Unsafe(f"`{function.name}` is defined in another file")
+    head = function.file.text[declaration.start : declaration.body]
+    name = re.escape(function.name)
+    if re.search(r"\b(?:virtual|override|extern)\b", head):
+        raise Unsafe(f"the signature of `{function.name}` is fixed elsewhere")
+    if re.search(
+        rf"\btemplate\s+[^<;{{}}]*\b{name}\s*[<(]|&\s*{name}\b|[=,(]\s*(?:\w+::)*{name}\s*(?:<[^<>;()]*>)?\s*[;,)]",
+        function.file.text,
+    ):
+        raise Unsafe(f"`{function.name}` is instantiated, registered or pointed to by its signature")
+    for other in function.scope.lookup(function.name):
+        twin = (
+            function.scope.function(other) if other.kind == "function" and other is not declaration else None
+        )
+        if not twin or other.owner != declaration.owner or twin.arity[1] != function.arity[1]:
+            continue
+        if twin.has_body or twin.path != function.path or len(twin.parameters) != len(function.parameters):
+            raise Unsafe(f"`{function.name}` has another declaration, in {twin.path.rpartition('/')[2]}")
+        written = (
+            twin.returns
+            if slot.role == "return"
+            else twin.parameters[function.parameters.index(slot.node)].type
+        )
+        if written:
+            _retype(plan, twin, written)
+
+
+def _include(where: Fragment) -> list[Edit]:
+    """A file that leans only on standard headers may not have int64_t yet."""
+    content, tree = where.file.content, where.scope.index.tree
+    if b"int64_t" in content or any(b"int64_t" in tree.content(path) for path in where.scope.visible):
+        return []
+    if any("stdint" in name or "/" in name for name, _ in includes(content)):
+        return []
+    start = 3 * content.startswith(b"\xef\xbb\xbf")
+    first = re.search(rb"^#[ \t]*(include|if\b|ifdef)", content, re.MULTILINE)
+    at = first.start() if first else start
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    return [Edit(where.path, at, at, b"#include <stdint.h>" + newline)]

@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.int32.diagnosing import diagnostics
+
+
+@file_rule("int32-argument", severity=Severity.ERROR)
+def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
+    """A size is passed into a 32-bit parameter or field.
+
+    The call converts it silently, and the declaration that shows this is often in another file. Calls,
+    `<<<>>>` launches, constructors and stores to a struct's fields are all followed.
+
+    ```cpp
+    __global__ void Scale(float* data, int n);
+    Scale<<<grid, block>>>(data, x.numel());
+    params.batch_stride = x.stride(0);
+    ```
+
+    Widen the parameter or field and what uses it. Where it cannot change, as in cuBLAS, check the size against
+    `INT_MAX` before the call. It is an error for a count or a stride, and a warning for a single
+    dimension.
+    """
+    return diagnostics(unit, "int32-argument")

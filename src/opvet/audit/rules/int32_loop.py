@@ -1,0 +1,25 @@
+from collections.abc import Iterator
+
+from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.int32.diagnosing import diagnostics
+
+
+@file_rule("int32-loop", severity=Severity.ERROR)
+def int32_loop(unit: Unit) -> Iterator[Diagnostic]:
+    """A 32-bit counter runs up to a 64-bit bound, or steps past INT_MAX.
+
+    It wraps before the loop ends, so the kernel hangs or indexes out of bounds. A bound that fits is not
+    enough: the last grid-stride step, or the sum in a ceiling division, wraps when the count is just under
+    2^31.
+
+    ```cpp
+    CUDA_KERNEL_LOOP(i, numel) { out[i] = 0; }  // numel is an int64_t
+    for (int i = first; i < n; i += blockDim.x * gridDim.x) out[i] = 0;
+    int blocks = (n + threads - 1) / threads;
+    ```
+
+    Count in `int64_t`, as `CUDA_KERNEL_LOOP_TYPE(i, numel, int64_t)` does, or check that the count leaves
+    room for one more step. The 32-bit branch of a size-guarded dispatch is checked only with
+    `check-dispatch = true`.
+    """
+    return diagnostics(unit, "int32-loop")
