@@ -15,7 +15,7 @@ _LARGEST = {"bool": 1, "int8": 2**7 - 1, "uint8": 2**8 - 1, "int16": 2**15 - 1, 
 
 
 def _of_argument(function: Constraint) -> Constraint:
-    CONSTRAINTS[function.__name__.strip("_")] = function
+    CONSTRAINTS[function.__name__] = function
     return function
 
 
@@ -250,23 +250,9 @@ def one_less(spec: TensorSpec, steps: int) -> Any:
 
 
 @_of_each_tensor
-def sorted_(spec: TensorSpec) -> TensorSpec:
-    return replace(spec, form="sorted")
-
-
-@_of_each_tensor
-def symmetric(spec: TensorSpec) -> TensorSpec:
-    return replace(spec, form="symmetric")
-
-
-@_of_each_tensor
-def positive_definite(spec: TensorSpec) -> TensorSpec:
-    return replace(spec, form="positive-definite")
-
-
-@_of_each_tensor
-def invertible(spec: TensorSpec) -> TensorSpec:
-    return replace(spec, form="invertible")
+def form(spec: TensorSpec, name: str) -> TensorSpec:
+    """A precondition that the worker establishes, such as "sorted"."""
+    return replace(spec, form=name)
 
 
 @_of_argument

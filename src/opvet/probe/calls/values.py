@@ -93,7 +93,9 @@ def _has_tensor(value: Any) -> bool:
 
 
 def _operand(text: str, bound: dict[str, Any]) -> Any:
-    """A number, an argument (`x`), or one of an argument's sizes (`x.0`, `x.axis`)."""
+    """A number, a quoted word, an argument (`x`), or one of an argument's sizes (`x.0`, `x.axis`)."""
+    if text.startswith("'"):
+        return text.strip("'")
     if not text[0].isalpha():
         return float(text) if "." in text else int(text)
     name, _, axis = text.partition(".")

@@ -3,9 +3,9 @@
 #   names(leading parameters): {parameter: constraint operand...}
 #
 # A name covers the function, its method and its in-place twin, in any module. `axis=0` gives a default.
-# The constraints are the functions of constraints.py. An operand is a number, an argument (`x`), or one
-# of an argument's sizes (`x.0`, `x.axis`, `x.size`). A rule applies only where the argument is, or holds,
-# a tensor. Without one, reals come from -1 to 1 and integers from 1 to 5.
+# The constraints are the functions of constraints.py. An operand is a number, a 'word', an argument (`x`),
+# or one of an argument's sizes (`x.0`, `x.axis`, `x.size`). A rule applies only where the argument is, or
+# holds, a tensor. Without one, reals come from -1 to 1 and integers from 1 to 5.
 
 # Attributes passed as tensors. These rules hold for every API, before its own.
 "*(x, y)":
@@ -72,10 +72,10 @@ one_hot(x, num_classes): {num_classes: equal 6, x: below num_classes}
 shard_index(input, index_num): {input: below index_num}
 gather_tree(ids, parents): {parents: below ids.2}
 lu_unpack(x, y): {y: between 1 y.-1}
-lu_solve(b, lu, pivots): {lu: invertible, pivots: between 1 pivots.-1}
+lu_solve(b, lu, pivots): {lu: form 'invertible', pivots: between 1 pivots.-1}
 max_unpool1d max_unpool2d max_unpool3d(x, indices): {indices: unpool_indices}
-searchsorted(sorted_sequence, values): {sorted_sequence: sorted}
-bucketize(x, sorted_sequence): {sorted_sequence: sorted}
+searchsorted(sorted_sequence, values): {sorted_sequence: form 'sorted'}
+bucketize(x, sorted_sequence): {sorted_sequence: form 'sorted'}
 segment_sum segment_mean segment_max segment_min(data, segment_ids): {segment_ids: segments}
 send_u_recv graph_send_recv(x, src_index, dst_index, reduce_op, out_size):
   {src_index: below x.0, dst_index: below x.0, out_size: equal x.0}
@@ -151,7 +151,7 @@ cov(x, rowvar, ddof, fweights, aweights): {fweights: cycle 1 2 3, aweights: betw
 istft(x, n_fft, hop_length, win_length, window): {window: between 0.5 1}
 
 # Matrices
-cholesky(x): {x: positive_definite}
-eigh eigvalsh(x): {x: symmetric}
-inv inverse det slogdet cond matrix_power solve triangular_solve cholesky_inverse(x): {x: invertible}
-cholesky_solve(x, y): {y: invertible}
+cholesky(x): {x: form 'positive-definite'}
+eigh eigvalsh(x): {x: form 'symmetric'}
+inv inverse det slogdet cond matrix_power solve triangular_solve cholesky_inverse(x): {x: form 'invertible'}
+cholesky_solve(x, y): {y: form 'invertible'}
