@@ -18,14 +18,22 @@ from opvet.source.files import SOURCE_SUFFIXES
 class AuditedTree:
     """A registry, of which the user may have asked about only some files."""
 
-    def __init__(self, registry: TreeRegistry, audited: Iterable[Path], *, is_paddle: bool) -> None:
+    def __init__(
+        self, registry: TreeRegistry, audited: Iterable[Path], named: Iterable[Path], *, is_paddle: bool
+    ) -> None:
         self.registry = registry
         self.root = registry.sources.root
         self.is_paddle = is_paddle
         self._audited = set(map(os.fspath, audited))
+        self._folders = tuple(os.path.join(path, "") for path in named)  # noqa: PTH118 - for the closing slash
 
     def audits(self, *sites: Site) -> bool:
-        return any(site.path in self._audited for site in sites)
+        """Whether the user asked about one of these. A folder covers its YAML and Python files too."""
+        return any(
+            site.path in self._audited
+            or (site.path.endswith((".py", ".yaml")) and site.path.startswith(self._folders))
+            for site in sites
+        )
 
     def site(self, registration: Registration, label: str = "") -> Site:
         return Site(self.registry.sources.path(registration.site.file.name), registration.site.line, label)
@@ -54,6 +62,8 @@ def audited_trees(project: Project) -> list[AuditedTree]:
     """Each Paddle tree that has an audited file, and one more for the files outside them."""
     root_of = cache(paddle_root)
     groups: dict[Path | None, list[Path]] = defaultdict(list)
+    for root in filter(None, map(paddle_root, project.paths)):
+        groups[root] = []  # even with no source in it, a folder can hold YAML or a listing
     for file in project.files:
         groups[root_of(file.parent)].append(file)
     trees = [
@@ -73,7 +83,7 @@ def _paddle_tree(project: Project, root: Path, files: list[Path]) -> AuditedTree
     sources, yaml = SourceTree(root, [root / "paddle"]), yaml_files(root)
     read = [root / name for name in sources.files]
     project.watch(*read, *{path.parent for path in read}, *yaml, *(root / folder for folder in YAML_FOLDERS))
-    return AuditedTree(TreeRegistry(sources, yaml), files, is_paddle=True)
+    return AuditedTree(TreeRegistry(sources, yaml), files, project.paths, is_paddle=True)
 
 
 def _loose(project: Project, files: list[Path]) -> AuditedTree:
@@ -84,7 +94,7 @@ def _loose(project: Project, files: list[Path]) -> AuditedTree:
     sources = SourceTree(Path(os.path.commonpath(list(folders))), filter(Path.is_file, beside))
     yaml = yaml_files(sources.root)
     project.watch(*yaml)
-    return AuditedTree(TreeRegistry(sources, yaml), files, is_paddle=False)
+    return AuditedTree(TreeRegistry(sources, yaml), files, project.paths, is_paddle=False)
 
 
 def listed(words: Sequence[str]) -> str:

@@ -15,7 +15,9 @@ LITERAL = (
     r'|"(?:[^"\\\n]|\\\r?\n|\\.)*"'
     r"|'(?<![0-9a-fA-F]')(?:[^'\\\n]|\\.){1,10}'"
 )
-_COMMENT_OR_LITERAL = re.compile(rf"//(?:[^\n]*\\\r?\n)*[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|{LITERAL}")
+# A GBK character can end in the byte of a backslash, which does not continue the comment.
+_LINE_COMMENT = r"//(?:[^\n]*(?<![\x80-\xff])\\\r?\n)*[^\r\n]*"
+_COMMENT_OR_LITERAL = re.compile(rf"{_LINE_COMMENT}|/\*(?s:.*?)(?:\*/|\Z)|{LITERAL}")
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _DIRECTIVE = re.compile(r"#[ \t]*(\w*)((?:[^\n]*\\[ \t\r]*\n)*[^\n]*)")
 _SPLICE = re.compile(r"\\[ \t\r]*\n")

@@ -75,7 +75,7 @@ def _read_source(tree: str | os.PathLike[str], ops_yaml: str | os.PathLike[str] 
         if registration.site.file.name in files
         for kernel in registry.kernels(registration)
     ]
-    unread = [unread for file, unread in registry.unread if is_under(registry.sources, file.name, path)]
+    unread = [unread for name, unread in registry.unread if is_under(registry.sources, name, path)]
     if not found and not unread:
         raise OpvetError(f"{tree} has no kernel registration")
     found.sort(key=lambda kernel: (kernel.name, kernel.backend, kernel.layout))

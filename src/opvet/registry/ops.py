@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from opvet.errors import OpvetError
 
 # Newest first. A tree of 2023 has two of these.
@@ -22,7 +20,6 @@ _NOT_OPS = re.compile(r"compat|version|exclude|extra|operants|parsed")
 _ENTRY = re.compile(r"^- *(?:backward_)?(?:op|api) *: *(\w+)", re.MULTILINE)
 _TENSOR = re.compile(r"\bTensor(?:\[\])?\s+(\w+)")
 _RENAMED = re.compile(r"^- *(?:op|api) *: *(\w+) *\((\w+)\)", re.MULTILINE)
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # builds only strings, lists and dicts
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,8 @@ class Op:
     is_backward: bool
     kernels: tuple[str, ...]
     backward: str  # the op that computes this one's gradient, or ""
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...]  # the tensors
+    is_communication: bool
     key_input: str  # the argument whose dtype selects the kernel, or "" when any tensor's may
     in_place: tuple[str, ...]  # the inputs that an output overwrites
     path: Path
@@ -66,9 +64,12 @@ def _text(path: Path) -> str:
 
 
 def _read_file(path: Path) -> Iterator[Op]:
+    import yaml  # slow to import, and most audits never get here
+
     text = _text(path)
     try:
-        entries = yaml.load(text, _LOADER)
+        # These loaders build only strings, lists and dicts.
+        entries = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise OpvetError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     lines = {match[1]: text.count("\n", 0, match.start()) + 1 for match in _ENTRY.finditer(text)}
@@ -87,6 +88,7 @@ def _op(name: str, is_backward: bool, entry: dict[str, Any], path: Path, line: i
         kernels=tuple(re.findall(r"\w+", re.sub(r"\{[^}]*\}", " ", str(kernel.get("func", ""))))),
         backward=str(entry.get("backward", "")),
         inputs=tuple(_TENSOR.findall(str(entry.get("args", "")))),
+        is_communication=bool(re.search(r"\b(ring_id|endpoints)\b", str(entry.get("args", "")))),
         key_input=str(kernel.get("data_type", "")),
         in_place=tuple(re.findall(r"(\w+)\s*->", str(entry.get("inplace", "")))),
         path=path,

@@ -17,6 +17,8 @@ from opvet.registry.statements import Choose, read_statement, variants
 _FORM_CALL = re.compile(rf"\b({'|'.join(FORMS)})\s*\(")
 _LOOKS_LIKE_A_FORM = re.compile(r"PD_REGISTER_(?!BASE_KERNEL_NAME)\w*KERNEL\w*")
 _MACRO_LIKE = re.compile(r"\b[A-Z_]\w*\b")
+# Not worth a search of the headers for a macro of that name.
+_KEY_WORDS = {"CPU", "GPU", "GPUDNN", "KPS", "XPU", "ALL_LAYOUT", "ONEDNN", "STRIDED"}
 _BRACKETS = re.compile(r"[{}]")
 _KERNEL_FUNCTION = re.compile(r"\bPD_KERNEL\s*\(([^()]*)\)")
 
@@ -80,7 +82,7 @@ class Reader:
     def __init__(self, tree: SourceTree) -> None:
         self._tree = tree
         self._shared = self._find_shared_wrappers()
-        self.unread: list[tuple[SourceFile, Unread]] = []
+        self.unread = [(name, Unread(tree.shown(name), 1, why)) for name, why in tree.unreadable.items()]
 
     def sites(self) -> list[Site]:
         return [site for file in self._tree.files.values() for site in self._sites_in(file)]
@@ -97,10 +99,6 @@ class Reader:
         return shared
 
     def _sites_in(self, file: SourceFile) -> Iterator[Site]:
-        if file.text.startswith(("\xff\xfe", "\xfe\xff")):
-            if any(marker in file.text.replace("\0", "") for marker in MARKERS):
-                self._give_up(file, 0, "the file is UTF-16; save it as UTF-8")
-            return
         if not any(name in file.text for name in (*MARKERS, *self._shared)):
             return
         registering = {*FORMS, *self._shared, *_wrappers(file, self._shared)}
@@ -118,7 +116,7 @@ class Reader:
                 yield site
 
     def _give_up(self, file: SourceFile, offset: int, reason: str) -> None:
-        self.unread.append((file, Unread(self._tree.shown(file.name), file.line(offset), reason)))
+        self.unread.append((file.name, Unread(self._tree.shown(file.name), file.line(offset), reason)))
 
     def _read_site(self, file: SourceFile, start: int, registering: set[str]) -> Site:
         def read(choose: Choose) -> tuple[Expansion, tuple[Span, ...], bool]:
@@ -152,7 +150,7 @@ class Reader:
         if name in FORMS:
             return None
         candidates = _in_force(file, name, at)
-        if not candidates and (name in registering or (name.isupper() and "_" in name and not _is_key(name))):
+        if not candidates and (name in registering or (name.isupper() and name not in _KEY_WORDS)):
             owners = (header for header in self._tree.closure(file) if _defines(header, name))
             if owner := next(owners, None):
                 candidates = _in_force(owner, name, len(owner.text))
@@ -200,10 +198,6 @@ class Reader:
                 raise UnreadableError(f"{spelled or 'an empty argument'} is not a known dtype")
             seen.append(meaning)
         return dtype
-
-
-def _is_key(name: str) -> bool:
-    return name in ("ALL_LAYOUT", "ALL_BACKEND", "PSTRING_UNION", "SPARSE_COO", "SPARSE_CSR")
 
 
 def _defines(file: SourceFile, name: str) -> bool:

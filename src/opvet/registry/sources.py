@@ -5,22 +5,22 @@ import posixpath
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet.errors import OpvetError
 from opvet.registry import conditions
 from opvet.registry.lexer import Directive, directives, mask, one_line
 from opvet.registry.macros import Macro, parse_macro
+from opvet.source.files import HEADER_SUFFIXES, SOURCE_SUFFIXES, UnreadableSource, read_source, walk
 
-COMPILED_SUFFIXES = (".cc", ".cu", ".cpp", ".cxx", ".kps", ".mm", ".hip", ".xpu")
-HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".hh", ".inl", ".inc", ".def")
 OPENS_GROUP = ("if", "ifdef", "ifndef")
 NEXT_BRANCH = ("elif", "else", "elifdef", "elifndef")
 
-_SKIPPED_FOLDERS = {"third_party", "node_modules", "__pycache__"}
+_SUFFIXES = (*SOURCE_SUFFIXES, ".mm", ".def")
+_SKIPPED_FOLDERS = {"third_party", "node_modules"}
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
 _TEST_PATH = re.compile(r"(^|/)(tests?|unittests|demo_ci)/|(^|/)test_[^/]*$|_test(er)?\.[\w.]+$")
 _NAME = re.compile(r"\s*(\w*)")
@@ -49,6 +49,10 @@ def excludes(these: Branches, those: Branches) -> bool:
     return any(this.group == that.group and this.arm != that.arm for this in these for that in those)
 
 
+def is_test_path(name: str) -> bool:
+    return bool(_TEST_PATH.search(name))
+
+
 class SourceFile:
     def __init__(self, name: str, content: bytes) -> None:
         self.name = name  # from the tree's root, with forward slashes
@@ -57,11 +61,11 @@ class SourceFile:
 
     @property
     def is_header(self) -> bool:
-        return not self.name.endswith(COMPILED_SUFFIXES)
+        return self.name.endswith((*HEADER_SUFFIXES, ".def"))
 
     @cached_property
     def is_test(self) -> bool:
-        return bool(_TEST_PATH.search(self.name))
+        return is_test_path(self.name)
 
     @cached_property
     def code(self) -> str:
@@ -81,8 +85,13 @@ class SourceFile:
         return "".join([*pieces, self.code[position:]])
 
     @cached_property
-    def includes(self) -> list[str]:
-        return _INCLUDE.findall(self.text)
+    def includes(self) -> list[tuple[str, int]]:
+        """Each included name, and its offset."""
+        found = (_INCLUDE.match(self.text, line.start) for line in self.directives if line.kind == "include")
+        return [(match[1], match.start()) for match in found if match]
+
+    def is_conditional(self, offset: int) -> bool:
+        return any(branch.test for branch in self.branches_at(offset))
 
     def line(self, offset: int) -> int:
         return self.text.count("\n" if "\n" in self.text else "\r", 0, offset) + 1
@@ -159,38 +168,56 @@ class SourceTree:
     def __init__(self, root: Path, paths: Iterable[Path]) -> None:
         self.root = root
         self.files: dict[str, SourceFile] = {}
-        skipped = len(os.fspath(root).rstrip(os.sep)) + 1
-        for path in sorted({found for start in paths for found in _walk(os.fspath(start))}):
-            name = path[skipped:].replace(os.sep, "/")
+        self.unreadable: dict[str, str] = {}  # a file's name, and why
+        starts = set(paths)
+        outermost = [start for start in starts if starts.isdisjoint(start.parents)]
+        for path in sorted(found for start in outermost for found in _sources(start)):
+            name = path.removeprefix(os.fspath(root)).lstrip(os.sep).replace(os.sep, "/")
             try:
-                with open(path, "rb") as stream:  # noqa: PTH123 - a Path per file doubles the time
-                    self.files[name] = SourceFile(name, stream.read())
-            except OSError as error:
-                raise OpvetError(f"cannot read {path}: {error.strerror}") from error
-        self._included: dict[str, list[SourceFile]] = {}
+                self.files[name] = SourceFile(name, read_source(path))
+            except UnreadableSource as error:
+                self.unreadable[name] = error.reason
+        self._included: dict[tuple[SourceFile, bool], list[SourceFile]] = {}
+
+    def path(self, name: str) -> str:
+        return os.fspath(self.root / name)
 
     def shown(self, name: str) -> str:
         """A file's path as reports give it."""
-        return os.path.relpath(self.root / name)
+        return os.path.relpath(self.path(name))
 
-    def included(self, file: SourceFile) -> list[SourceFile]:
-        if file.name not in self._included:
-            found = [header for spelled in file.includes for header in self._resolve(file, spelled)]
-            self._included[file.name] = found
-        return self._included[file.name]
+    def included(self, file: SourceFile, *, unconditional: bool = False) -> list[SourceFile]:
+        """The files that `file` may include; with `unconditional`, those that it surely does."""
+        if (file, unconditional) not in self._included:
+            choices = [(self._resolve(file, spelled), offset) for spelled, offset in file.includes]
+            self._included[file, unconditional] = [
+                header
+                for headers, offset in choices
+                if not unconditional or (len(headers) == 1 and not file.is_conditional(offset))
+                for header in headers
+            ]
+        return self._included[file, unconditional]
 
-    def closure(self, file: SourceFile) -> list[SourceFile]:
+    def closure(self, file: SourceFile, *, unconditional: bool = False) -> list[SourceFile]:
         """Everything that `file` includes, nearest first."""
-        found, seen = [file], {file.name}
-        for current in found:
-            for header in self.included(current):
-                if header.name not in seen:
-                    seen.add(header.name)
-                    found.append(header)
-        return found[1:]
+        found, level = {file: None}, [file]
+        while level:
+            included = (self.included(current, unconditional=unconditional) for current in level)
+            level = [header for header in dict.fromkeys(chain.from_iterable(included)) if header not in found]
+            found.update(dict.fromkeys(level))
+        return list(found)[1:]
+
+    def with_contents(self, contents: Mapping[str, bytes]) -> "SourceTree":
+        """The tree as it would be with these files' contents."""
+        changed = SourceTree(self.root, ())
+        changed.files = self.files | {name: SourceFile(name, content) for name, content in contents.items()}
+        changed.unreadable = self.unreadable
+        return changed
 
     def _resolve(self, file: SourceFile, spelled: str) -> list[SourceFile]:
         folder = file.name
+        if spelled.startswith("paddle/") and spelled in self.files:
+            return [self.files[spelled]]
         while folder:
             folder = posixpath.dirname(folder)
             if found := self.files.get(posixpath.normpath(posixpath.join(folder, spelled))):
@@ -210,19 +237,21 @@ class SourceTree:
         return dict(files)
 
 
-def _walk(start: str) -> Iterator[str]:
-    if Path(start).is_file():
-        yield start
-        return
-    with os.scandir(start) as listing:
-        entries = list(listing)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            is_build = Path(entry.path, "CMakeCache.txt").exists() or Path(entry.path, "pyvenv.cfg").exists()
-            if not (entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS or is_build):
-                yield from _walk(entry.path)
-        elif entry.name.endswith(COMPILED_SUFFIXES + HEADER_SUFFIXES) and entry.is_file():
-            yield entry.path
+def _sources(start: Path) -> list[str]:
+    """The sources under `start`, less hidden ones, other projects' and those in build folders."""
+
+    @cache
+    def is_skipped(path: str) -> bool:
+        if len(path) <= len(os.fspath(start)):
+            return False
+        parent, _, name = path.rpartition(os.sep)
+        is_output = any(Path(path, marker).exists() for marker in ("CMakeCache.txt", "pyvenv.cfg"))
+        return is_skipped(parent) or name.startswith(".") or name in _SKIPPED_FOLDERS or is_output
+
+    if not start.is_dir():
+        return [os.fspath(start)]
+    found = (path.rpartition(os.sep) for path in walk(start, _SUFFIXES, gitignore=False))
+    return ["".join(parts) for parts in found if not (parts[2].startswith(".") or is_skipped(parts[0]))]
 
 
 def paddle_root(path: Path) -> Path | None:

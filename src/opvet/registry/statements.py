@@ -25,7 +25,7 @@ class Statement(NamedTuple):
     tangled: bool  # it shares text with a directive that must stay
 
 
-class _Undecided(Exception):  # noqa: N818 - control flow, not an error
+class _Undecided(Exception):
     pass
 
 

@@ -10,11 +10,11 @@ from opvet.errors import OpvetError
 from opvet.registry import conditions
 from opvet.registry.dtypes import ordered
 from opvet.registry.forms import FORMS
-from opvet.registry.model import Basis, Kernel, Role, Unread
+from opvet.registry.model import Basis, Kernel, Role
 from opvet.registry.ops import read_ops, yaml_files
 from opvet.registry.reader import Reader, Registration
 from opvet.registry.roles import Roles
-from opvet.registry.sources import SourceFile, SourceTree, paddle_root
+from opvet.registry.sources import SourceTree, paddle_root
 
 
 class TreeRegistry:
@@ -26,7 +26,7 @@ class TreeRegistry:
         self.ops = read_ops(yaml)
         reader = Reader(sources)
         self.sites = reader.sites()
-        self.unread: list[tuple[SourceFile, Unread]] = reader.unread
+        self.unread = reader.unread  # each with its file's name
         self.registrations = [registration for site in self.sites for registration in site.registrations]
         self.roles = Roles(self.ops, self.by_name)
 

@@ -1,0 +1,20 @@
+"""Cut a source tree down to the kernels that inference, or one model, needs."""
+
+from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
+from opvet.prune.library import prune, undo
+from opvet.prune.plan import FileChange, Kept, Plan, Verification
+from opvet.prune.tracing.tracer import Trace, trace
+
+__all__ = [
+    "FileChange",
+    "KeepList",
+    "Kept",
+    "KeptKernel",
+    "Plan",
+    "Trace",
+    "Verification",
+    "prune",
+    "read_keep_list",
+    "trace",
+    "undo",
+]

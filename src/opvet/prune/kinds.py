@@ -1,0 +1,110 @@
+"""What a namespace-level C++ statement is, judged by its text up to the first `{` or `;`."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from opvet.registry.lexer import arguments
+
+_TEMPLATE_HEAD = re.compile(r"template\s*<")
+_SPECIALISATION = re.compile(r"template\s*<\s*>(?!\s*template)")
+_KEYWORDS = re.compile(r"(?:\s*template\b)*\s*")
+_ANGLE = re.compile(r"<<|<=|>=|->|[<>()]")
+_ATTRIBUTE = re.compile(
+    r"\[\[.*?\]\]|(?:__\w+__|__declspec|alignas|decltype|LAUNCH_BOUNDS|_ALIGN)\s*"
+    r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
+)
+_RECORD = re.compile(r"(?:typedef\s+)?(?:struct|class|union|enum)\b")
+_AFTER_NAME = re.compile(r"(?<!:):(?!:)|[=\[]|\bfinal\b")
+_NAME = re.compile(r"::|\w+")
+_OPERATOR = re.compile(r"\boperator\b")
+_PARAMETER = re.compile(
+    r"[\w:]+[\s*&]+[\w*&(].*|[\w:]+[\s*&]*[*&]|void|bool|int|float|double|\.\.\.|", re.DOTALL
+)
+_CONSTANT = re.compile(r"\b(?:constexpr|__device__|__constant__|__shared__)\b")
+
+
+class Kind(Enum):
+    DECLARATION = auto()  # says that a name is defined somewhere
+    MACRO = auto()
+    ALIAS = auto()
+    CLASS = auto()  # with the members that it defines
+    TEMPLATE = auto()  # a function or member template's definition: compiled only when used
+    SYMBOL = auto()  # compiled whether used or not, and of use only to its callers
+    EFFECT = auto()  # may act when the library loads, or was not understood
+
+
+def classify(head: str, *, has_body: bool) -> Iterator[tuple[Kind, str, bool]]:
+    """The statement's kind, its name, and whether it is a template.
+
+    `A::f` is given under both names, as A may be a class or a namespace.
+    """
+    is_template = bool(_TEMPLATE_HEAD.match(head)) and not _SPECIALISATION.match(head)
+    instantiates = head.startswith("template") and not _TEMPLATE_HEAD.match(head)
+    plain = _KEYWORDS.sub("", _without_angles(_ATTRIBUTE.sub(" ", head)), count=1)
+    if re.match(r"static_assert|using\s+namespace\b|namespace\b", plain):
+        return
+    before, bracket, _ = plain.partition("(")
+    if operator := _OPERATOR.search(before):
+        before = before[: operator.end()]
+    if re.match(r"using\b|typedef\b", plain) and not has_body:
+        kind = Kind.ALIAS
+    elif re.match(r"extern\s+template\b", plain):
+        kind = Kind.DECLARATION
+    elif _RECORD.match(plain) and not bracket:
+        kind = Kind.SYMBOL if instantiates else Kind.CLASS if has_body else Kind.DECLARATION
+    elif bracket and "=" not in before:
+        if has_body or instantiates:
+            kind = Kind.TEMPLATE if is_template else Kind.SYMBOL
+        else:
+            kind = Kind.DECLARATION if is_template or operator or _is_prototype(plain) else Kind.EFFECT
+    else:
+        kind = (
+            Kind.SYMBOL if instantiates else _object_kind(plain, has_body=has_body, is_template=is_template)
+        )
+    for name in _names(before)[-1 if kind is Kind.ALIAS else -2 :] or [""]:
+        yield kind, name, is_template
+
+
+def _names(declarator: str) -> list[str]:
+    """The last name of a declarator, after its qualifier if it has one."""
+    words = _NAME.findall(_AFTER_NAME.split(declarator, maxsplit=1)[0])
+    names = words[-3::2] if words[-2:-1] == ["::"] and len(words) > 2 else words[-1:]
+    return [name for name in dict.fromkeys(names) if name != "operator"]
+
+
+def _is_prototype(plain: str) -> bool:
+    """`Registrar registrar("name", &Function);` looks like one, and is an object."""
+    call = arguments(plain, plain.index("("))
+    return call is not None and all(_PARAMETER.fullmatch(plain, start, end) for start, end in call[0])
+
+
+def _object_kind(plain: str, *, has_body: bool, is_template: bool) -> Kind:
+    if plain.startswith("extern") and not has_body and "=" not in plain:
+        return Kind.DECLARATION
+    declarator = plain.partition("=")[0]
+    is_number = re.search(r"\b(?:bool|char|u?int\w*|size_t|float|double|unsigned)\b", declarator)
+    is_inert = (
+        is_template
+        or _CONSTANT.search(declarator)
+        or (is_number and ("(" not in plain or "const" in declarator))
+    )
+    return Kind.SYMBOL if is_inert else Kind.EFFECT
+
+
+def _without_angles(head: str) -> str:
+    """`head` less its template parameters and arguments."""
+    if "<" not in head:
+        return head
+    pieces, position, depth, brackets = [], 0, 0, 0
+    for match in _ANGLE.finditer(head):
+        mark = match[0]
+        if depth and mark in "()":
+            brackets += 1 if mark == "(" else -1
+        elif mark == "<" and not brackets and not head.endswith("operator", 0, match.start()):
+            pieces += [] if depth else [head[position : match.start()]]
+            depth += 1
+        elif mark == ">" and depth and not brackets:
+            depth -= 1
+            position = match.end()
+    return " ".join(pieces if depth else [*pieces, head[position:]])
