@@ -1,0 +1,376 @@
+"""Evaluate expressions, noting the work that fails at zero and what becomes of each output."""
+
+from collections.abc import Callable
+
+from opvet.audit.empty import calls, values
+from opvet.audit.empty.declared import converted
+from opvet.audit.empty.state import Call, Fault, Hazard, State, Step, Summary
+from opvet.audit.empty.values import (
+    CONSIDERED,
+    INTEGER,
+    NOTHING,
+    OPAQUE,
+    Buffer,
+    Extents,
+    Instance,
+    Shape,
+    Size,
+    Tensor,
+    Value,
+    any_of,
+    as_test,
+    blurred,
+)
+from opvet.source.function import Function
+from opvet.source.syntax import Node
+
+_ENFORCED = {"EQ": "==", "NE": "!=", "GT": ">", "GE": ">=", "LT": "<", "LE": "<="}
+_MOST_HAZARDS = 24
+
+
+class Evaluator:
+    """Runs through one function's expressions. Statements are its subclass's."""
+
+    def __init__(self, function: Function, summarize: Callable[[Function], Summary]) -> None:
+        self.function = function
+        self.summarize = summarize
+        self.summary = Summary()
+        self.state = State()
+        self.indexed: set[str] = set()  # what is indexed by a variable, and so is no one-element tensor
+
+    def evaluate(self, node: Node) -> Value:
+        kind = node.kind
+        if kind == "name":
+            return self.state.variables.get(node.text)
+        if method := getattr(self, f"_{kind}", None):
+            result: Value = method(node)
+            return result
+        for child in node.children:
+            self.evaluate(child)
+        return None
+
+    def _under(self, facts: Extents, node: Node) -> Value:
+        before = self.state.facts
+        self.state.facts |= facts
+        value = self.evaluate(node)
+        if isinstance(value, Size) and facts:
+            value = value._replace(zero_with=values.uncovered(value.zero_with, facts))
+        self.state.facts = before
+        return value
+
+    def hazard(self, fault: Fault, extents: Extents, node: Node) -> None:
+        facts = self.state.facts
+        if extents and OPAQUE not in facts and (extents := values.uncovered(extents, facts)):
+            self._note(Hazard(fault, extents, facts, (Step(self.function, node),)))
+
+    def _note(self, hazard: Hazard) -> None:
+        known = self.summary.hazards
+        if len(known) < _MOST_HAZARDS and all(other[:3] != hazard[:3] for other in known):
+            known.append(hazard)
+
+    def write(self, value: Value, node: Node) -> None:
+        name = value.name if isinstance(value, Tensor) else value.tensor if isinstance(value, Buffer) else ""
+        if name in self.summary.outputs:
+            self.state.written |= {name}
+            self.summary.writes[name] = node
+
+    def _number(self, node: Node) -> Value:
+        digits = node.text.rstrip("uUlL")
+        return Size(constant=int(digits)) if digits.isdecimal() else None
+
+    def _sizeof(self, _: Node) -> Value:
+        return INTEGER
+
+    def _cast(self, node: Node) -> Value:
+        return converted(self.evaluate(node.children[0]), node.type) if node.children else None
+
+    def _list(self, node: Node) -> Value:
+        items = [self.evaluate(child) for child in node.children]
+        for item in items:
+            self.write(item, node)
+        if items and isinstance(items[0], Tensor):
+            return items[0]
+        if items and all(isinstance(item, Size) and item.constant for item in items):
+            return Shape("")
+        extents = [extent for extent in any_of(items).zero_with if extent.axis != values.SCALAR]
+        return Shape(min(extents).owner, exact=False) if extents else None
+
+    def _member(self, node: Node) -> Value:
+        owner = self.evaluate(node.children[0])
+        if isinstance(owner, Size):  # a dim3 or a launch configuration
+            return blurred(owner) if "thread" in node.text or "block_size" in node.text else owner
+        return None
+
+    def _index(self, node: Node) -> Value:
+        base, subscript = (self.evaluate(child) for child in node.children[:2])
+        if isinstance(base, Shape):
+            return calls.axis_size(base, subscript)
+        if isinstance(base, Buffer):
+            if not isinstance(subscript, Size) or subscript.constant is None:
+                self.indexed.update(extent.owner for extent in base.empty_with)
+            elif subscript.constant == 0:
+                self.hazard(Fault.ELEMENT, base.empty_with, node)
+            return None
+        return base if isinstance(base, Tensor) else None
+
+    def _unary(self, node: Node) -> Value:
+        operand = node.children[0]
+        if node.text == "&" and operand.kind == "index":
+            base = self.evaluate(operand.children[0])
+            return base._replace(empty_with=NOTHING) if isinstance(base, Buffer) else base
+        value = self.evaluate(operand)
+        if node.text == "!":
+            return as_test(value).negated()
+        if isinstance(value, Buffer):
+            if node.text == "*":
+                self.hazard(Fault.ELEMENT, value.empty_with, node)
+                return None
+            self.indexed.update(extent.owner for extent in value.empty_with)
+        if not isinstance(value, Size):
+            return value
+        if node.text in ("++", "--"):
+            self.store(operand, blurred(value))
+        if node.text == "-" and value.constant is not None:
+            return Size(constant=-value.constant)
+        return None if node.text in "&*" else blurred(value)
+
+    def _ternary(self, node: Node) -> Value:
+        test = as_test(self.evaluate(node.children[0]))
+        one, other = self._under(test.if_true, node.children[1]), self._under(test.if_false, node.children[2])
+        return values.merge(one, NOTHING, other, NOTHING)
+
+    def _binary(self, node: Node) -> Value:
+        operator, (left_node, right_node) = node.text, node.children
+        left = self.evaluate(left_node)
+        if operator in ("&&", "||"):
+            first = as_test(left)
+            if operator == "&&":
+                return values.both(first, as_test(self._under(first.if_true, right_node)))
+            second = as_test(self._under(first.if_false, right_node))
+            return values.both(first.negated(), second.negated()).negated()
+        if operator == "/" and (covered := _ceiling_of(left_node, right_node)):
+            left = self.evaluate(covered)
+        right = self.evaluate(right_node)
+        if operator == "==" and right_node.text == "nullptr" and isinstance(left, Buffer):
+            # An empty input's data is null.
+            return (
+                values.Test(if_false=frozenset({CONSIDERED})) if left.tensor in self.summary.inputs else None
+            )
+        if operator in values.COMPARISONS:
+            return values.compare(operator, left, right)
+        return self._arithmetic(operator, left, right, node)
+
+    def _arithmetic(self, operator: str, left: Value, right: Value, node: Node) -> Value:
+        if isinstance(left, Buffer):
+            self.indexed.update(extent.owner for extent in left.empty_with)
+            return Buffer(left.tensor, NOTHING)
+        # Floating-point division by zero is no fault, and an operand of unknown type may be a float.
+        if isinstance(right, Size) and (operator == "%" or (operator == "/" and isinstance(left, Size))):
+            self.hazard(Fault.DIVISOR, right.zero_with, node)
+        if not isinstance(left, Size) or not (isinstance(right, Size) or operator in ("/", ">>")):
+            return None
+        if operator == "*":
+            return any_of([left, right])
+        if operator in ("/", ">>", "<<"):
+            return Size(left.zero_with, blurred(left, right).from_shape)
+        if operator == "-" and left.rank and isinstance(right, Size) and right.constant and not left.constant:
+            return Size(constant=-right.constant, rank=True)
+        return blurred(left, right)
+
+    def _assign(self, node: Node) -> Value:
+        target, source = node.children
+        value = self.evaluate(source)
+        old = self.evaluate(target)
+        if node.text != "=":
+            value = self._arithmetic(node.text[:-1], old, value, node)
+        if target.kind in ("index", "unary"):
+            base = self.state.variables.get(_root_name(target))
+            self.write(base, node)
+            if isinstance(base, Shape):
+                self.state.variables[_root_name(target)] = Shape(f"local {_root_name(target)}")
+        elif target.kind == "member" and isinstance(value, Size):
+            if "thread" not in self.function.source(target):  # one part of a grid or a launch configuration
+                self.state.variables[_root_name(target)] = any_of([self._assigned(target), value])
+        elif isinstance(old, Size):
+            self.store(target, value if isinstance(value, Size) else INTEGER)
+        elif not isinstance(value, Size):
+            self.store(target, value)
+        return value
+
+    def _assigned(self, target: Node) -> Value:
+        return self.state.variables.get(_root_name(target))
+
+    def store(self, target: Node, value: Value) -> None:
+        if target.kind == "name":
+            self.state.variables[target.text] = value
+
+    def _launch(self, node: Node) -> Value:
+        dimensions = [self.evaluate(child) for child in node.children[1].children[:2]]
+        self.hazard(Fault.LAUNCH, any_of(dimensions).zero_with, node)
+        for argument in node.call_arguments:
+            self.write(self.evaluate(argument), node)
+        return None
+
+    def _call(self, node: Node) -> Value:
+        name, callee = node.text, node.children[0]
+        if name.isupper() or name == "assert":
+            if "THROW" in name:
+                self.state.ended = "return"
+                return None
+            if "ENFORCE" in name or "CHECK" in name or "ASSERT" in name.upper():
+                self._enforce(node)
+                return None
+        owner = self.evaluate(callee.children[0]) if callee.kind == "member" else None
+        arguments = [self.evaluate(argument) for argument in node.call_arguments]
+        if name in calls.ALLOCATORS:
+            return self._allocate(owner if name == "mutable_data" else next(iter(arguments), None), node)
+        if isinstance(owner, Tensor):
+            return self._tensor_method(owner, node, arguments)
+        if isinstance(owner, Shape | Buffer):
+            return self._sequence_method(owner, node, arguments)
+        if callee.kind == "name" and (known := calls.known_function(name, arguments)) is not None:
+            return known
+        result = self._follow(node, arguments)
+        self._pass_to_unknown(node, arguments)
+        return result
+
+    def _enforce(self, node: Node) -> None:
+        operator = _ENFORCED.get(node.text.rpartition("_")[2])
+        operands = [self.evaluate(argument) for argument in node.call_arguments[: 2 if operator else 1]]
+        if len(operands) == 2 and operator and not isinstance(operands[0], values.Test):
+            self.state.facts |= values.compare(operator, *operands).if_true
+        elif operands:
+            test = as_test(operands[0])
+            expects_false = len(operands) == 2 and (node.call_arguments[1].text == "true") != (
+                operator == "=="
+            )
+            self.state.facts |= test.if_false if expects_false else test.if_true
+
+    def _allocate(self, tensor: Value, node: Node) -> Value:
+        if not isinstance(tensor, Tensor):
+            return None
+        self.state.allocated |= {tensor.name}
+        self.summary.allocations[tensor.name] = node
+        if node.text == "mutable_data" and len(node.call_arguments) > 1:  # the old form also resizes
+            self.state.shapes[tensor.name] = Shape(f"local {tensor.name}")
+        return calls.elements(tensor, self.state)
+
+    def _tensor_method(self, tensor: Tensor, node: Node, arguments: list[Value]) -> Value:
+        first = arguments[0] if arguments else None
+        if node.text in ("Resize", "resize", "set_meta"):
+            shape = first if isinstance(first, Shape) else Shape(f"local {tensor.name}")
+            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"local {tensor.name}")
+            if not shape.owner:
+                self.state.fixed_size |= {tensor.name}
+            return tensor
+        if node.text in ("push_back", "emplace_back") and isinstance(first, Tensor):
+            self.write(first, node)
+            if tensor.name.startswith("local "):
+                self.store(node.children[0].children[0], first)
+        elif node.text.startswith(("Share", "Set", "Reset", "mutable_")):
+            self.write(tensor, node)
+            if node.text == "ShareDataWith" and isinstance(first, Tensor):
+                self.state.shapes[tensor.name] = self.state.shape(first.name)
+        return calls.tensor_method(tensor, node.text, arguments, self.state)
+
+    def _sequence_method(self, owner: Shape | Buffer, node: Node, arguments: list[Value]) -> Value:
+        if node.text in ("push_back", "emplace_back", "insert", "erase", "pop_back", "resize", "assign"):
+            shape = Shape(owner.owner, exact=False) if isinstance(owner, Shape) else None
+            self.store(node.children[0].children[0], shape)
+            for argument in arguments:
+                self.write(argument, node)
+        if isinstance(owner, Shape):
+            return calls.shape_method(owner, node.text, arguments)
+        if node.text in ("front", "back"):
+            self.hazard(Fault.ELEMENT, owner.empty_with, node)
+        if node.text == "empty":
+            return values.compare("==", Size(owner.empty_with, True), Size(constant=0))
+        if node.text == "size":
+            return Size(owner.empty_with, True)
+        return owner if node.text in ("data", "begin") else None
+
+    def _follow(self, node: Node, arguments: list[Value]) -> Value:
+        if node.children[0].text.startswith(("xpu::", "baidu::xpu::")) and arguments[:1] == [None]:
+            self.hazard(Fault.VENDOR, calls.vendor_extents(arguments), node)
+            return None
+        if not calls.worth_following(arguments):
+            return None
+        if "Strided" in node.text and calls.STRIDED_COPY.search(node.text):
+            source = next((value for value in arguments if isinstance(value, Tensor)), None)
+            self.hazard(
+                Fault.COPY, calls.elements(source, self.state).empty_with if source else NOTHING, node
+            )
+            return None
+        return self._enter(self._callees(node), node, arguments)
+
+    def _enter(self, callees: list[Function], node: Node, arguments: list[Value]) -> Value:
+        bodies = [callee for callee in callees if callee.has_body and not callee.is_kernel]
+        # Of two overloads in one file, the one that is meant may be the safe one.
+        follows = bool(bodies) and not (len(bodies) > 1 and bodies[0].path == bodies[1].path)
+        guarded = CONSIDERED in self.state.facts
+        if callees:
+            self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))
+        if not follows:
+            return None if bodies else calls.unseen_function(node.text, arguments)
+        summary = self.summarize(bodies[0])
+        for name, call in summary.calls.items():
+            self.summary.reaches(name, Call(guarded or call.guarded, call.followed))
+        binding = calls.Binding(bodies[0], summary, arguments, self.state)
+        for hazard in binding.hazards(Step(self.function, node)):
+            self._note(hazard)
+        for tensor in binding.allocated():
+            self._allocate(tensor, node)
+        self.state.facts |= binding.facts(summary.enforced) - {OPAQUE}
+        return binding.result()
+
+    def _callees(self, node: Node) -> list[Function]:
+        callee, scope = node.children[0], self.function.scope
+        functor = self.state.variables.get(callee.text) if callee.kind == "name" else None
+        record = (
+            functor.record if isinstance(functor, Instance) else callee.text if callee.kind == "call" else ""
+        )
+        if record:
+            return scope.overloads(scope.members(record, "operator()"), len(node.call_arguments))
+        return self.function.callees(node) if callee.kind == "name" else []
+
+    def _pass_to_unknown(self, node: Node, arguments: list[Value]) -> None:
+        """A callee may write whatever it is handed."""
+        for written, value in zip(node.call_arguments, arguments, strict=True):
+            self.write(value, node)
+            if isinstance(value, Tensor) and calls.ALLOCATES_OUTPUTS.search(node.text):
+                self.summary.allocations[value.name] = node
+            if isinstance(value, Tensor | Buffer) and calls.ZERO_FILL.search(node.text):
+                self.summary.zero_filled.add(value[0])
+            if written.kind == "unary" and written.text == "&" and node.text != "LimitGridDim":
+                name = written.children[0].text
+                if isinstance(self.state.variables.get(name), Size):
+                    self.state.variables[name] = blurred(*arguments)
+
+
+def _root_name(node: Node) -> str:
+    while node.kind != "name" and node.children:
+        node = node.children[0]
+    return node.text
+
+
+def _ceiling_of(numerator: Node, divisor: Node) -> Node | None:
+    """The `n` of `(n + d - 1) / d`, however its terms are ordered."""
+    if numerator.kind != "binary" or numerator.text not in "+-":
+        return None
+    terms = _terms(numerator, 1)
+    constant = sum(sign * int(term.text) for sign, term in terms if term.text.isdecimal())
+    rest = [(sign, term) for sign, term in terms if not term.text.isdecimal()]
+    if divisor.text.isdecimal():
+        constant -= int(divisor.text)
+    else:
+        spelled = repr(divisor)
+        rest, before = [each for each in rest if repr(each[1]) != spelled], len(rest)
+        if len(rest) != before - 1:
+            return None
+    return rest[0][1] if constant == -1 and len(rest) == 1 and rest[0][0] > 0 else None
+
+
+def _terms(node: Node, sign: int) -> list[tuple[int, Node]]:
+    if node.kind != "binary" or node.text not in ("+", "-"):
+        return [(sign, node)]
+    return _terms(node.children[0], sign) + _terms(node.children[1], sign if node.text == "+" else -sign)

@@ -1,0 +1,206 @@
+"""Summarise a host function in one pass over its statements. A loop's body is read once."""
+
+from opvet.audit.empty import calls, declared, values
+from opvet.audit.empty.expressions import Evaluator
+from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
+from opvet.audit.empty.values import (
+    CONSIDERED,
+    NOTHING,
+    OPAQUE,
+    SCALAR,
+    Buffer,
+    Extents,
+    Shape,
+    Size,
+    Tensor,
+    Value,
+    as_test,
+)
+from opvet.source.function import Function
+from opvet.source.syntax import Node
+
+# The old operators fetch their tensors from an ExecutionContext.
+_INPUT_FETCHES = ("Input", "MultiInput", "Get")
+_OUTPUT_FETCHES = ("Output", "MultiOutput", "GetMutable")
+_NOT_EMPTY = frozenset({CONSIDERED, OPAQUE})
+
+
+def summarize(function: Function) -> Summary:
+    # Kept on the function, as a cached property would be, so that the two are freed together.
+    memo = vars(function)
+    if "emptiness" not in memo:
+        memo["emptiness"] = Summary()  # what a recursive call sees
+        if function.has_body and not function.is_kernel:
+            memo["emptiness"] = _Reader(function).read()
+    summary: Summary = memo["emptiness"]
+    return summary
+
+
+def _unwrapped(node: Node) -> Node:
+    return node.children[0] if node.kind == "unary" and node.text == "*" else node
+
+
+def _fetches_tensor(initial: Node) -> bool:
+    call = _unwrapped(initial)
+    if call.kind != "call" or call.text not in _INPUT_FETCHES + _OUTPUT_FETCHES:
+        return False
+    return any(argument.endswith("Tensor") for argument in call.children[0].arguments or call.arguments)
+
+
+class _Reader(Evaluator):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function, summarize)
+        self._exits: list[tuple[Value, Extents]] = []
+        self._lambdas = 0
+
+    def read(self) -> Summary:
+        summary = self.summary
+        for parameter in self.function.parameters:
+            value = self.state.variables[parameter.text] = declared.parameter_value(parameter)
+            if isinstance(value, Tensor) and parameter.type:
+                (summary.outputs if declared.is_output(parameter.type) else summary.inputs).append(value.name)
+        self.evaluate(self.function.body)
+        if not self.state.ended:
+            self._exits.append((None, self.state.facts))
+        if self._exits:
+            (summary.result, summary.enforced), *others = self._exits
+            if isinstance(summary.result, Size):
+                summary.result = values.merge(summary.result, summary.enforced, values.INTEGER, NOTHING)
+            for value, facts in others:
+                summary.result = values.merge(summary.result, NOTHING, value, facts)
+                summary.enforced &= facts
+        self._drop_one_element_tensors()
+        return summary
+
+    def _drop_one_element_tensors(self) -> None:
+        """Reading `learning_rate[0]` is right. It is a fault only in a buffer that is also walked."""
+        kept = []
+        for hazard in self.summary.hazards:
+            if hazard.fault is Fault.ELEMENT and len(hazard.path) == 1:
+                hazard = hazard._replace(
+                    extents=frozenset(e for e in hazard.extents if e.owner in self.indexed)
+                )
+            if hazard.extents:
+                kept.append(hazard)
+        self.summary.hazards = kept
+
+    def _block(self, node: Node) -> None:
+        for statement in node.children:
+            if self.state.ended:
+                break
+            self.evaluate(statement)
+
+    def _decl(self, node: Node) -> Value:
+        initial = node.children[0] if node.children else None
+        if initial and _fetches_tensor(initial):
+            value: Value = Tensor(node.text)
+            is_output = _unwrapped(initial).text in _OUTPUT_FETCHES
+            (self.summary.outputs if is_output else self.summary.inputs).append(node.text)
+        elif node.type and (initial is None or initial.kind == "list"):
+            arguments = [self.evaluate(item) for item in initial.children] if initial else []
+            for argument in arguments if node.type.last_name != "MetaTensor" else ():
+                self.write(argument, node)
+            value = declared.constructed(
+                node.text, node.type, arguments, braces=bool(initial and initial.text == "{")
+            )
+        else:
+            value = declared.converted(self.evaluate(initial) if initial else None, node.type)
+            if value is None and initial and node.type and declared.is_tensor(node.type):
+                value = Tensor(f"local {node.text}")
+        self.state.variables[node.text] = value
+        return value
+
+    def _if(self, node: Node) -> None:
+        condition, then, otherwise = node.children
+        test, before = as_test(self.evaluate(condition)), self.state
+        # The side that deals with the empty case is taken to do so properly.
+        handled = _NOT_EMPTY if CONSIDERED in test.if_false and test.empty_if_true else NOTHING
+        taken = before.assuming(test.if_true | handled)
+        if tested := frozenset(extent for extent in test.empty_if_true if extent.axis != SCALAR):
+            taken.guard = Guard(node, tested, before.facts, before.allocated)
+        outer = before.guard
+        taken = self._branch(taken, then)
+        before.facts |= test.if_false
+        self.state = taken.joined(self._branch(before, otherwise))
+        self.state.guard = outer
+
+    def _branch(self, state: State, node: Node) -> State:
+        self.state = state
+        self.evaluate(node)
+        return self.state
+
+    def _for(self, node: Node) -> None:
+        start, condition, step, body = node.children
+        self.evaluate(start)
+        for changed in step.walk():
+            counter = self.state.variables.get(changed.text)
+            if isinstance(counter, Size) and counter.constant is not None:
+                self.store(changed, values.INTEGER)
+        sides = condition.children if condition.kind == "binary" else (condition,)
+        limits = [self.evaluate(side) for side in sides]
+        if node.text == "do":
+            self._loop(body, NOTHING)
+        elif all(isinstance(limit, Size) and not limit.from_shape for limit in limits):
+            self._loop(body, values.any_of(limits).zero_with)
+        else:
+            self._loop(body, _NOT_EMPTY)
+
+    def _foreach(self, node: Node) -> None:
+        item, items, body = node.children
+        source = self.evaluate(items)
+        if isinstance(source, Buffer):
+            self.write(source, node)
+        element = calls.axis_size(source, None) if isinstance(source, Shape) else source
+        self.state.variables[item.text] = element if isinstance(element, Size | Tensor) else None
+        self._loop(body, NOTHING if isinstance(source, Shape | Tensor) else _NOT_EMPTY)
+
+    def _loop(self, body: Node, inside: Extents) -> None:
+        """`inside` holds in the body: a loop over a tensor's elements never starts on an empty one."""
+        before = self.state
+        after = self._branch(before.assuming(inside), body)
+        if after.ended != "return":
+            after.ended = ""
+        # A check of each axis or each tensor in turn holds afterwards, if the loop surely runs.
+        checked = NOTHING if OPAQUE in inside or after.ended else after.facts - inside
+        after.facts -= inside - before.facts
+        self.state = after.joined(before)
+        self.state.facts |= checked
+
+    def _switch(self, node: Node) -> None:
+        value, body = node.children
+        self.evaluate(value)
+        before, result = self.state, self.state.assuming(NOTHING)
+        for case in body.children:
+            after = self._branch(before.assuming(NOTHING), case)
+            if after.ended == "jump":
+                after.ended = ""
+            result = after.joined(result)
+        self.state = result
+
+    def _lambda(self, node: Node) -> None:
+        """A dispatch macro runs its lambda on the spot. One with parameters runs who knows when."""
+        self._lambdas += 1
+        before = self.state
+        inside = before.assuming(_NOT_EMPTY if len(node.children) > 1 else NOTHING)
+        inside.variables.update({parameter.text: None for parameter in node.children[:-1]})
+        after = self._branch(inside, node.children[-1])
+        before.allocated |= after.allocated
+        before.written |= after.written
+        self.state = before
+        self._lambdas -= 1
+
+    def _return(self, node: Node) -> None:
+        value = self.evaluate(node.children[0]) if node.children else None
+        state = self.state
+        state.ended = "jump" if self._lambdas else "return"
+        if self._lambdas:
+            return
+        if isinstance(value, Tensor | Buffer):
+            self.write(value, node)
+        self._exits.append((value, state.guard.facts if state.guard else state.facts))
+        if state.guard:
+            early = EarlyReturn(state.guard, state.allocated, state.written, state.fixed_size)
+            self.summary.early_returns.append(early)
+
+    def _jump(self, node: Node) -> None:
+        self.state.ended = "return" if node.text == "throw" else "jump"

@@ -1,0 +1,133 @@
+"""Which of an operator's tensors can be empty while another is not, from its name and signature."""
+
+import re
+import tomllib
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from opvet.audit.empty.state import Summary
+from opvet.source.function import Function
+
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_GRADIENT = re.compile(r"^(?:grad_|d_)|_?grad$|^d(?=(?:x|y|w|out|input|filter|weight|bias|scale)$)")
+_KERNEL = re.compile(r"Kernel\d?$")
+_RESULTS = frozenset({"out", "output", "outs", "outputs", "res", "result", "loss"})
+_FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
+
+
+class Role(Enum):
+    OPERAND = auto()
+    RESULT = auto()
+    INDEX = auto()
+    UPDATE = auto()
+    PARAMETER = auto()
+
+
+# For each family, the roles (a, b) such that a can be empty while b is not.
+_ALONE = {
+    "select": {(Role.RESULT, Role.OPERAND), (Role.INDEX, Role.OPERAND), (Role.INDEX, Role.PARAMETER)},
+    "update": {(a, b) for a in (Role.INDEX, Role.UPDATE) for b in (Role.OPERAND, Role.RESULT)},
+    "reduce": {(Role.OPERAND, Role.RESULT)},
+    "contract": {(Role.OPERAND, Role.RESULT), (Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
+    "broadcast": {(Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
+}
+_ALWAYS_ALONE = {(Role.OPERAND, Role.PARAMETER), (Role.RESULT, Role.PARAMETER)}
+
+
+@cache
+def _known() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def _has_word(name: str, words: list[str]) -> bool:
+    padded = f"_{name}_"
+    return any(f"_{word}_" in padded for word in words)
+
+
+@cache
+def _snake(name: str) -> str:
+    return _WORD_START.sub("_", name).lower()
+
+
+@cache
+def is_parameter(tensor: str) -> bool:
+    return _has_word(_GRADIENT.sub("", _snake(tensor)), _known()["names"]["parameters"])
+
+
+def is_intermediate(output: str) -> bool:
+    return _has_word(_snake(output), _known()["names"]["intermediates"])
+
+
+def is_kernel(function: Function) -> bool:
+    """Whether the framework calls it, as far as its name and place can tell."""
+    is_helper = "funcs" in function.declaration.namespace or function.name.startswith("Launch")
+    return function.name == "Compute" or (bool(_KERNEL.search(function.name)) and not is_helper)
+
+
+class Operator:
+    """The tensors of one function."""
+
+    def __init__(self, function: Function, summary: Summary) -> None:
+        self._summary = summary
+        self._name = _snake(function.qualified_name.replace("::", "_"))
+        self._parameters = {parameter.text for parameter in function.parameters}
+        self.is_backward = _has_word(self._name, ["grad", "backward"])
+
+    @property
+    def rejects_empty(self) -> bool:
+        return any(self._name.startswith(f"{name}_") for name in _known()["rejected"]["operators"])
+
+    def is_result_gradient(self, tensor: str) -> bool:
+        return self.is_backward and self._subject(tensor) == "out"
+
+    def can_be_empty_alone(self, empty: str, other: str) -> bool:
+        """Whether tensor `empty` can have no elements while `other` has some. False when in doubt."""
+        own = (*self._summary.inputs, *self._summary.outputs)
+        if empty not in own or other not in own or self._subject(empty) == self._subject(other):
+            return False
+        if self._name.count("grad") > 1 or _has_word(self._name, ["double", "triple"]):
+            return False
+        roles = (self._role(empty), self._role(other))
+        return roles in _ALWAYS_ALONE or roles in _ALONE.get(self._family(), ())
+
+    def _subject(self, tensor: str) -> str:
+        """A gradient has the shape of what it is the gradient of."""
+        name = _GRADIENT.sub("", _snake(tensor))
+        if name in _FIRST_INPUTS and name not in self._summary.inputs:
+            operands = [each for each in self._summary.inputs if each in _FIRST_INPUTS]
+            return operands[0] if operands else "x"
+        return "out" if name in _RESULTS or not name else name
+
+    def _role(self, tensor: str) -> Role | None:
+        subject, names = self._subject(tensor), _known()["names"]
+        is_output = tensor in self._summary.outputs
+        if subject == "out":
+            return Role.RESULT if is_output != self.is_backward else None
+        if is_output and not self.is_backward:
+            return Role.RESULT if len(self._summary.outputs) == 1 else None
+        if _has_word(subject, names["indices"]):
+            return Role.INDEX
+        if _has_word(subject, names["updates"]):
+            return Role.UPDATE
+        return Role.PARAMETER if is_parameter(tensor) else Role.OPERAND
+
+    def _family(self) -> str:
+        for family, words in _known()["families"].items():
+            if _has_word(self._name, words):
+                return str(family)
+        if self._parameters & {"keep_dim", "keepdim"}:
+            return "reduce"
+        indexes = any(self._role(tensor) is Role.INDEX for tensor in self._summary.inputs)
+        if indexes or {"starts", "ends"} <= self._parameters:
+            return (
+                "update"
+                if any(self._role(each) is Role.UPDATE for each in self._summary.inputs)
+                else "select"
+            )
+        # A gradient that is cleared first is written only where the result came from.
+        cleared = [name for name in self._summary.outputs if name in self._summary.zero_filled]
+        return (
+            "select" if self.is_backward and any(self._role(name) is Role.OPERAND for name in cleared) else ""
+        )

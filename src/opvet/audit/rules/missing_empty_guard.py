@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.empty.entries import entry_points, unless_callers_are_checked
+from opvet.audit.empty.guards import unguarded_work
+from opvet.audit.empty.state import Fault
+from opvet.audit.empty.wording import hazard_sites, is_zero
+
+
+@file_rule("missing-empty-guard", severity=Severity.WARNING)
+def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
+    """A divisor, a launch size or a first element comes from a tensor that can be empty, with no guard.
+
+    An empty batch or selection is valid input. An integer division by its size kills the process, its
+    first element is a null pointer, and CUDA and XDNN both reject work of size zero.
+
+    ```cpp
+    int64_t rows = x.dims()[0];
+    int64_t columns = x.numel() / rows;  // SIGFPE when x has shape [0, 3]
+    ```
+
+    Allocate the outputs, fill any that are not empty, and return before the work. If the operator has no
+    meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`.
+    """
+    reported = set()
+    for function, summary in entry_points(unit):
+        if not (unguarded := list(unguarded_work(function, summary))):
+            continue
+        hazard, extent = min(unguarded, key=lambda found: list(Fault).index(found[0].fault))
+        sites = hazard_sites(hazard)
+        site = [site for site in sites if site.path == function.path][-1]
+        if site not in reported:
+            reported.add(site)
+            yield Diagnostic(
+                site,
+                f"{function.qualified_name} {hazard.fault.value} when {is_zero(extent)}",
+                related=tuple(other for other in sites if other != site),
+                details={"advice": f"allocate the outputs and return early when `{extent.owner}` is empty"},
+                identity=(function.qualified_name,),
+                unless_followed=unless_callers_are_checked(function),
+            )

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+from itertools import groupby
+
+from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
+from opvet.audit.empty.entries import summaries, unless_callers_guard
+from opvet.audit.empty.guards import skipped_outputs
+from opvet.audit.empty.state import Summary
+
+
+@file_rule("unwritten-output", severity=Severity.ERROR)
+def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
+    """A return for an empty input leaves an output unallocated, or allocated and never filled.
+
+    An unallocated output makes the next operator fail with "Tensor holds no memory", even if it is empty.
+    One that has elements and is not filled holds whatever was in memory before.
+
+    ```cpp
+    if (out_grad.numel() == 0) {
+      dev_ctx.template Alloc<T>(x_grad);  // a gather of no rows: x_grad must be zeros
+      return;
+    }
+    ```
+
+    Allocate every output before returning, and fill each one that can have elements.
+    """
+    for function, summary in unit.shared(summaries).items():
+        if summary.early_returns:
+            yield from _check(function, summary)
+
+
+def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
+    found = [each for each in skipped_outputs(function, summary) if not each.returns_too_early]
+    for (guard, is_allocated), group in groupby(found, lambda each: (each.guard, each.is_allocated)):
+        skipped = list(group)
+        names = ", ".join(f"`{each.output}`" for each in skipped)
+        state = "allocated but not filled" if is_allocated else "unallocated"
+        action = "allocate and fill" if any(each.has_elements for each in skipped) else "allocate"
+        yield Diagnostic(
+            function.site(guard.node, "returns here"),
+            f"{function.qualified_name} leaves {names} {state} when `{skipped[0].tested}` is empty",
+            related=tuple(
+                function.site(each.skipped_work, f"skipped for `{each.output}`") for each in skipped
+            ),
+            details={"advice": f"{'fill' if is_allocated else action} {names} before returning"},
+            identity=(function.qualified_name, skipped[0].tested, names),
+            unless_followed=unless_callers_guard(function),
+        )

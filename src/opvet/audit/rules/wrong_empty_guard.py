@@ -1,0 +1,49 @@
+from collections.abc import Iterator
+
+from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
+from opvet.audit.empty.entries import summaries, unless_callers_guard
+from opvet.audit.empty.guards import skipped_outputs, unprotected_work
+from opvet.audit.empty.state import Summary
+from opvet.audit.empty.wording import hazard_sites
+
+
+@file_rule("wrong-empty-guard", severity=Severity.ERROR)
+def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
+    """An early return tests one tensor for emptiness, while the work after it depends on another.
+
+    An empty slice of a full tensor passes a guard on the full one, and the work then fails on the slice.
+    The reverse is as wrong: the sum of an empty input is a number, and a guard on the input skips it.
+
+    ```cpp
+    if (x_grad->numel() == 0) return;   // out_grad can be empty when x_grad is not
+    StridedTensorCopy<T>(out_grad, dims, strides, offset, &view_of_x_grad);
+    ```
+
+    Test the tensor that the work depends on, after filling the outputs that are not empty.
+    """
+    for function, summary in unit.shared(summaries).items():
+        if summary.early_returns:
+            yield from _check(function, summary)
+
+
+def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
+    for guard, tested, empty, hazard in unprotected_work(function, summary):
+        yield Diagnostic(
+            function.site(guard.node, f"tests `{tested}`"),
+            f"{function.qualified_name} returns early when `{tested}` is empty, but `{empty}` can be empty "
+            f"alone, and the kernel then {hazard.fault.value}",
+            related=tuple(hazard_sites(hazard)),
+            details={"advice": f"return when `{empty}` is empty, once the outputs are filled"},
+            identity=(function.qualified_name, empty),
+            unless_followed=unless_callers_guard(function),
+        )
+    for skipped in skipped_outputs(function, summary):
+        if skipped.returns_too_early:
+            yield Diagnostic(
+                function.site(skipped.guard.node, f"tests `{skipped.tested}`"),
+                f"{function.qualified_name} returns early when `{skipped.tested}` is empty, but "
+                f"`{skipped.output}` can still have elements, and they are never computed",
+                related=(function.site(skipped.skipped_work, f"`{skipped.output}` is written here"),),
+                details={"advice": f"fill `{skipped.output}` before returning, or test it instead"},
+                identity=(function.qualified_name, skipped.output),
+            )
