@@ -44,8 +44,11 @@ class Checker:
         self.index = Index(tree)
 
     def check(self, paths: Sequence[str]) -> list[str]:
-        with _room_to_work():
-            return [(self._file(path) if path else self._project()).dumps(self.tree) for path in paths]
+        with _deep_stack():
+            results = [(self._file(path) if path else self._project()).dumps(self.tree) for path in paths]
+        # Only the young objects: what has survived an earlier task is the headers' index.
+        gc.collect(0)
+        return results
 
     def _chosen(self, subject: str) -> list[Rule]:
         return [rule for name in self.rules if (rule := all_rules()[name]).subject == subject]
@@ -89,16 +92,26 @@ def _identified(diagnostic: Diagnostic, function: Function) -> Diagnostic:
 
 
 @contextmanager
-def _room_to_work() -> Iterator[None]:
-    """Long `else if` chains need a deep stack, and millions of small nodes make frequent collections slow."""
-    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+def _deep_stack() -> Iterator[None]:
+    """For long `else if` chains."""
+    limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 3000))
-    gc.set_threshold(200_000, 20, 100)
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """With millions of small objects alive, the cycle collector's passes would take a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[dict[str, Result], int]:
@@ -136,7 +149,7 @@ def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterable[tuple[st
     tasks += [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
     order = [path for task in tasks for path in task]
     if jobs == 1 or len(files) <= _FILES_PER_TASK or multiprocessing.current_process().daemon:
-        return zip(order, checker.check(order), strict=True)
+        return zip(order, [text for task in tasks for text in checker.check(task)], strict=True)
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _adopt, (checker,))
     try:
@@ -160,8 +173,4 @@ def _adopt(checker: Checker) -> None:
 
 
 def _check(paths: Sequence[str]) -> list[str]:
-    results = _adopted[0].check(paths)
-    # What survives one task is the headers' index. Leaving it out of later collections keeps them cheap.
-    gc.collect()
-    gc.freeze()
-    return results
+    return _adopted[0].check(paths)

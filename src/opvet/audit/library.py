@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opvet.audit.checking import paused_collector
 from opvet.audit.engine import Outcome, plan, run
 from opvet.audit.fixing import Patch, make_patch
 from opvet.audit.report import build_report, plural
@@ -13,6 +14,7 @@ from opvet.errors import OpvetError
 from opvet.findings import Report, Scope
 
 
+@paused_collector()
 def audit(
     paths: Iterable[str | Path],
     *,
@@ -39,6 +41,7 @@ def audit(
     return replace(build_report(job, new, line, since=since, older=older), scope=Scope())
 
 
+@paused_collector()
 def fix(
     paths: Iterable[str | Path],
     *,

@@ -64,7 +64,10 @@ def find_sources(
 def walk(
     folder: Path, suffixes: tuple[str, ...], *, gitignore: bool = True, strict: bool = True
 ) -> Iterator[str]:
-    """The files below an absolute folder, in no order. Unless `strict`, a closed folder is passed over."""
+    """The files below an absolute folder, in no order.
+
+    Unless `strict`, a closed folder is passed over, and only folders are ignored, which is much quicker.
+    """
     pending = [(str(folder), _inherited_rules(folder) if gitignore else ())]
     while pending:
         current, rules = pending.pop()
@@ -80,7 +83,7 @@ def walk(
             if entry.is_dir(follow_symlinks=False):
                 if entry.name != ".git" and not _ignored(entry.path + "/", rules):
                     pending.append((entry.path, rules))
-            elif entry.name.endswith(suffixes) and not _ignored(entry.path, rules):
+            elif entry.name.endswith(suffixes) and not (strict and _ignored(entry.path, rules)):
                 yield entry.path
 
 

@@ -1,43 +1,29 @@
 """A function: its signature and body, with macros expanded, parsed on first use."""
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from opvet.source.lower import Lowering, Signature
-from opvet.source.macros import Expander, MappedText, Origin, call_arguments
+from opvet.source.macros import WORD, Expander, MappedText, Origin, call_arguments, occurrences
 from opvet.source.mask import Macro
 from opvet.source.outline import Declaration
 from opvet.source.syntax import EMPTY, Node, TypeRef, split_template
 
 if TYPE_CHECKING:
+    from opvet.source.integers import IntType
     from opvet.source.scope import Scope
 
 # Words that decorate a declaration. Their definitions are often in headers that are not at hand.
 _DECORATION = re.compile(
-    r"""\b(?:UNUSED|HOST|(?:\w*_|HOST)?DEVICE(?=\s+[A-Za-z_])|\w*(?:INLINE|DEVICE_FUNC|PRAGMA_\w*UNROLL)\w*|CUDART_CB|typename(?=[\w\s:<>,]*>::\w+\s*\()
-          |(?<=\]\s)__device__|\w*RESTRICT\w*|\w+_(?:API|EXPORT|UNUSED)
-          |__restrict(?:__)?|__(?:force|no)inline__|__grid_constant__|_+global_ptr_+|__local__|__simd__
-          |(?:__attribute__|__launch_bounds__|\w*LAUNCH_BOUNDS\w*|_Pragma|__align__|alignas)
-           \s*\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\))(?!\w)""",
+    r"""UNUSED|HOST|(?:\w*_|HOST)?DEVICE|\w*(?:INLINE|DEVICE_FUNC|PRAGMA_\w*UNROLL|RESTRICT)\w*|CUDART_CB
+      |\w+_(?:API|EXPORT|UNUSED)|__restrict(?:__)?|__(?:force|no)inline__|__grid_constant__|__device__
+      |_+global_ptr_+|__local__|__simd__|typename
+      |(?P<call>__attribute__|__launch_bounds__|\w*LAUNCH_BOUNDS\w*|_Pragma|__align__|alignas)""",
     re.VERBOSE,
 )
-_DECORATION_HINTS = (
-    "UNUSED",
-    "HOST",
-    "DEVICE",
-    "INLINE",
-    "RESTRICT",
-    "_API",
-    "_EXPORT",
-    "__",
-    "_ptr_",
-    "align",
-    "PRAGMA",
-    "_Pra",
-    "typename",
-    "_CB",
-)
+_LONGEST = 500_000
+_MESSAGE = re.compile(r"errors::\w+(?=\()")
 _DEFAULTED = re.compile(r"=\s*(?:0|default|delete)\s*$")
 _INNER_BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}")
 _EMPTY_DEFAULT = re.compile(r"=\s*\{[^{}]*\}")
@@ -60,6 +46,7 @@ class Fragment:
         self.file = declaration.file
         self.path = declaration.file.path
         self.name = declaration.name
+        self.alias_meanings: dict[str, IntType | None] = {}
 
     @cached_property
     def text(self) -> str:
@@ -68,11 +55,13 @@ class Fragment:
 
     @cached_property
     def expanded(self) -> MappedText:
-        text = _undecorated(self.text)
-        written = MappedText([(text, Origin(self.path, self.declaration.start))])
-        expanded = Expander(self.scope.macro, 4 * len(text) + 40_000).expand(written)
+        words = set(WORD.findall(self.text))
+        written = MappedText([(_undecorated(self.text, words), Origin(self.path, self.declaration.start))])
+        expanded = Expander(self.scope.macro, 4 * len(self.text) + 40_000).expand(
+            written, words & self.scope.index.macros.keys()
+        )
         if expanded is not written:
-            expanded.text = _undecorated(expanded.text)
+            expanded.text = _undecorated(expanded.text, set(WORD.findall(expanded.text)))
         return expanded
 
     @property
@@ -106,11 +95,11 @@ class Function(Fragment):
         super().__init__(declaration, scope)
         self.qualified_name = "::".join(filter(None, [declaration.owner, self.name]))
         self.has_body = declaration.body > 0
-        head = self.file.text[declaration.start : declaration.body or declaration.end]
+        head = self.head = self.file.text[declaration.start : declaration.body or declaration.end]
         self.is_kernel = "__global__" in head
         self.on_device = self.is_kernel or "__device__" in head or "DEVICE" in head
         self._errors: list[tuple[int, int]] = []
-        self._too_deep = False
+        self._failure = "not understood as a function"
 
     @property
     def returns(self) -> TypeRef | None:
@@ -133,9 +122,7 @@ class Function(Fragment):
     @cached_property
     def arity(self) -> tuple[int, int]:
         """The fewest and the most arguments that it takes, found without parsing."""
-        head = _undecorated(
-            self.file.text[self.declaration.start : self.declaration.body or self.declaration.end]
-        )
+        head = self.head
         opening = head.find("(", head.find(self.name) + len(self.name))
         spans, end = call_arguments(head, max(opening, 0))
         listed = split_template(head[opening + 1 : end - 1])[0] if spans else ""
@@ -154,8 +141,7 @@ class Function(Fragment):
     def unread(self) -> list[tuple[int, int, str]]:
         """The first line, last line and reason of each part that could not be parsed."""
         if self._signature.body is EMPTY:
-            reason = "nested too deeply" if self._too_deep else "not understood as a function"
-            return [(*self.lines, reason)]
+            return [(*self.lines, self._failure)]
         last = len(self.expanded.text) - 1
         lines = [
             sorted(self.site(min(at, last)).line for at in (start, end - 1)) for start, end in self._errors
@@ -165,15 +151,18 @@ class Function(Fragment):
     @cached_property
     def _signature(self) -> Signature:
         text = self.expanded.text
+        if len(text) > _LONGEST:
+            self._failure = f"too long ({len(text):,} characters; the limit is {_LONGEST:,})"
+            return Signature(None, (), EMPTY)
         try:
             if self.declaration.body == self.declaration.start:
                 lowering = Lowering(text)
                 signature: Signature | None = Signature(None, (), lowering.node(lowering.root))
             else:
-                lowering = Lowering(_parsable(text, self.has_body))
+                lowering = Lowering(_parsable(_without_messages(text), self.has_body))
                 signature = lowering.function()
         except RecursionError:
-            self._too_deep = True
+            self._failure = "nested too deeply"
             return Signature(None, (), EMPTY)
         self._errors = lowering.errors
         return signature or Signature(None, (), EMPTY)
@@ -190,10 +179,41 @@ class MacroBody(Function):
         self.text = "{" + macro.body + ";}"
 
 
-def _undecorated(text: str) -> str:
-    if not any(hint in text for hint in _DECORATION_HINTS):
-        return text
-    return _DECORATION.sub(lambda match: " " * len(match[0]), text)
+@lru_cache(maxsize=1 << 16)
+def _decoration(word: str) -> re.Match[str] | None:
+    return _DECORATION.fullmatch(word)
+
+
+def _undecorated(text: str, words: set[str]) -> str:
+    """Blank the decorations among its `words`."""
+    spans = []
+    for found in filter(None, map(_decoration, words)):
+        for start in occurrences(text, found[0]):
+            end = start + len(found[0])
+            if found["call"]:
+                spans.append((start, call_arguments(text, end)[1]))
+            elif not text[max(start - 2, 0) : start].endswith(("::", ".", "->")):
+                spans.append((start, end))
+    return _blanked(text, spans)
+
+
+def _without_messages(text: str) -> str:
+    """What an error message is made of matters to no rule, and is a tenth of Paddle's code."""
+    spans, end = [], 0
+    for message in _MESSAGE.finditer(text):
+        if message.start() >= end:
+            arguments, end = call_arguments(text, message.end())
+            spans += [(message.end() + 1, end - 1)] * bool(arguments)
+    return _blanked(text, spans)
+
+
+def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            pieces += [text[position:start], " " * (end - start)]
+            position = end
+    return "".join(pieces) + text[position:]
 
 
 def _parsable(text: str, has_body: bool) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from opvet.source.function import Fragment, Site
@@ -40,6 +41,7 @@ _NOT_INTEGERS = frozenset({"auto", "float", "double", "bool", "void", "half", "T
 _ABOUT_INDICES = re.compile(r"(?i)index_?t|offset_?t")
 
 
+@lru_cache(maxsize=4096)
 def builtin_type(name: str) -> IntType | None:
     words = name.split()
     if words and _WORDS.issuperset(words):
@@ -63,7 +65,12 @@ def common_type(left: IntType, right: IntType) -> IntType:
 
 def template_parameters(declaration: Declaration) -> list[tuple[str, str]]:
     """The kind (`typename`, `int`) and name of its own template parameters."""
-    words = [re.findall(r"\w+", written.partition("=")[0]) for written in declaration.template]
+    return _parameters(declaration.template)
+
+
+@lru_cache(maxsize=4096)
+def _parameters(template: tuple[str, ...]) -> list[tuple[str, str]]:
+    words = [re.findall(r"\w+", written.partition("=")[0]) for written in template]
     return [(each[0], each[-1]) for each in words if each]
 
 
@@ -85,6 +92,13 @@ def integer_type(written: TypeRef, where: Fragment, bindings: Bindings, depth: i
         return None
     if builtin := builtin_type(name):
         return builtin
+    if name not in where.alias_meanings:
+        where.alias_meanings[name] = None  # which also ends an alias that leads back to itself
+        where.alias_meanings[name] = _alias_type(name, where, depth)
+    return where.alias_meanings[name]
+
+
+def _alias_type(name: str, where: Fragment, depth: int) -> IntType | None:
     found: list[IntType] = []
     for declaration in _aliases(name, where)[:8]:
         alias = where.scope.variable(declaration)

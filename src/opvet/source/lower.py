@@ -278,15 +278,25 @@ class Lowering:
 
     def _parameters(self, declarator: Raw | None) -> tuple[Node, ...]:
         listed = declarator.child_by_field_name("parameters") if declarator else None
-        parameters = []
-        for raw in listed.named_children if listed else ():
-            node = self._variable(self._type(raw), raw.child_by_field_name("declarator"))
-            if default := raw.child_by_field_name("default_value"):
-                node.children = (self.node(default),)
-            if node.type and (node.type.name != "void" or node.type.pointers):
-                node.type = node.type._replace(array=False) if node.type.array else node.type
-                parameters.append(node)
-        return tuple(parameters)
+        found = (self._parameter(raw) for raw in listed.named_children) if listed else ()
+        return tuple(node for node in found if node.type and (node.type.name != "void" or node.type.pointers))
+
+    def _parameter(self, raw: Raw) -> Node:
+        start, end = raw.byte_range
+        spelled = self.text[start:end]
+        if spelled in _PARAMETERS:
+            at, like, written = _PARAMETERS[spelled]
+            shift = start - at
+            moved = TypeRef(*written[:6], written.start + shift, written.end + shift)
+            return Node("decl", like.text, (), like.start + shift, like.end + shift, moved)
+        node = self._variable(self._type(raw), raw.child_by_field_name("declarator"))
+        if node.type and node.type.array:
+            node.type = node.type._replace(array=False)
+        if default := raw.child_by_field_name("default_value"):
+            node.children = (self.node(default),)
+        elif node.type and len(_PARAMETERS) < 50_000:
+            _PARAMETERS[spelled] = start, node, node.type
+        return node
 
     def _initializer(self, raw: Raw) -> Node:
         parts = self._all(raw.named_children)
@@ -301,6 +311,8 @@ class Lowering:
         )
 
 
+# Most parameters, such as `const DenseTensor& x`, have been met before: where, and what they gave.
+_PARAMETERS: dict[str, tuple[int, Node, TypeRef]] = {}
 _THIS = Node("name", "this", (), 0, 0)
 
 _HANDLERS: dict[Callable[[Lowering, Raw], Node], str] = {

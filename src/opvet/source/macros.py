@@ -3,7 +3,7 @@
 import re
 import string
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import NamedTuple
 
 from opvet.source.mask import Macro
@@ -68,14 +68,15 @@ class Expander:
         self._find = find
         self._budget = budget
 
-    def expand(self, source: MappedText, active: frozenset[str] = frozenset()) -> MappedText:
+    def expand(self, source: MappedText, words: Set[str], active: frozenset[str] = frozenset()) -> MappedText:
+        """`words` holds those in the text that may be macros."""
         text = source.text
-        macros = [m for word in set(WORD.findall(text)) - active if (m := self._find(word))]
-        uses = sorted((start, m) for m in macros for start in _occurrences(text, m.name))
+        macros = [m for word in words - active if (m := self._find(word)) and not _KEPT_AS_CALLS.search(word)]
+        uses = sorted((start, m) for m in macros for start in occurrences(text, m.name))
         pieces: list[tuple[str, Origin]] = []
         position = 0
         for start, macro in uses if len(active) < _MAX_DEPTH else ():
-            if start < position or self._budget < 0 or _KEPT_AS_CALLS.search(macro.name):
+            if start < position or self._budget < 0:
                 continue
             end = start + len(macro.name)
             arguments: list[tuple[int, int]] = []
@@ -88,13 +89,14 @@ class Expander:
             body = _substitute(macro, source, start, arguments, self._budget)
             self._budget -= len(body.text) + 1
             if self._budget >= 0:
-                body = self.expand(body, active | {macro.name})
+                body = self.expand(body, set(WORD.findall(body.text)), active | {macro.name})
                 pieces += source.pieces(position, start) + body.pieces(0, len(body.text))
                 position = end
         return MappedText(pieces + source.pieces(position, len(text))) if position else source
 
 
-def _occurrences(text: str, word: str) -> Iterable[int]:
+def occurrences(text: str, word: str) -> Iterable[int]:
+    """Where a word stands whole."""
     start = text.find(word)
     while start >= 0:
         end = start + len(word)

@@ -28,8 +28,8 @@ class Index:
 
     def __init__(self, tree: SourceTree) -> None:
         self.tree = tree
-        self.declarations: dict[str, list[Declaration]] = defaultdict(list)
-        self.macros: dict[str, list[Macro]] = defaultdict(list)
+        self.declarations: dict[str, dict[str, list[Declaration]]] = defaultdict(dict)  # by name and path
+        self.macros: dict[str, list[Macro]] = defaultdict(list, {name: [] for name in _FALLBACK_MACROS})
         self._files: dict[str, SourceFile] = {}
         self._scopes: dict[str, Scope] = {}
 
@@ -48,17 +48,17 @@ class Index:
 
     def forget(self, path: str) -> None:
         """Free a file that no other includes."""
-        self._scopes.pop(path, None)
         file = self._files.pop(path)
         for name in {declaration.name for declaration in file.declarations}:
-            self.declarations[name] = [d for d in self.declarations[name] if d.file is not file]
+            del self.declarations[name][path]
         for name in {macro.name for macro in file.macros}:
             self.macros[name] = [macro for macro in self.macros[name] if macro.path != path]
+        self._scopes.pop(path).release()
 
     def _add(self, file: SourceFile) -> None:
         self._files[file.path] = file
         for declaration in file.declarations:
-            self.declarations[declaration.name].append(declaration)
+            self.declarations[declaration.name].setdefault(file.path, []).append(declaration)
         for macro in file.macros:
             self.macros[macro.name].append(macro)
 
@@ -84,6 +84,7 @@ class Scope:
         self.file = file
         self.visible = visible
         self._found: dict[str, list[Declaration]] = {}
+        self._members: dict[tuple[str, str], list[Declaration]] = {}
         self._functions: dict[Declaration, Function] = {}
         self._variables: dict[Declaration, Variable] = {}
 
@@ -101,18 +102,28 @@ class Scope:
                 found.append(MacroBody(macro, self))
         return found
 
+    def release(self) -> None:
+        """Drop the syntax trees at once. Left to the cycle collector, they would all be traversed first."""
+        for function in self._functions.values():
+            vars(function).clear()
+        self.file.declarations.clear()
+        vars(self).clear()
+
     def lookup(self, name: str) -> list[Declaration]:
         """Every visible declaration of an unqualified name, this file's first."""
         if (found := self._found.get(name)) is None:
-            found = [d for d in self.index.declarations.get(name, ()) if d.file.path in self.visible]
-            if len(found) > 1:
-                found.sort(key=lambda d: (d.file is not self.file, d.file.path, d.start))
+            files = self.index.declarations.get(name)
+            found = []
+            if files and (paths := self.visible.intersection(files)):
+                found += files.get(self.file.path, ())
+                for path in sorted(paths - {self.file.path}):
+                    found += files[path]
             self._found[name] = found
         return found
 
     def macro(self, name: str) -> Macro | None:
         if name not in self.index.macros:
-            return _FALLBACK_MACROS.get(name)
+            return None
         found = [macro for macro in self.index.macros[name] if macro.path in self.visible]
         return min(found, key=self._preference, default=_FALLBACK_MACROS.get(name))
 
@@ -139,7 +150,9 @@ class Scope:
 
     def members(self, record: str, name: str, depth: int = 0) -> list[Declaration]:
         """A record's members of that name, or else those that it inherits."""
-        found = [declaration for declaration in self.lookup(name) if declaration.owner == record]
+        if (record, name) not in self._members:
+            self._members[record, name] = [d for d in self.lookup(name) if d.owner == record]
+        found = self._members[record, name]
         if found or depth > 3 or not self.lookup(name):
             return found
         bases = dict.fromkeys(base for d in self.lookup(record) for base in d.bases if base != record)

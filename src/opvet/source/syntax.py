@@ -31,6 +31,7 @@
 An expression that is a statement stands for itself, and parentheses leave no node.
 """
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -100,26 +101,30 @@ EMPTY = Node("empty", "", (), 0, 0)
 def split_template(spelling: str) -> tuple[str, tuple[str, ...]]:
     """`a::B<int, C<T>>::f` gives `a::B::f` and (`int`, `C<T>`): the last list of arguments."""
     spelling = " ".join(spelling.split())
+    if "<" not in spelling and " " not in spelling:
+        return spelling.removeprefix("::"), ()
     name: list[str] = []
     arguments: list[str] = []
-    depth = nested = start = 0
-    for position, character in enumerate(spelling):
-        nested += (character == "(") - (character == ")")
-        if character == "<" and not nested:
+    depth = nested = start = position = 0
+    for piece in _PUNCTUATION.split(spelling):
+        position += len(piece)
+        nested += (piece == "(") - (piece == ")")
+        if piece == "<" and not nested:
             depth += 1
             if depth == 1:
-                arguments, start = [], position + 1
+                arguments, start = [], position
         elif depth == 0:
-            name.append(character)
-        elif character in ",>" and not nested:
-            if depth == 1 and (argument := spelling[start:position].strip()):
+            name.append(piece)
+        elif piece in (",", ">") and not nested:
+            if depth == 1 and (argument := spelling[start : position - 1].strip()):
                 arguments.append(argument)
-                start = position + 1
-            depth -= character == ">"
+                start = position
+            depth -= piece == ">"
     words = [word for word in "".join(name).replace("::", " :: ").split() if word not in _NOISE]
     return " ".join(words).replace(" ::", "::").replace(":: ", "::").removeprefix("::"), tuple(arguments)
 
 
+_PUNCTUATION = re.compile(r"([<>(),])")
 _NOISE = frozenset({"typename", "template", "struct", "class", "enum", "const", "volatile"})
 
 

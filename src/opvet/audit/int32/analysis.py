@@ -67,6 +67,11 @@ def analyse(unit: Unit) -> Analysis:
         with unit.contained(*function.lines):
             following.run_alone(walk, function)
             analysis.overflows += _causes(walk, function)
+    # A step that wraps near the limit is no second defect in a counter that must be widened anyway.
+    chained = {node for each in analysis.overflows if not each.lead.near_limit for node in each.lead.slots}
+    analysis.overflows = [
+        each for each in analysis.overflows if not each.lead.near_limit or chained.isdisjoint(each.lead.slots)
+    ]
     return analysis
 
 

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable
 
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Use
+from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Use, severity_of
+from opvet.audit.int32.storing import describe
 from opvet.audit.int32.values import (
     FLOAT,
     INT32_MAX,
@@ -44,6 +45,8 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
     if not (isinstance(left, Number) and isinstance(right, Number)):
         if symbol in "+-":
             for base, offset in ((left, right), (right, left)):
+                if isinstance(base, Thing) and base.record == "counting_iterator":
+                    _check_iterator(frame, base, offset, node)
                 if isinstance(base, Thing) and base.pointer:
                     if not base.local:
                         frame.use(offset, Use.OFFSET, node.children[offset is right])
@@ -73,6 +76,22 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
     if symbol in ("%", "&"):
         return _remainder(left, right, type, is_mask=symbol == "&")
     return _subtract(left, right, type) if symbol == "-" else _add(left, right, type)
+
+
+def _check_iterator(frame: Frame, iterator: Thing, count: Value, node: Node) -> None:
+    """Thrust's `counting_iterator<int>(0) + n` is a loop with an `int` counter."""
+    type = iterator.element
+    if not type or type.bits != 32 or not isinstance(count, Number) or count.hazards:
+        return
+    if frame.exceeds(count, type) and (severity := severity_of(count)):
+        message = f"the 32-bit counting iterator `{iterator.name}` runs up to {describe(count)}"
+        hazard = Hazard(
+            LOOP, frame.function, node, count, type, severity, iterator.name, message, proven=True
+        )
+        hazard.obstacle = "the functor that it feeds must change too"
+        if iterator.declared:
+            hazard.note(frame.function, iterator.declared, f"`{iterator.name}` counts in 32 bits")
+        frame.raise_hazard(hazard)
 
 
 def as_number(value: Value) -> Number:
@@ -122,7 +141,7 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
     rounds_up = _rounds_up(frame, node)
     if rounds_up:
         _check_rounding(frame, left, node)
-    atoms, factor = list(left.atoms), left.factor / max(right.factor, 1.0)
+    atoms, factor = list(left.atoms), left.factor / _least(frame, right, node.children[1])
     if not atoms:
         return Number(type, max(factor, 1.0) if right.exact else left.factor, varies=left.varies)
     for divisor in right.atoms:
@@ -137,6 +156,13 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
     if not atoms:
         return vague(type) if left.varies else Number(type, TYPICAL)
     return Number(type, max(factor, 2.0**-80), tuple(atoms), None, left.varies, left.trail, left.hazards)
+
+
+def _least(frame: Frame, divisor: Number, node: Node) -> float:
+    """A tile's size is never tiny, but a number of groups or ranks may be 1."""
+    if divisor.exact is None and not divisor.atoms and frame.words.meanings(node.text)[:1] == ("small",):
+        return 1.0
+    return max(divisor.factor, 1.0)
 
 
 def _rounds_up(frame: Frame, node: Node) -> bool:
@@ -183,7 +209,13 @@ def _multiply(frame: Frame, left: Number, right: Number, type: IntType, node: No
     atoms = _cancelled(left.atoms + right.atoms)
     product = Number(type, factor, atoms, None, varies, trail, joined(left.hazards, right.hazards))
     if type.bits == 32 and frame.exceeds(product, type):
-        product.hazards = _check_product(frame, product, node)
+        # An index times a number of which nothing is known may be an index times 2.
+        scaled = any(
+            one.varies and not other.varies and other.atoms and all(a.kind is Kind.VAGUE for a in other.atoms)
+            for one, other in ((left, right), (right, left))
+        )
+        if not scaled or len(atoms) > 2 or any(hazard.is_grave for hazard in product.hazards):
+            product.hazards = _check_product(frame, product, node)
     return product
 
 
@@ -204,6 +236,7 @@ def _cancelled(atoms: tuple[Atom, ...]) -> tuple[Atom, ...]:
 def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, ...]:
     seen = _unchecked_sizes(frame, product)
     proven = len(seen) >= 2 or (len(product.atoms) == 1 and bool(seen) and seen[0].kind is Kind.COUNT)
+    proven = proven and (product.varies or product.factor >= 1 / 16)
     earlier = [h for h in product.hazards if h.is_grave or (h.is_thread_index and product.is_thread_index)]
     for hazard in earlier:
         hazard.products[node] = frame.function
@@ -218,8 +251,10 @@ def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, .
             hazard.note(frame.function, node, "multiplied further in 32 bits")
     if earlier or not (proven or _may_be_offset(frame, product)):
         return product.hazards
+    # A product of halves needs more than 2^31 elements. An offset needs only what it indexes.
+    severity = Severity.ERROR if product.varies or product.factor >= 1 else Severity.WARNING
     hazard = Hazard(
-        PRODUCT, frame.function, node, product, product.type, Severity.ERROR, frame.function.source(node)
+        PRODUCT, frame.function, node, product, product.type, severity, frame.function.source(node)
     )
     hazard.proven, hazard.causes = proven, list(product.hazards)
     hazard = frame.raise_hazard(hazard)

@@ -123,7 +123,11 @@ def _smallest_tensor(hazard: Hazard) -> str:
     if hazard.near_limit:
         return f"a count within one step of {first_bad:,}"
     sized = [atom for atom in value.atoms if atom.kind >= Kind.OPEN]
-    needed = math.ceil(first_bad / min(value.factor, 1.0))
+    needed = first_bad if value.varies else math.ceil(first_bad / min(value.factor, 1.0))
+    if needed > 16 * first_bad:
+        return f"a product of {first_bad:,}"
+    if len(sized) == 1 and sized[0].kind is Kind.COUNT and not value.varies:
+        needed = math.ceil(first_bad / value.factor)
     if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Kind.DIMENSION]:
         return f"a dimension of {needed:,}"
     # An offset is one less than the count that it indexes.

@@ -4,7 +4,7 @@ from opvet.audit.int32 import conditions, names, sizes
 from opvet.audit.int32.arithmetic import calculate
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Use
-from opvet.audit.int32.storing import store
+from opvet.audit.int32.storing import store, unknown_number
 from opvet.audit.int32.values import (
     FLOAT,
     TYPICAL,
@@ -63,7 +63,7 @@ def unary(frame: Frame, node: Node) -> Value:
     value = frame.evaluate(node.children[0])
     if isinstance(value, Number):
         if node.text == "&":
-            return Thing(pointer=True, local=True)
+            return _address(frame, node.children[0])
         if value.exact is not None:
             if node.text in ("-", "~"):
                 return constant(-value.exact - (node.text == "~"), value.type)
@@ -78,6 +78,16 @@ def unary(frame: Frame, node: Node) -> Value:
     if isinstance(value, Thing) and node.text == "&" and node.children[0].kind == "index":
         return Thing(value.name, pointer=True, local=value.local)
     return value
+
+
+def _address(frame: Frame, operand: Node) -> Thing:
+    """`&n`, through which a callee may set it to anything."""
+    variable = frame.variables.get(operand.text) if operand.kind == "name" else None
+    if not variable or not variable.slot or not isinstance(variable.value, Number):
+        return Thing(pointer=True, local=True)
+    if not variable.value.atoms:
+        frame.set(operand.text, unknown_number(frame, variable.slot, UNKNOWN))
+    return Thing(pointer=True, local=True, target=(frame, operand.text))
 
 
 def binary(frame: Frame, node: Node) -> Value:
@@ -160,11 +170,13 @@ def index(frame: Frame, node: Node) -> Value:
     if not base.element:
         return Thing(base.name and f"{base.name}[]", base.holds or base.record, local=base.local)
     last = base.name.rpartition(".")[2]
-    if frame.words.role(last) == "small" or (last == "strides" and not base.pointer and not base.local):
+    if frame.words.role(last) == "small" or (
+        last in ("strides", "stride") and not base.pointer and not base.local
+    ):
         return Number(base.element, TYPICAL)
-    return frame.walk.fields.get(f"{base.name}[]") or vague(
-        base.element, f"{base.name}[{node.children[1].text}]"
-    )
+    loaded = vague(base.element, f"{base.name}[{node.children[1].text}]")
+    loaded.varies = isinstance(position, Number) and position.varies and bool(position.atoms)
+    return loaded
 
 
 def assign(frame: Frame, node: Node) -> Value:
@@ -195,9 +207,19 @@ def assign(frame: Frame, node: Node) -> Value:
     elif slot and slot.role == "field" and target.kind != "index":
         owner = frame.evaluate(target.children[0]) if target.kind == "member" else frame.this
         frame.walk.fields[names.field_key(owner, target.text)] = value
+    elif target.kind == "unary" and slot:
+        _set_through(frame.evaluate(target.children[0]), value)
     elif target.kind == "member" and target.children[0].kind == "name":
         _set_axis(frame, target, value)
     return value
+
+
+def _set_through(pointer: Value, value: Value) -> None:
+    if isinstance(pointer, Thing) and pointer.target and isinstance(value, Number) and value.atoms:
+        owner, name = pointer.target
+        variable = owner.variables.get(name)
+        if variable and not (isinstance(variable.value, Number) and variable.value.weight > value.weight):
+            owner.set(name, value)
 
 
 def _set_axis(frame: Frame, target: Node, value: Value) -> None:

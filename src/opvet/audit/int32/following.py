@@ -1,6 +1,7 @@
 """Pass arguments to a callee's parameters, and walk its body with them where that can tell something."""
 
 import re
+from functools import lru_cache
 
 from opvet.audit.int32 import names
 from opvet.audit.int32.frame import Frame, Walk
@@ -23,6 +24,7 @@ from opvet.audit.int32.values import (
 from opvet.source.function import Function
 from opvet.source.integers import (
     INT32,
+    INT64,
     UNKNOWN_WIDTH,
     builtin_type,
     enclosing_parameters,
@@ -37,8 +39,7 @@ _HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor
 
 def key_of(function: Function, *, parameters_only: bool = False) -> str:
     """Names a function's findings for `Unit.followed`: all, or those that rest on its integer parameters."""
-    path = function.scope.index.tree.relative(function.path)
-    return f"{path}:{function.declaration.start}{'i' * parameters_only}"
+    return names.declaration_key(function) + "i" * parameters_only
 
 
 def open_frame(walk: Walk, function: Function, caller: Frame | None = None) -> Frame:
@@ -102,6 +103,8 @@ def opaque(frame: Frame, node: Node, arguments: list[Value]) -> Value:
                 hazard.obstacle = (
                     hazard.obstacle or f"it is passed to `{spelled}`, whose parameters are not known"
                 )
+    if arguments and isinstance(arguments[0], Number) and arguments[0].varies:
+        return Number(UNKNOWN_WIDTH, 1.0, vague(INT32).atoms, varies=True)  # an index, mapped to another
     return Number(INT32, TYPICAL) if frame.words.role(node.text) == "small" and not arguments else UNKNOWN
 
 
@@ -115,7 +118,7 @@ def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Va
                 frame.walk.unit.unfollowed.add(key_of(callee))
                 if numbers:
                     frame.walk.unit.followed.add(key_of(callee, parameters_only=True))
-        return _unseen_result(frame, node, callees[0])
+        return _unseen_result(frame, node, callees[0], arguments)
     fitting = [callee for callee in callees[:12] if _accepts(frame, callee, arguments)]
     if not fitting:
         return opaque(frame, node, arguments)
@@ -129,7 +132,9 @@ def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Va
     if isinstance(this, Thing) and this.name and best.function.declaration.owner:
         best.this = Thing(this.name, best.function.declaration.owner)
     return (
-        _follow(frame, best, node, values) if len(owners) == 1 else _unseen_result(frame, node, best.function)
+        _follow(frame, best, node, values)
+        if len(owners) == 1
+        else _unseen_result(frame, node, best.function, arguments)
     )
 
 
@@ -143,11 +148,13 @@ def _is_worth_reading(
         return False
     if frame.dispatched or (frame.facts and frame.checked):
         return True
+    if any(isinstance(value, Thing) and value.target for value in arguments):
+        return len(callee.text) < 5000 and "dim" in callee.text
     if callee.on_device and frame.function.on_device:
         return "blockIdx" in callee.text or "BLOCK_ID" in callee.text or bool(frame.walk.fields)
     if len(callee.text) > 2500:
         return False
-    head = callee.text[: callee.text.find(callee.name)]
+    head = callee.head.partition(callee.name)[0]
     gives_size = "int" in head or "size_t" in head or "auto" in head
     takes_size = not arguments or any(
         isinstance(value, Shape) or (isinstance(value, Thing) and value.name) for value in arguments
@@ -159,17 +166,25 @@ def _is_worth_reading(
     ) or bool(_LIMIT_WORDS.search(callee.text))
 
 
-def _unseen_result(frame: Frame, node: Node, callee: Function) -> Value:
-    words = callee.text[: max(callee.text.find(callee.name), 0)].replace("const", "").split()
-    last = words[-1] if words else ""
-    if last.endswith("*"):
+def _unseen_result(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Value:
+    """What a call gives, from the callee's return type alone."""
+    returned = _return_type(callee.head.partition(callee.name)[0])
+    if returned == "*":
         return Thing(pointer=True)
-    if type := builtin_type(last):
-        return Number(type, TYPICAL) if frame.words.role(node.text) == "small" else vague(type, node.text)
-    record = parse_type(" ".join(words)).last_name.rpartition(" ")[2] if words else ""
-    if record in frame.words.shape_types:
-        return Shape(node.text + "()", Kind.DIMENSION, INT32._replace(bits=64))
-    return FLOAT if record in ("float", "double") else Thing(record=record if len(record) > 1 else "")
+    if type := builtin_type(returned):
+        result = Number(type, TYPICAL) if frame.words.role(node.text) == "small" else vague(type, node.text)
+        result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
+        return result
+    if returned in frame.words.shape_types:
+        return Shape(node.text + "()", Kind.DIMENSION, INT64)
+    return FLOAT if returned in ("float", "double") else Thing(record=returned if len(returned) > 1 else "")
+
+
+@lru_cache(maxsize=4096)
+def _return_type(before_name: str) -> str:
+    """Its last name, or a star. Reading it so spares a parse."""
+    written = parse_type(before_name)
+    return "*" if written.pointers else written.name.rpartition(" ")[2].rpartition("::")[2]
 
 
 def _accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
@@ -185,10 +200,13 @@ def _accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
                 or written.last_name == "vector"
             ):
                 return False
-        elif isinstance(value, Shape | Items) or (isinstance(value, Thing) and value.pointer):
-            if written and not written.pointers and builtin_type(written.name):
-                return False
+        elif written and not written.pointers and _is_no_number(value) and builtin_type(written.name):
+            return False
     return True
+
+
+def _is_no_number(value: Value) -> bool:
+    return isinstance(value, Shape | Items) or (isinstance(value, Thing) and value.pointer)
 
 
 def _bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Frame:
@@ -209,6 +227,16 @@ def _bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Val
             known = inner.types[name]
             if not known or (value.type.bits or 99) > known.bits:
                 inner.types[name] = value.type._replace(parameter=DEDUCED)
+    for written_parameter in callee.declaration.template[len(given) :]:
+        head, _, default = written_parameter.partition("=")
+        name = head.split()[-1] if default and head.split() else ""
+        taken = (
+            any(declared.type and declared.type.name == name for declared in callee.parameters)
+            if name
+            else True
+        )
+        if name in inner.types and not taken and (type := inner.type_of(parse_type(default))):
+            inner.types[name] = type._replace(parameter=name)
     return inner
 
 
@@ -261,7 +289,7 @@ def _as_declared(inner: Frame, declared: Node, value: Value) -> Value:
         return value.typed(UNKNOWN_WIDTH)
     made = names.described(inner, declared.type, inner.type_of(declared.type), declared.text)
     if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
-        made.name, made.local = value.name or made.name, value.local
+        made.name, made.local, made.target = value.name or made.name, value.local, value.target
         if made.record in inner.types and not made.pointer:
             made.record, made.pointer, made.element = (
                 value.record or made.record,
@@ -277,7 +305,7 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
         for value in values:
             for hazard in value.hazards if isinstance(value, Number) and value.type.bits == 32 else ():
                 hazard.obstacle = hazard.obstacle or f"`{callee.name}` is defined in another file"
-        return _unseen_result(frame, node, callee)
+        return _unseen_result(frame, node, callee, values)
     keys = (key_of(callee), key_of(callee, parameters_only=True))
     if callee in walk.stack:
         return UNKNOWN
@@ -292,7 +320,7 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
     if situation not in walk.returned:
         if len(walk.stack) >= _DEEPEST or walk.budget < len(callee.text):
             walk.unit.unfollowed.update(keys)
-            return _unseen_result(frame, node, callee)
+            return _unseen_result(frame, node, callee, values)
         walk.budget -= len(callee.text)
         walk.unit.followed.update(keys)
         _run(inner)
@@ -303,7 +331,7 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
             )
     result = walk.returned[situation]
     if isinstance(result, Thing) and result is not FLOAT:
-        return _unseen_result(frame, node, callee)
+        return _unseen_result(frame, node, callee, values)
     return result
 
 
@@ -311,7 +339,7 @@ def _summary(value: Value) -> object:
     if isinstance(value, Number):
         return value.atoms, value.factor if value.atoms else value.factor > 2**16, value.varies, value.hazards
     return (
-        (value.name, value.local)
+        (value.name, value.local, value.target)
         if isinstance(value, Thing)
         else value.tensor
         if isinstance(value, Shape)

@@ -86,11 +86,24 @@ class Hazard:
         sized = sum(kind >= Kind.GRID for kind in kinds)
         if self.value.is_thread_index:
             return use in (Use.OFFSET, Use.WIDENED)
+        if self._is_bounded_by_its_meaning():
+            return False
         if sized >= 2:
             return use is not Use.SCALED or Kind.GRID in kinds
         if use is Use.OFFSET:
             return varies and (sized == 1 or kinds.count(Kind.OPEN) >= 2)
         return use is Use.WIDENED and sized == 1 and Kind.VAGUE not in kinds
+
+    def _is_bounded_by_its_meaning(self) -> bool:
+        """`blockIdx.y * group_size` is as a rule a head or channel number: that axis has few blocks."""
+        if len(self.value.atoms) != 2 or any(atom.tensor for atom in self.value.atoms):
+            return False
+        minor, other = sorted(self.value.atoms, key=lambda atom: atom.limit)
+        return (
+            minor.kind is Kind.GRID
+            and minor.limit <= 65535
+            and (other.kind < Kind.GRID or other.key.endswith("_size"))
+        )
 
     @property
     def is_finding(self) -> bool:

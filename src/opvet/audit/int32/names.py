@@ -7,6 +7,7 @@ from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot
 from opvet.audit.int32.values import (
     FLOAT,
+    INT32_MAX,
     TYPICAL,
     UNBOUNDED,
     UNKNOWN,
@@ -35,6 +36,7 @@ _LIMITS = {
 _CONSTANT_NAME = re.compile(r"k[A-Z]\w*|[A-Z][A-Z0-9_]+")
 _SHAPE_NAME = re.compile(r"(?:\w*_)?(?:dims|shape|dim_vec|dims_vec|shape_vec)_?")
 _FLOATS = frozenset({"float", "double", "half", "float16", "bfloat16"})
+_CONTAINERS = frozenset({"vector", "array", "Array", "SmallVector", "counting_iterator"})
 _AXES = {"x": 0, "y": 1, "z": 2}
 _KINDS = {"count": Kind.COUNT, "dimension": Kind.DIMENSION, "": Kind.OPEN}
 
@@ -64,7 +66,7 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
     if role == "count" and name.lower() == "n" and re.search(r"(?i)\bint\w* [mkc]\b", where.text[:1500]):
         role = "dimension"  # as in a matrix's m, n and k
     atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED))
-    trail = (Step(where, declared, f"`{name}` has 64 bits"),) if type.bits == 64 else ()
+    trail = (Step(where, declared, f"`{name}` has {type.bits} bits"),)
     return Number(type, 1.0, (atom,), None, False, trail)
 
 
@@ -79,12 +81,11 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
         return Shape(name, Kind.COUNT if "stride" in name else Kind.DIMENSION, INT64)
     if written.arguments and not written.pointers:
         inner = parse_type(written.arguments[0])
-        element = (
-            None if inner.pointers or record not in ("vector", "array", "Array") else frame.type_of(inner)
-        )
+        element = None if inner.pointers or record not in _CONTAINERS else frame.type_of(inner)
         if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
-            return (
-                Shape(name, Kind.DIMENSION, element) if element.bits == 64 else Thing(name, record, element)
+            # Plain `dims` are as often axes, so only their products are taken for sizes.
+            return Shape(
+                name, Kind.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
             )
         return Thing(name, record, element, holds=inner.last_name)
     return Thing(
@@ -224,6 +225,7 @@ def slot_of_field(frame: Frame, declarations: list[Declaration], *, element: boo
     if not found or not found[2] or not found[1].type or bool(found[1].type.pointers) != element:
         return None
     variable, declared, type = found
+    frame.walk.unit.followed.add(declaration_key(variable))
     editable = len(declarations) == 1 and not element
     return (
         Slot("field", declared.text, found[2], variable, declared, declared.type if editable else None)
@@ -232,8 +234,13 @@ def slot_of_field(frame: Frame, declarations: list[Declaration], *, element: boo
     )
 
 
+def declaration_key(where: Fragment) -> str:
+    """Names a declaration for `Unit.followed`."""
+    return f"{where.scope.index.tree.relative(where.path)}:{where.declaration.start}"
+
+
 def field_key(owner: Value, name: str) -> str:
-    return f"{owner.name}.{name}" if isinstance(owner, Thing) and owner.name else name
+    return f"{owner.name}.{name}" if isinstance(owner, Thing) and owner.name not in ("", "this") else name
 
 
 def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], name: str = "") -> Value:

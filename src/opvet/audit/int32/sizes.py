@@ -96,7 +96,7 @@ def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
     innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.factor > 1))
     if innermost or (_is_small(frame, shape.tensor) and not shape.tensor.endswith("shape")):
         return Number(shape.element, TYPICAL)
-    atom = Atom(shape.kind, f"{shape.tensor}{'.stride' * is_stride}[{spelled}]", UNBOUNDED, shape.tensor)
+    atom = Atom(shape.kind, f"{shape.tensor}{'.stride' * is_stride}[{spelled}]", shape.limit, shape.tensor)
     step = Step(frame.function, node, f"a {'stride' if is_stride else 'dimension'} of `{shape.tensor}`")
     return Number(shape.element, shape.factor, (atom,), None, False, (step,), shape.hazards)
 

@@ -80,7 +80,9 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
     if isinstance(value, Shape) or (written.name == "auto" and (isinstance(value, Items) or value is FLOAT)):
         return value
     made = names.described(frame, written, frame.type_of(written), node.text)
-    if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
+    if isinstance(made, Thing) and made.record == "counting_iterator":
+        made.declared = node
+    elif isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
         if written.name == "auto":
             return Thing(
                 value.name or node.text,
@@ -95,8 +97,6 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
         made.name = value.name if value.name and made.record in frame.words.tensor_types else made.name
     elif isinstance(made, Thing) and isinstance(value, Items):
         calls.construct(frame, made, node.children[0], list(value.values))
-    elif isinstance(made, Shape) and written.last_name == "vector":
-        return Thing(node.text, "vector", made.element) if value is None else made
     return made
 
 

@@ -2,7 +2,7 @@
 
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import ARGUMENT, NARROWING, Hazard, Slot, Use, severity_of
-from opvet.audit.int32.values import TYPICAL, Items, Kind, Number, Step, Thing, Value, vague
+from opvet.audit.int32.values import TYPICAL, Atom, Items, Kind, Number, Step, Thing, Value, vague
 from opvet.findings import Severity
 from opvet.source.syntax import Node
 
@@ -17,12 +17,7 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
         return unknown_number(frame, slot, value)
     if not value.atoms:
         return value.typed(slot.type)
-    if (
-        len(value.atoms) == 1
-        and value.atoms[0].kind < Kind.COUNT
-        and not value.hazards
-        and _is_small(frame, slot)
-    ):
+    if not value.hazards and _is_small(frame, slot) and _may_be_small(value, slot):
         return Number(slot.type, TYPICAL, varies=value.varies)
     stored = value.typed(slot.type)
     if slot.type.bits == 64 and value.type.bits == 32:
@@ -40,6 +35,11 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
 def unknown_number(frame: Frame, slot: Slot, source: Value) -> Number:
     if _is_small(frame, slot):
         return Number(slot.type, TYPICAL)
+    role = frame.words.role(slot.name) if slot.role == "variable" else ""
+    if role and (slot.type.bits == 32 or "numel" in slot.name):
+        # Such as an attribute. All that is known is what the variable's name says.
+        kind = Kind.COUNT if "numel" in slot.name else Kind.DIMENSION
+        return Number(slot.type, 1.0, (Atom(kind, slot.name, slot.type.largest),))
     return vague(slot.type, source.name if isinstance(source, Thing) and source.name else slot.name)
 
 
@@ -48,10 +48,20 @@ def _is_small(frame: Frame, slot: Slot) -> bool:
     return slot.role != "cast" and frame.words.role(slot.name) == "small"
 
 
+def _may_be_small(value: Number, slot: Slot) -> bool:
+    """A name does not make an element count small, nor a product, unless that is a filter's window."""
+    few = len(value.atoms) == 1 or "kernel" in slot.name
+    return few and all(atom.kind is not Kind.COUNT for atom in value.atoms)
+
+
 def _narrow(frame: Frame, value: Number, slot: Slot, node: Node) -> tuple[Hazard, ...]:
     severity = severity_of(value)
     wrapped = any(h.is_grave or h.is_thread_index or severity is not Severity.ERROR for h in value.hazards)
-    if not wrapped and severity and value.type.bits == 64:
+    if (
+        not wrapped
+        and severity
+        and (value.type.bits == 64 or (not value.type.bits and any(atom.tensor for atom in value.atoms)))
+    ):
         rule = ARGUMENT if slot.role in ("parameter", "field") else NARROWING
         hazard = Hazard(rule, frame.function, node, value, slot.type, severity, _subject(frame, slot, node))
         hazard.message = (

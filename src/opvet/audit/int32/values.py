@@ -14,6 +14,7 @@ from opvet.source.integers import INT32, IntType
 from opvet.source.syntax import Node
 
 if TYPE_CHECKING:
+    from opvet.audit.int32.frame import Frame
     from opvet.audit.int32.hazards import Hazard
 
 INT32_MAX = 2**31 - 1
@@ -95,6 +96,7 @@ class Shape:
     trail: tuple[Step, ...] = ()
     hazards: tuple["Hazard", ...] = ()
     factor: float = 1.0
+    limit: float = UNBOUNDED
 
 
 @dataclass(slots=True, eq=False)
@@ -108,6 +110,8 @@ class Thing:
     local: bool = False  # an array on the stack or in shared memory, too small for an offset to wrap in
     holds: str = ""  # the record that a container's elements are
     closure: Node | None = None
+    declared: Node | None = None
+    target: "tuple[Frame, str] | None" = None  # the variable that it points to
 
 
 class Fact(NamedTuple):

@@ -8,6 +8,7 @@ from functools import cache
 from opvet.audit.config import shipped_sizes
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
 _ACCESSORS = ("counts", "dimensions", "shapes", "strides", "guards")
 
 
@@ -33,6 +34,7 @@ class Vocabulary:
             for key in shipped
             if key.endswith("-names") and (globs := table.get(key))
         ]
+        self._roles: dict[str, str] = {}
         self._meanings: dict[str, tuple[str, ...]] = {}
 
     def meanings(self, name: str) -> tuple[str, ...]:
@@ -40,13 +42,20 @@ class Vocabulary:
         if name not in self._meanings:
             spelled = _snake(name)
             plain = spelled.rstrip("_0123456789") or spelled
-            found = (key for key, pattern in self._patterns if pattern.match(plain) or pattern.match(spelled))
+            found = [
+                key
+                for word in dict.fromkeys([spelled, plain])
+                for key, pattern in self._patterns
+                if pattern.match(word)
+            ]
             self._meanings[name] = tuple(found)
         return self._meanings[name]
 
     def role(self, name: str) -> str:
         """`small`, `count`, `dimension`, or nothing."""
-        return next((key for key in self.meanings(name) if key in ("small", "count", "dimension")), "")
+        if name not in self._roles:
+            self._roles[name] = next((_ROLES[key] for key in self.meanings(name) if key in _ROLES), "")
+        return self._roles[name]
 
 
 def _snake(name: str) -> str:

@@ -9,11 +9,13 @@ from opvet.audit.int32.hazards import DEDUCED, Hazard, Slot
 from opvet.audit.int32.rewriting import WIDE, Bodies, Plan, Rewriter, Unsafe
 from opvet.source.files import HEADER_SUFFIXES
 from opvet.source.function import Fragment
-from opvet.source.macros import call_arguments
+from opvet.source.macros import call_arguments, occurrences
 from opvet.source.mask import includes
 from opvet.source.syntax import TypeRef
 
 _LOOP_MACRO = "CUDA_KERNEL_LOOP"
+_NOT_A_CALL = re.compile(r"\s*(?:<[^<>;()]*>\s*)?[;,)]")
+_INSTANTIATION = re.compile(r"\btemplate\s+[^<;{}]*$")
 _NARROW_FUNCTOR = re.compile(r"(?<=multiplies<)[^<>]+(?=>)|(?<=plus<)[^<>]+(?=>)")
 
 
@@ -123,14 +125,9 @@ def _widen_prototypes(plan: Plan, function: Function, slot: Slot) -> None:
     declaration = function.declaration
     if not function.has_body:
         raise Unsafe(f"`{function.name}` is defined in another file")
-    head = function.file.text[declaration.start : declaration.body]
-    name = re.escape(function.name)
-    if re.search(r"\b(?:virtual|override|extern)\b", head):
+    if re.search(r"\b(?:virtual|override|extern)\b", function.head):
         raise Unsafe(f"the signature of `{function.name}` is fixed elsewhere")
-    if re.search(
-        rf"\btemplate\s+[^<;{{}}]*\b{name}\s*[<(]|&\s*{name}\b|[=,(]\s*(?:\w+::)*{name}\s*(?:<[^<>;()]*>)?\s*[;,)]",
-        function.file.text,
-    ):
+    if _is_named_by_signature(function.file.text, function.name):
         raise Unsafe(f"`{function.name}` is instantiated, registered or pointed to by its signature")
     for other in function.scope.lookup(function.name):
         twin = (
@@ -147,6 +144,17 @@ def _widen_prototypes(plan: Plan, function: Function, slot: Slot) -> None:
         )
         if written:
             _retype(plan, twin, written)
+
+
+def _is_named_by_signature(text: str, name: str) -> bool:
+    """Whether a function is named other than to declare or call it."""
+    for start in occurrences(text, name):
+        if _NOT_A_CALL.match(text, start + len(name)):
+            return True
+        before = text[max(start - 120, 0) : start]
+        if "template " in before and _INSTANTIATION.search(before):
+            return True
+    return False
 
 
 def _include(where: Fragment) -> list[Edit]:

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosing import diagnostics
+from opvet.audit.int32.fields import narrow_fields
 
 
 @file_rule("int32-argument", severity=Severity.ERROR)
@@ -17,8 +18,9 @@ def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
     params.batch_stride = x.stride(0);
     ```
 
-    Widen the parameter or field and what uses it. Where it cannot change, as in cuBLAS, check the size against
-    `INT_MAX` before the call. It is an error for a count or a stride, and a warning for a single
-    dimension.
+    Widen the parameter or field and what uses it. Where it cannot change, as in cuBLAS, check the size
+    against `INT_MAX` before the call. It is an error for a count or a stride. It is a warning for a single
+    dimension, and for a field named like `numel` or `batch_stride` that no audited code fills.
     """
-    return diagnostics(unit, "int32-argument")
+    yield from diagnostics(unit, "int32-argument")
+    yield from narrow_fields(unit)
