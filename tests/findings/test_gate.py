@@ -94,7 +94,8 @@ def test_bad_options_are_refused_before_the_run(opvet, tmp_path, options, cause)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["[1]"]
 
 
-def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source, tmp_path):
+@pytest.mark.parametrize("folders", [[], ["my kernels"]], ids=["staged files", "a folder"])
+def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source, tmp_path, folders):
     tools = Path(sys.executable).parent
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     environment |= {"PATH": f"{tools}:{os.environ['PATH']}", "GIT_CONFIG_GLOBAL": os.devnull}
@@ -111,7 +112,11 @@ def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source
 
     # The published hook, but with this opvet in place of one that pre-commit would download.
     [hook] = yaml.safe_load(MANIFEST.read_text())
-    hook |= {"language": "system", "args": ["--baseline", "base.json"]}
+    hook |= {
+        "language": "system",
+        "args": ["--baseline", "base.json", *folders],
+        "pass_filenames": not folders,
+    }
     (tmp_path / ".pre-commit-config.yaml").write_text(
         yaml.dump({"repos": [{"repo": "local", "hooks": [hook]}]})
     )

@@ -142,7 +142,10 @@ def _card(
         "accepted": accepted,
         "subjects": list(map(printable, _row_names(finding))),
         "details": labelled_lines(finding),
-        "excerpts": [(place, _excerpt(place, read_lines(place.path))) for place in finding.locations],
+        "excerpts": [
+            (place, _excerpt(place, read_lines(place.path) if number == 0 else []))
+            for number, place in enumerate(finding.locations)
+        ],
         # Repro scripts share most of their functions, so the page holds each function once.
         "repro": [
             blocks.setdefault(part, len(blocks)) for part in printable(script).split("\n\n\n") if script
@@ -165,7 +168,7 @@ def _source_lines(path: str) -> list[str]:
 
 
 def _excerpt(place: Location, lines: list[str]) -> list[tuple[int, str]]:
-    """The numbered line, with its neighbours if the file still has it there."""
+    """The numbered line, with its neighbours if `lines`, the file's, still has it there."""
     source = place.source.strip()
     if not source:
         return []
