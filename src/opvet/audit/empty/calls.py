@@ -10,6 +10,7 @@ from opvet.audit.empty.values import (
     INTEGER,
     NOTHING,
     OPAQUE,
+    RANK,
     SCALAR,
     WHOLE,
     Buffer,
@@ -18,6 +19,7 @@ from opvet.audit.empty.values import (
     Shape,
     Size,
     Tensor,
+    Test,
     Value,
     any_of,
     blurred,
@@ -64,7 +66,7 @@ def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: St
 
 def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
     if method == "size":
-        return Size(constant=0, rank=True)
+        return RANK
     if method == "at" and arguments:
         return axis_size(shape, arguments[0])
     if method in ("front", "back"):
@@ -137,6 +139,8 @@ class Binding:
 
     def result(self) -> Value:
         result = self._summary.result
+        if isinstance(result, Test):
+            return Test(self.facts(result.if_true), self.facts(result.if_false))
         if not isinstance(result, Size):
             return None
         from_shape = result.from_shape or blurred(*self._values.values()).from_shape
@@ -155,3 +159,9 @@ def worth_following(arguments: list[Value]) -> bool:
         isinstance(value, Tensor | Shape) or (isinstance(value, Size) and value.zero_with)
         for value in arguments
     )
+
+
+def is_ambiguous(overloads: list[Function]) -> bool:
+    """Of overloads that take other types, the one that is meant may be the safe one."""
+    rivals = [function for function in overloads if function.path == overloads[0].path]
+    return len(rivals) > 1 and len({tuple(p.type and p.type.name for p in f.parameters) for f in rivals}) > 1

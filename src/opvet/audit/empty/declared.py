@@ -4,6 +4,7 @@ import re
 
 from opvet.audit.empty.values import (
     INTEGER,
+    LOCAL,
     SCALAR,
     Buffer,
     Extent,
@@ -69,7 +70,7 @@ def constructed(name: str, declared: TypeRef, arguments: list[Value], *, braces:
     """A variable that is declared with these constructor arguments, or with none."""
     first = arguments[0] if arguments else None
     if is_tensor(declared):
-        return first if isinstance(first, Tensor) else Tensor(f"local {name}")
+        return first if isinstance(first, Tensor) else Tensor(f"{LOCAL}{name}")
     if is_integer(declared):
         return first if len(arguments) == 1 and isinstance(first, Size) else any_of(arguments)
     if declared.last_name == "vector" and isinstance(first, Size) and not braces:

@@ -15,7 +15,7 @@ def summaries(unit: Unit) -> dict[Function, Summary]:
     for function, summary in found.items():
         for name, call in summary.calls.items():
             if is_kernel(function):
-                guarded = call.guarded or Operator(function, summary).rejects_empty
+                guarded = call.guarded or Operator(function, summary).never_gets_empty
                 unit.followed.update((_unchecked(name), _unguarded(name)))
                 if not guarded:
                     unit.unfollowed.add(_unguarded(name))

@@ -8,6 +8,7 @@ from opvet.audit.empty.state import Call, Fault, Hazard, State, Step, Summary
 from opvet.audit.empty.values import (
     CONSIDERED,
     INTEGER,
+    LOCAL,
     NOTHING,
     OPAQUE,
     Buffer,
@@ -36,7 +37,7 @@ class Evaluator:
         self.summarize = summarize
         self.summary = Summary()
         self.state = State()
-        self.indexed: set[str] = set()  # what is indexed by a variable, and so is no one-element tensor
+        self.indexed: set[str] = set()  # what is counted or indexed by a variable, and so is no scalar
 
     def evaluate(self, node: Node) -> Value:
         kind = node.kind
@@ -108,10 +109,16 @@ class Evaluator:
         if isinstance(base, Buffer):
             if not isinstance(subscript, Size) or subscript.constant is None:
                 self.indexed.update(extent.owner for extent in base.empty_with)
+                self._last_element(node)
             elif subscript.constant == 0:
                 self.hazard(Fault.ELEMENT, base.empty_with, node)
             return None
         return base if isinstance(base, Tensor) else None
+
+    def _last_element(self, node: Node) -> None:
+        subscript = node.children[1]
+        if subscript.text == "-" and subscript.kind == "binary" and subscript.children[1].text == "1":
+            self.hazard(Fault.ELEMENT, any_of([self.evaluate(subscript.children[0])]).zero_with, node)
 
     def _unary(self, node: Node) -> Value:
         operand = node.children[0]
@@ -187,7 +194,7 @@ class Evaluator:
             base = self.state.variables.get(_root_name(target))
             self.write(base, node)
             if isinstance(base, Shape):
-                self.state.variables[_root_name(target)] = Shape(f"local {_root_name(target)}")
+                self.state.variables[_root_name(target)] = Shape(f"{LOCAL}{_root_name(target)}")
         elif target.kind == "member" and isinstance(value, Size):
             if "thread" not in self.function.source(target):  # one part of a grid or a launch configuration
                 self.state.variables[_root_name(target)] = any_of([self._assigned(target), value])
@@ -228,6 +235,8 @@ class Evaluator:
             return self._tensor_method(owner, node, arguments)
         if isinstance(owner, Shape | Buffer):
             return self._sequence_method(owner, node, arguments)
+        if name == "size" and callee.kind == "member" and callee.children[0].text.endswith(("shape", "dims")):
+            return values.RANK
         if callee.kind == "name" and (known := calls.known_function(name, arguments)) is not None:
             return known
         result = self._follow(node, arguments)
@@ -252,20 +261,22 @@ class Evaluator:
         self.state.allocated |= {tensor.name}
         self.summary.allocations[tensor.name] = node
         if node.text == "mutable_data" and len(node.call_arguments) > 1:  # the old form also resizes
-            self.state.shapes[tensor.name] = Shape(f"local {tensor.name}")
+            self.state.shapes[tensor.name] = Shape(f"{LOCAL}{tensor.name}")
         return calls.elements(tensor, self.state)
 
     def _tensor_method(self, tensor: Tensor, node: Node, arguments: list[Value]) -> Value:
         first = arguments[0] if arguments else None
+        if node.text == "numel":
+            self.indexed.add(tensor.name)
         if node.text in ("Resize", "resize", "set_meta"):
-            shape = first if isinstance(first, Shape) else Shape(f"local {tensor.name}")
-            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"local {tensor.name}")
+            shape = first if isinstance(first, Shape) else Shape(f"{LOCAL}{tensor.name}")
+            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"{LOCAL}{tensor.name}")
             if not shape.owner:
                 self.state.fixed_size |= {tensor.name}
             return tensor
         if node.text in ("push_back", "emplace_back") and isinstance(first, Tensor):
             self.write(first, node)
-            if tensor.name.startswith("local "):
+            if tensor.name.startswith(LOCAL):
                 self.store(node.children[0].children[0], first)
         elif node.text.startswith(("Share", "Set", "Reset", "mutable_")):
             self.write(tensor, node)
@@ -305,8 +316,7 @@ class Evaluator:
 
     def _enter(self, callees: list[Function], node: Node, arguments: list[Value]) -> Value:
         bodies = [callee for callee in callees if callee.has_body and not callee.is_kernel]
-        # Of two overloads in one file, the one that is meant may be the safe one.
-        follows = bool(bodies) and not (len(bodies) > 1 and bodies[0].path == bodies[1].path)
+        follows = bool(bodies) and not calls.is_ambiguous(bodies)
         guarded = CONSIDERED in self.state.facts
         if callees:
             self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))

@@ -5,6 +5,7 @@ from opvet.audit.empty.expressions import Evaluator
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
 from opvet.audit.empty.values import (
     CONSIDERED,
+    LOCAL,
     NOTHING,
     OPAQUE,
     SCALAR,
@@ -106,7 +107,7 @@ class _Reader(Evaluator):
         else:
             value = declared.converted(self.evaluate(initial) if initial else None, node.type)
             if value is None and initial and node.type and declared.is_tensor(node.type):
-                value = Tensor(f"local {node.text}")
+                value = Tensor(f"{LOCAL}{node.text}")
         self.state.variables[node.text] = value
         return value
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opvet.audit.empty.operators import Operator, is_intermediate, is_kernel, is_parameter
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, Hazard, Summary
-from opvet.audit.empty.values import ANY_AXIS, CONSIDERED, SCALAR, WHOLE, Extent, Extents
+from opvet.audit.empty.values import ANY_AXIS, CONSIDERED, LOCAL, SCALAR, WHOLE, Extent, Extents
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -37,7 +37,7 @@ def _tensors(extents: Extents) -> list[str]:
 def unguarded_work(function: Function, summary: Summary) -> Iterator[tuple[Hazard, Extent]]:
     """Work that no test of any tensor's size comes before, each with the likeliest way to fail it."""
     operator = Operator(function, summary)
-    if not summary.hazards or operator.rejects_empty:
+    if not summary.hazards or operator.never_gets_empty:
         return
     tensors = [name for name in (*summary.inputs, *summary.outputs) if not is_parameter(name)]
     for hazard in summary.hazards:
@@ -48,6 +48,9 @@ def unguarded_work(function: Function, summary: Summary) -> Iterator[tuple[Hazar
         if elsewhere or CONSIDERED in hazard.facts or hazard.fault is Fault.COPY:
             continue
         extents = [e for e in hazard.extents if e.owner in tensors and e.axis in _AXES_THAT_CAN_BE_ZERO]
+        if any(extent.owner.startswith(LOCAL) for extent in hazard.extents):
+            # The tensor that is made here decides the size; the others give only their inner axes.
+            extents = [extent for extent in extents if extent.axis in (WHOLE, "0")]
         if hazard.fault is Fault.VENDOR:  # only a zero length is known to be refused
             extents = [extent for extent in extents if extent.axis == WHOLE]
         if hazard.fault is Fault.ELEMENT:  # the result may have been reduced to one element on that path

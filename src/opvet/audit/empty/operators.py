@@ -3,7 +3,7 @@
 import re
 import tomllib
 from enum import Enum, auto
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,10 @@ from opvet.source.function import Function
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _GRADIENT = re.compile(r"^(?:grad_|d_)|_?grad$|^d(?=(?:x|y|w|out|input|filter|weight|bias|scale)$)")
 _KERNEL = re.compile(r"Kernel\d?$")
+_NAME_ENDING = re.compile(
+    r"(?:_(?:kernel\d?|grad|backward|forward|raw|op|compute|cuda|[cgx]pu|strided|impl))+$"
+)
+_NAMED_ANYWHERE = ("select", "update", "same")
 _RESULTS = frozenset({"out", "output", "outs", "outputs", "res", "result", "loss"})
 _FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
 
@@ -56,6 +60,17 @@ def is_parameter(tensor: str) -> bool:
     return _has_word(_GRADIENT.sub("", _snake(tensor)), _known()["names"]["parameters"])
 
 
+def _named_family(name: str) -> str:
+    stem = _NAME_ENDING.sub("", name)
+    matches = [
+        (len(word), family)
+        for family, words in _known()["families"].items()
+        for word in words
+        if f"_{stem}".endswith(f"_{word}") or (family in _NAMED_ANYWHERE and _has_word(stem, [word]))
+    ]
+    return str(max(matches)[1]) if matches else ""
+
+
 def is_intermediate(output: str) -> bool:
     return _has_word(_snake(output), _known()["names"]["intermediates"])
 
@@ -76,8 +91,11 @@ class Operator:
         self.is_backward = _has_word(self._name, ["grad", "backward"])
 
     @property
-    def rejects_empty(self) -> bool:
-        return any(self._name.startswith(f"{name}_") for name in _known()["rejected"]["operators"])
+    def never_gets_empty(self) -> bool:
+        is_optimizer = "param" in self._summary.inputs  # every tensor has the parameter's shape
+        return is_optimizer or any(
+            self._name.startswith(f"{name}_") for name in _known()["rejected"]["operators"]
+        )
 
     def is_result_gradient(self, tensor: str) -> bool:
         return self.is_backward and self._subject(tensor) == "out"
@@ -90,7 +108,7 @@ class Operator:
         if self._name.count("grad") > 1 or _has_word(self._name, ["double", "triple"]):
             return False
         roles = (self._role(empty), self._role(other))
-        return roles in _ALWAYS_ALONE or roles in _ALONE.get(self._family(), ())
+        return roles in _ALWAYS_ALONE or roles in _ALONE.get(self._family, ())
 
     def _subject(self, tensor: str) -> str:
         """A gradient has the shape of what it is the gradient of."""
@@ -113,10 +131,11 @@ class Operator:
             return Role.UPDATE
         return Role.PARAMETER if is_parameter(tensor) else Role.OPERAND
 
+    @cached_property
     def _family(self) -> str:
-        for family, words in _known()["families"].items():
-            if _has_word(self._name, words):
-                return str(family)
+        if named := _named_family(self._name):
+            operands = [name for name in self._summary.inputs if self._role(name) is Role.OPERAND]
+            return "" if named == "broadcast" and len(operands) < 2 else named
         if self._parameters & {"keep_dim", "keepdim"}:
             return "reduce"
         indexes = any(self._role(tensor) is Role.INDEX for tensor in self._summary.inputs)

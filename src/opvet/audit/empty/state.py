@@ -14,8 +14,8 @@ class Fault(Enum):
 
     DIVISOR = "divides by zero"
     ELEMENT = "touches an element that is not there"
-    LAUNCH = "launches an empty grid, which CUDA rejects"
-    VENDOR = "passes a zero size to XDNN, which rejects it"
+    LAUNCH = "launches an empty grid"
+    VENDOR = "passes a zero length to XDNN"
     COPY = "copies from a tensor that has no data"
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 WHOLE = "numel"
 ANY_AXIS = "?"
 SCALAR = "scalar"
+LOCAL = "local "  # starts the name of a tensor whose shape is not that of any parameter
 
 
 class Extent(NamedTuple):
@@ -68,6 +69,7 @@ class Test(NamedTuple):
 
 Value = Size | Tensor | Shape | Buffer | Instance | Test | None
 INTEGER = Size()
+RANK = Size(constant=0, rank=True)
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
 COMPARISONS = frozenset(_MIRRORED)
 
@@ -111,6 +113,8 @@ def compare(operator: str, left: Value, right: Value) -> Test:
 
 def _bound(operator: str, size: Value, limit: Value) -> Test:
     """What `size operator limit` says of `size`. An unknown limit is taken to be positive."""
+    if operator == "==" and size == RANK and limit == Size(constant=0):
+        return Test(frozenset({CONSIDERED, OPAQUE}))  # a tensor with no axes has one element
     if not isinstance(size, Size) or not (size.zero_with or size.from_shape):
         return Test()
     if operator in ("<", "<=", "!="):

@@ -1,9 +1,10 @@
 from collections.abc import Iterator
 
-from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import entry_points, unless_callers_are_checked
 from opvet.audit.empty.guards import unguarded_work
-from opvet.audit.empty.state import Fault
+from opvet.audit.empty.operators import is_kernel
+from opvet.audit.empty.state import Fault, Hazard
 from opvet.audit.empty.wording import hazard_sites, is_zero
 
 
@@ -20,22 +21,31 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     ```
 
     Allocate the outputs, fill any that are not empty, and return before the work. If the operator has no
-    meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`.
+    meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`. In a helper whose callers are out of
+    sight the finding is a note, since they may have the guard.
     """
     reported = set()
     for function, summary in entry_points(unit):
         if not (unguarded := list(unguarded_work(function, summary))):
             continue
-        hazard, extent = min(unguarded, key=lambda found: list(Fault).index(found[0].fault))
+        hazard, extent = min(unguarded, key=lambda found: _rank(found[0], function))
         sites = hazard_sites(hazard)
         site = [site for site in sites if site.path == function.path][-1]
+        advice = f"allocate the outputs and return early when `{extent.owner}` is empty"
         if site not in reported:
             reported.add(site)
             yield Diagnostic(
                 site,
                 f"{function.qualified_name} {hazard.fault.value} when {is_zero(extent)}",
                 related=tuple(other for other in sites if other != site),
-                details={"advice": f"allocate the outputs and return early when `{extent.owner}` is empty"},
+                severity=None if is_kernel(function) else Severity.NOTE,
+                details={"advice": advice if is_kernel(function) else f"unless every caller does, {advice}"},
                 identity=(function.qualified_name,),
                 unless_followed=unless_callers_are_checked(function),
             )
+
+
+def _rank(hazard: Hazard, function: Function) -> tuple[bool, bool, int]:
+    """The nearest, then the worst. In a shared header, a divisor may be under another device's #if."""
+    elsewhere = hazard.path[-1].function.path != function.path
+    return elsewhere, elsewhere and hazard.fault is not Fault.LAUNCH, list(Fault).index(hazard.fault)

@@ -4,6 +4,7 @@ from itertools import groupby
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import summaries, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs
+from opvet.audit.empty.operators import is_kernel
 from opvet.audit.empty.state import Summary
 
 
@@ -41,6 +42,7 @@ def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
             related=tuple(
                 function.site(each.skipped_work, f"skipped for `{each.output}`") for each in skipped
             ),
+            severity=None if is_kernel(function) else Severity.WARNING,
             details={"advice": f"{'fill' if is_allocated else action} {names} before returning"},
             identity=(function.qualified_name, skipped[0].tested, names),
             unless_followed=unless_callers_guard(function),

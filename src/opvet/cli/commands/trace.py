@@ -125,7 +125,7 @@ def _table(result: Trace) -> str:
         for path, inputs in result.models.items()
     ]
     lines.append(f"# {len(kept.names)} of the {result.registered} kernels of Paddle {kept.paddle}")
-    rows = [(k.name, f"# {k.backend}", " ".join(k.dtypes), k.reason) for k in kept.kernels]
+    rows = [(k.name, f"# {k.backend}", k.reason, " ".join(k.dtypes)) for k in kept.kernels]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(lines)
