@@ -1,167 +1,164 @@
-"""What a call does to tensors and sizes: Paddle's own vocabulary, and the functions that can be followed."""
+"""Evaluate calls: checks, allocations, tensor methods, and functions whose bodies can be read."""
 
-import re
-from collections.abc import Iterator
-
-from opvet.audit.empty.state import Hazard, State, Step, Summary
+from opvet.audit.empty import values, vocabulary
+from opvet.audit.empty.binding import Binding, is_ambiguous, worth_following
+from opvet.audit.empty.expressions import Evaluator
+from opvet.audit.empty.state import Call, Fault, Step
 from opvet.audit.empty.values import (
-    ANY_AXIS,
     CONSIDERED,
-    INTEGER,
+    LOCAL,
     NOTHING,
     OPAQUE,
-    RANK,
-    SCALAR,
-    WHOLE,
     Buffer,
-    Extent,
-    Extents,
+    Instance,
     Shape,
     Size,
     Tensor,
-    Test,
     Value,
-    any_of,
+    as_test,
     blurred,
-    size_of,
-    uncovered,
 )
 from opvet.source.function import Function
+from opvet.source.syntax import Node
 
-ALLOCATORS = frozenset({"Alloc", "HostAlloc", "mutable_data"})
-SAME_TENSOR = frozenset({"get", "get_ptr", "at", "front", "back", "value"})
-_SPARSE_PARTS = frozenset({"values", "indices", "non_zero_elements", "non_zero_indices"})
-_SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
-_SHAPE_PARTS = frozenset({"slice_ddim", "flatten_to_2d", "flatten_to_1d", "flatten_to_3d"})
-_AXIS_PRODUCTS = frozenset({"SizeToAxis", "SizeFromAxis", "SizeOutAxis"})
-# For helpers whose headers are not at hand: the number of blocks that cover a size.
-_BLOCK_COUNT = re.compile(r"(?i)GetGpuLaunchConfig1D|(get_?|num_?)+blocks|div_?up|ceil_?div")
-ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
-ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
-STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
+_ENFORCED = {"EQ": "==", "NE": "!=", "GT": ">", "GE": ">=", "LT": "<", "LE": "<="}
 
 
-def elements(tensor: Tensor, state: State) -> Buffer:
-    return Buffer(tensor.name, frozenset({Extent(state.shape(tensor.name).owner)}))
+class CallEvaluator(Evaluator):
+    def _call(self, node: Node) -> Value:
+        name, callee = node.text, node.children[0]
+        if name.isupper() or name == "assert":
+            if "THROW" in name:
+                self.state.ended = "return"
+                return None
+            if "ENFORCE" in name or "CHECK" in name or "ASSERT" in name.upper():
+                self._enforce(node)
+                return None
+        owner = self.evaluate(callee.children[0]) if callee.kind == "member" else None
+        arguments = [self.evaluate(argument) for argument in node.call_arguments]
+        if name in vocabulary.ALLOCATORS:
+            return self._allocate(owner if isinstance(owner, Tensor) else next(iter(arguments), None), node)
+        if isinstance(owner, Tensor):
+            return self._tensor_method(owner, node, arguments)
+        if isinstance(owner, Shape | Buffer):
+            return self._sequence_method(owner, node, arguments)
+        if name == "size" and callee.kind == "member" and callee.children[0].text.endswith(("shape", "dims")):
+            return values.RANK
+        if callee.kind == "name" and (known := vocabulary.known_function(name, arguments)) is not None:
+            return known
+        result = self._follow(node, arguments)
+        self._pass_to_unknown(node, arguments)
+        return result
 
+    def _enforce(self, node: Node) -> None:
+        operator = _ENFORCED.get(node.text.rpartition("_")[2])
+        operands = [self.evaluate(argument) for argument in node.call_arguments[: 2 if operator else 1]]
+        if len(operands) == 2 and operator and not isinstance(operands[0], values.Test):
+            self.state.facts |= values.compare(operator, *operands).if_true
+        elif operands:
+            test = as_test(operands[0])
+            expects_false = len(operands) == 2 and (node.call_arguments[1].text == "true") != (
+                operator == "=="
+            )
+            self.state.facts |= test.if_false if expects_false else test.if_true
 
-def axis_size(shape: Shape, axis: Value) -> Size:
-    known = shape.exact and isinstance(axis, Size) and axis.constant is not None
-    return size_of(shape.owner, str(axis.constant) if known and isinstance(axis, Size) else ANY_AXIS)
-
-
-def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: State) -> Value:
-    """The methods that only read."""
-    shape = state.shape(tensor.name)
-    if method in ("numel", "nnz"):
-        return size_of(shape.owner)
-    if method in ("dims", "shape", "sizes"):
-        return shape
-    if method == "size":
-        return axis_size(shape, arguments[0]) if arguments else INTEGER
-    if method in ("data", "data_ptr"):
-        return elements(tensor, state)
-    return tensor if method in SAME_TENSOR or method in _SPARSE_PARTS else None
-
-
-def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
-    if method == "size":
-        return RANK
-    if method == "at" and arguments:
-        return axis_size(shape, arguments[0])
-    if method in ("front", "back"):
-        return axis_size(shape, Size(constant=0 if method == "front" else -1))
-    return None
-
-
-def known_function(name: str, arguments: list[Value]) -> Value:
-    """The result of a standard or Paddle function, or None if it is not one of those."""
-    first = arguments[0] if arguments else None
-    if name in ("min", "dim3"):
-        return any_of(arguments) if any(isinstance(value, Size) for value in arguments) else None
-    if name == "max":
-        return blurred(*arguments) if any(isinstance(value, Size) for value in arguments) else None
-    if name in ("max_element", "min_element", "move", "GET_DATA_SAFELY"):
-        return first
-    if isinstance(first, Shape):
-        if name == "product":
-            return size_of(first.owner, WHOLE if first.exact else ANY_AXIS)
-        if name in _SHAPE_COPIES or name in _SHAPE_PARTS:
-            return Shape(first.owner, first.exact and name in _SHAPE_COPIES)
-    if name in _AXIS_PRODUCTS and isinstance(shape := arguments[-1] if arguments else None, Shape):
-        return size_of(shape.owner, ANY_AXIS)
-    return None
-
-
-def unseen_function(name: str, arguments: list[Value]) -> Value:
-    sizes = [value for value in arguments if isinstance(value, Size)]
-    return any_of([sizes[0]]) if sizes and _BLOCK_COUNT.fullmatch(name) else None
-
-
-def vendor_extents(arguments: list[Value]) -> Extents:
-    """XDNN takes lengths and shapes, and refuses any that is zero."""
-    shapes: list[Value] = [
-        size_of(value.owner) for value in arguments if isinstance(value, Shape) and value.exact
-    ]
-    return any_of([*arguments, *shapes]).zero_with
-
-
-class Binding:
-    """A callee's summary in its caller's terms."""
-
-    def __init__(self, callee: Function, summary: Summary, arguments: list[Value], state: State) -> None:
-        self._summary = summary
-        self._state = state
-        self._values = {p.text: value for p, value in zip(callee.parameters, arguments, strict=False)}
-
-    def extents(self, extents: Extents) -> Extents:
-        return NOTHING.union(*map(self._extent, extents))
-
-    def _extent(self, extent: Extent) -> Extents:
-        value = self._values.get(extent.owner)
-        if isinstance(value, Tensor):
-            value = self._state.shape(value.name)
-        if isinstance(value, Shape) and extent.axis != SCALAR:
-            return frozenset({Extent(value.owner, extent.axis if value.exact else ANY_AXIS)})
-        if isinstance(value, Size) and extent.axis == SCALAR:
-            return value.zero_with
-        return value.empty_with if isinstance(value, Buffer) else NOTHING
-
-    def facts(self, facts: Extents) -> Extents:
-        """A callee's test of an integer is a test of a shape if the caller passes one."""
-        passed = [self._values.get(fact.owner) for fact in facts if fact.axis == SCALAR]
-        shaped = any(isinstance(value, Size) and value.from_shape for value in passed)
-        marks = {CONSIDERED, OPAQUE}
-        return self.extents(facts) | (marks if shaped else marks & facts)
-
-    def allocated(self) -> list[Value]:
-        return [self._values.get(name) for name in self._summary.allocations]
-
-    def result(self) -> Value:
-        result = self._summary.result
-        if isinstance(result, Test):
-            return Test(self.facts(result.if_true), self.facts(result.if_false))
-        if not isinstance(result, Size):
+    def _allocate(self, tensor: Value, node: Node) -> Value:
+        if not isinstance(tensor, Tensor):
             return None
-        from_shape = result.from_shape or blurred(*self._values.values()).from_shape
-        return Size(self.extents(result.zero_with), from_shape)
+        self.state.allocated |= {tensor.name}
+        self.summary.allocations[tensor.name] = node
+        if node.text == "ResizeAndAllocate" or (node.text == "mutable_data" and len(node.call_arguments) > 1):
+            self.state.shapes[tensor.name] = Shape(f"{LOCAL}{tensor.name}")
+        return vocabulary.elements(tensor, self.state)
 
-    def hazards(self, call: Step) -> Iterator[Hazard]:
-        for hazard in self._summary.hazards:
-            if extents := self.extents(hazard.extents):
-                facts = self._state.facts | self.facts(hazard.facts)
-                if (extents := uncovered(extents, facts)) and OPAQUE not in facts:
-                    yield Hazard(hazard.fault, extents, facts, (call, *hazard.path))
+    def _tensor_method(self, tensor: Tensor, node: Node, arguments: list[Value]) -> Value:
+        first = arguments[0] if arguments else None
+        if node.text == "numel":
+            self.indexed.add(tensor.name)
+        if node.text in ("Resize", "resize", "set_meta"):
+            shape = first if isinstance(first, Shape) else Shape(f"{LOCAL}{tensor.name}")
+            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"{LOCAL}{tensor.name}")
+            if not shape.owner:
+                self.state.fixed_size |= {tensor.name}
+            return tensor
+        if node.text in ("push_back", "emplace_back") and isinstance(first, Tensor):
+            self.write(first, node)
+            if tensor.name.startswith(LOCAL):
+                self.store(node.children[0].children[0], first)
+        elif node.text.startswith(("Share", "Set", "Reset", "mutable_")):
+            self.write(tensor, node)
+            if node.text == "ShareDataWith" and isinstance(first, Tensor):
+                self.state.shapes[tensor.name] = self.state.shape(first.name)
+        return vocabulary.tensor_method(tensor, node.text, arguments, self.state)
 
+    def _sequence_method(self, owner: Shape | Buffer, node: Node, arguments: list[Value]) -> Value:
+        if node.text in ("push_back", "emplace_back", "insert", "erase", "pop_back", "resize", "assign"):
+            shape = Shape(owner.owner, exact=False) if isinstance(owner, Shape) else None
+            self.store(node.children[0].children[0], shape)
+            for argument in arguments:
+                self.write(argument, node)
+        if isinstance(owner, Shape):
+            return vocabulary.shape_method(owner, node.text, arguments)
+        if node.text in ("front", "back"):
+            self.hazard(Fault.ELEMENT, owner.empty_with, node)
+        if node.text == "empty":
+            return values.compare("==", Size(owner.empty_with, True), Size(constant=0))
+        if node.text == "size":
+            return Size(owner.empty_with, True)
+        return owner if node.text in ("data", "begin") else None
 
-def worth_following(arguments: list[Value]) -> bool:
-    return any(
-        isinstance(value, Tensor | Shape) or (isinstance(value, Size) and value.zero_with)
-        for value in arguments
-    )
+    def _follow(self, node: Node, arguments: list[Value]) -> Value:
+        if node.children[0].text.startswith(("xpu::", "baidu::xpu::")) and arguments[:1] == [None]:
+            self.hazard(Fault.VENDOR, vocabulary.vendor_extents(arguments), node)
+            return None
+        if not worth_following(arguments):
+            return None
+        if "Strided" in node.text and vocabulary.STRIDED_COPY.search(node.text):
+            source = next((value for value in arguments if isinstance(value, Tensor)), None)
+            self.hazard(
+                Fault.COPY, vocabulary.elements(source, self.state).empty_with if source else NOTHING, node
+            )
+            return None
+        return self._enter(self._callees(node), node, arguments)
 
+    def _enter(self, callees: list[Function], node: Node, arguments: list[Value]) -> Value:
+        bodies = [callee for callee in callees if callee.has_body and not callee.is_kernel]
+        follows = bool(bodies) and not is_ambiguous(bodies)
+        guarded = CONSIDERED in self.state.facts
+        if callees:
+            self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))
+        if not follows:
+            return None if bodies else vocabulary.unseen_function(node.text, arguments)
+        summary = self.summarize(bodies[0])
+        for name, call in summary.calls.items():
+            self.summary.reaches(name, Call(guarded or call.guarded, call.followed))
+        binding = Binding(bodies[0], summary, arguments, self.state)
+        for hazard in binding.hazards(Step(self.function, node)):
+            self.note(hazard)
+        for tensor in binding.allocated():
+            self._allocate(tensor, node)
+        self.state.facts |= binding.facts(summary.enforced) - {OPAQUE}
+        return binding.result()
 
-def is_ambiguous(overloads: list[Function]) -> bool:
-    """Of overloads that take other types, the one that is meant may be the safe one."""
-    rivals = [function for function in overloads if function.path == overloads[0].path]
-    return len(rivals) > 1 and len({tuple(p.type and p.type.name for p in f.parameters) for f in rivals}) > 1
+    def _callees(self, node: Node) -> list[Function]:
+        callee, scope = node.children[0], self.function.scope
+        functor = self.state.variables.get(callee.text) if callee.kind == "name" else None
+        record = (
+            functor.record if isinstance(functor, Instance) else callee.text if callee.kind == "call" else ""
+        )
+        if record:
+            return scope.overloads(scope.members(record, "operator()"), len(node.call_arguments))
+        return self.function.callees(node) if callee.kind == "name" else []
+
+    def _pass_to_unknown(self, node: Node, arguments: list[Value]) -> None:
+        """A callee may write whatever it is handed."""
+        for written, value in zip(node.call_arguments, arguments, strict=True):
+            self.write(value, node)
+            if isinstance(value, Tensor) and vocabulary.ALLOCATES_OUTPUTS.search(node.text):
+                self.summary.allocations[value.name] = node
+            if isinstance(value, Tensor | Buffer) and vocabulary.ZERO_FILL.search(node.text):
+                self.summary.zero_filled.add(value[0])
+            if written.kind == "unary" and written.text == "&" and node.text != "LimitGridDim":
+                name = written.children[0].text
+                if isinstance(self.state.variables.get(name), Size):
+                    self.state.variables[name] = blurred(*arguments)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from opvet.audit.empty import calls, values
+from opvet.audit.empty import values, vocabulary
 from opvet.audit.empty.declared import converted
-from opvet.audit.empty.state import Call, Fault, Hazard, State, Step, Summary
+from opvet.audit.empty.state import Fault, Hazard, State, Step, Summary
 from opvet.audit.empty.values import (
     CONSIDERED,
     INTEGER,
@@ -13,7 +13,6 @@ from opvet.audit.empty.values import (
     OPAQUE,
     Buffer,
     Extents,
-    Instance,
     Shape,
     Size,
     Tensor,
@@ -25,12 +24,11 @@ from opvet.audit.empty.values import (
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
-_ENFORCED = {"EQ": "==", "NE": "!=", "GT": ">", "GE": ">=", "LT": "<", "LE": "<="}
 _MOST_HAZARDS = 24
 
 
 class Evaluator:
-    """Runs through one function's expressions. Statements are its subclass's."""
+    """Runs through one function's expressions. Subclasses add calls and statements."""
 
     def __init__(self, function: Function, summarize: Callable[[Function], Summary]) -> None:
         self.function = function
@@ -62,9 +60,9 @@ class Evaluator:
     def hazard(self, fault: Fault, extents: Extents, node: Node) -> None:
         facts = self.state.facts
         if extents and OPAQUE not in facts and (extents := values.uncovered(extents, facts)):
-            self._note(Hazard(fault, extents, facts, (Step(self.function, node),)))
+            self.note(Hazard(fault, extents, facts, (Step(self.function, node),)))
 
-    def _note(self, hazard: Hazard) -> None:
+    def note(self, hazard: Hazard) -> None:
         known = self.summary.hazards
         if len(known) < _MOST_HAZARDS and all(other[:3] != hazard[:3] for other in known):
             known.append(hazard)
@@ -105,7 +103,7 @@ class Evaluator:
     def _index(self, node: Node) -> Value:
         base, subscript = (self.evaluate(child) for child in node.children[:2])
         if isinstance(base, Shape):
-            return calls.axis_size(base, subscript)
+            return vocabulary.axis_size(base, subscript)
         if isinstance(base, Buffer):
             if not isinstance(subscript, Size) or subscript.constant is None:
                 self.indexed.update(extent.owner for extent in base.empty_with)
@@ -217,144 +215,6 @@ class Evaluator:
         for argument in node.call_arguments:
             self.write(self.evaluate(argument), node)
         return None
-
-    def _call(self, node: Node) -> Value:
-        name, callee = node.text, node.children[0]
-        if name.isupper() or name == "assert":
-            if "THROW" in name:
-                self.state.ended = "return"
-                return None
-            if "ENFORCE" in name or "CHECK" in name or "ASSERT" in name.upper():
-                self._enforce(node)
-                return None
-        owner = self.evaluate(callee.children[0]) if callee.kind == "member" else None
-        arguments = [self.evaluate(argument) for argument in node.call_arguments]
-        if name in calls.ALLOCATORS:
-            return self._allocate(owner if name == "mutable_data" else next(iter(arguments), None), node)
-        if isinstance(owner, Tensor):
-            return self._tensor_method(owner, node, arguments)
-        if isinstance(owner, Shape | Buffer):
-            return self._sequence_method(owner, node, arguments)
-        if name == "size" and callee.kind == "member" and callee.children[0].text.endswith(("shape", "dims")):
-            return values.RANK
-        if callee.kind == "name" and (known := calls.known_function(name, arguments)) is not None:
-            return known
-        result = self._follow(node, arguments)
-        self._pass_to_unknown(node, arguments)
-        return result
-
-    def _enforce(self, node: Node) -> None:
-        operator = _ENFORCED.get(node.text.rpartition("_")[2])
-        operands = [self.evaluate(argument) for argument in node.call_arguments[: 2 if operator else 1]]
-        if len(operands) == 2 and operator and not isinstance(operands[0], values.Test):
-            self.state.facts |= values.compare(operator, *operands).if_true
-        elif operands:
-            test = as_test(operands[0])
-            expects_false = len(operands) == 2 and (node.call_arguments[1].text == "true") != (
-                operator == "=="
-            )
-            self.state.facts |= test.if_false if expects_false else test.if_true
-
-    def _allocate(self, tensor: Value, node: Node) -> Value:
-        if not isinstance(tensor, Tensor):
-            return None
-        self.state.allocated |= {tensor.name}
-        self.summary.allocations[tensor.name] = node
-        if node.text == "mutable_data" and len(node.call_arguments) > 1:  # the old form also resizes
-            self.state.shapes[tensor.name] = Shape(f"{LOCAL}{tensor.name}")
-        return calls.elements(tensor, self.state)
-
-    def _tensor_method(self, tensor: Tensor, node: Node, arguments: list[Value]) -> Value:
-        first = arguments[0] if arguments else None
-        if node.text == "numel":
-            self.indexed.add(tensor.name)
-        if node.text in ("Resize", "resize", "set_meta"):
-            shape = first if isinstance(first, Shape) else Shape(f"{LOCAL}{tensor.name}")
-            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"{LOCAL}{tensor.name}")
-            if not shape.owner:
-                self.state.fixed_size |= {tensor.name}
-            return tensor
-        if node.text in ("push_back", "emplace_back") and isinstance(first, Tensor):
-            self.write(first, node)
-            if tensor.name.startswith(LOCAL):
-                self.store(node.children[0].children[0], first)
-        elif node.text.startswith(("Share", "Set", "Reset", "mutable_")):
-            self.write(tensor, node)
-            if node.text == "ShareDataWith" and isinstance(first, Tensor):
-                self.state.shapes[tensor.name] = self.state.shape(first.name)
-        return calls.tensor_method(tensor, node.text, arguments, self.state)
-
-    def _sequence_method(self, owner: Shape | Buffer, node: Node, arguments: list[Value]) -> Value:
-        if node.text in ("push_back", "emplace_back", "insert", "erase", "pop_back", "resize", "assign"):
-            shape = Shape(owner.owner, exact=False) if isinstance(owner, Shape) else None
-            self.store(node.children[0].children[0], shape)
-            for argument in arguments:
-                self.write(argument, node)
-        if isinstance(owner, Shape):
-            return calls.shape_method(owner, node.text, arguments)
-        if node.text in ("front", "back"):
-            self.hazard(Fault.ELEMENT, owner.empty_with, node)
-        if node.text == "empty":
-            return values.compare("==", Size(owner.empty_with, True), Size(constant=0))
-        if node.text == "size":
-            return Size(owner.empty_with, True)
-        return owner if node.text in ("data", "begin") else None
-
-    def _follow(self, node: Node, arguments: list[Value]) -> Value:
-        if node.children[0].text.startswith(("xpu::", "baidu::xpu::")) and arguments[:1] == [None]:
-            self.hazard(Fault.VENDOR, calls.vendor_extents(arguments), node)
-            return None
-        if not calls.worth_following(arguments):
-            return None
-        if "Strided" in node.text and calls.STRIDED_COPY.search(node.text):
-            source = next((value for value in arguments if isinstance(value, Tensor)), None)
-            self.hazard(
-                Fault.COPY, calls.elements(source, self.state).empty_with if source else NOTHING, node
-            )
-            return None
-        return self._enter(self._callees(node), node, arguments)
-
-    def _enter(self, callees: list[Function], node: Node, arguments: list[Value]) -> Value:
-        bodies = [callee for callee in callees if callee.has_body and not callee.is_kernel]
-        follows = bool(bodies) and not calls.is_ambiguous(bodies)
-        guarded = CONSIDERED in self.state.facts
-        if callees:
-            self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))
-        if not follows:
-            return None if bodies else calls.unseen_function(node.text, arguments)
-        summary = self.summarize(bodies[0])
-        for name, call in summary.calls.items():
-            self.summary.reaches(name, Call(guarded or call.guarded, call.followed))
-        binding = calls.Binding(bodies[0], summary, arguments, self.state)
-        for hazard in binding.hazards(Step(self.function, node)):
-            self._note(hazard)
-        for tensor in binding.allocated():
-            self._allocate(tensor, node)
-        self.state.facts |= binding.facts(summary.enforced) - {OPAQUE}
-        return binding.result()
-
-    def _callees(self, node: Node) -> list[Function]:
-        callee, scope = node.children[0], self.function.scope
-        functor = self.state.variables.get(callee.text) if callee.kind == "name" else None
-        record = (
-            functor.record if isinstance(functor, Instance) else callee.text if callee.kind == "call" else ""
-        )
-        if record:
-            return scope.overloads(scope.members(record, "operator()"), len(node.call_arguments))
-        return self.function.callees(node) if callee.kind == "name" else []
-
-    def _pass_to_unknown(self, node: Node, arguments: list[Value]) -> None:
-        """A callee may write whatever it is handed."""
-        for written, value in zip(node.call_arguments, arguments, strict=True):
-            self.write(value, node)
-            if isinstance(value, Tensor) and calls.ALLOCATES_OUTPUTS.search(node.text):
-                self.summary.allocations[value.name] = node
-            if isinstance(value, Tensor | Buffer) and calls.ZERO_FILL.search(node.text):
-                self.summary.zero_filled.add(value[0])
-            if written.kind == "unary" and written.text == "&" and node.text != "LimitGridDim":
-                name = written.children[0].text
-                if isinstance(self.state.variables.get(name), Size):
-                    self.state.variables[name] = blurred(*arguments)
 
 
 def _root_name(node: Node) -> str:

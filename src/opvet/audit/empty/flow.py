@@ -1,7 +1,7 @@
 """Summarise a host function in one pass over its statements. A loop's body is read once."""
 
-from opvet.audit.empty import calls, declared, values
-from opvet.audit.empty.expressions import Evaluator
+from opvet.audit.empty import declared, values, vocabulary
+from opvet.audit.empty.calls import CallEvaluator
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
 from opvet.audit.empty.values import (
     CONSIDERED,
@@ -48,7 +48,7 @@ def _fetches_tensor(initial: Node) -> bool:
     return any(argument.endswith("Tensor") for argument in call.children[0].arguments or call.arguments)
 
 
-class _Reader(Evaluator):
+class _Reader(CallEvaluator):
     def __init__(self, function: Function) -> None:
         super().__init__(function, summarize)
         self._exits: list[tuple[Value, Extents]] = []
@@ -151,7 +151,7 @@ class _Reader(Evaluator):
         source = self.evaluate(items)
         if isinstance(source, Buffer):
             self.write(source, node)
-        element = calls.axis_size(source, None) if isinstance(source, Shape) else source
+        element = vocabulary.axis_size(source, None) if isinstance(source, Shape) else source
         self.state.variables[item.text] = element if isinstance(element, Size | Tensor) else None
         self._loop(body, NOTHING if isinstance(source, Shape | Tensor) else _NOT_EMPTY)
 

@@ -1,0 +1,98 @@
+"""What Paddle's own functions, and the standard ones, do to tensors and sizes."""
+
+import re
+
+from opvet.audit.empty.state import State
+from opvet.audit.empty.values import (
+    ANY_AXIS,
+    INTEGER,
+    RANK,
+    WHOLE,
+    Buffer,
+    Extent,
+    Extents,
+    Shape,
+    Size,
+    Tensor,
+    Value,
+    any_of,
+    blurred,
+    size_of,
+)
+
+ALLOCATORS = frozenset({"Alloc", "HostAlloc", "mutable_data", "ResizeAndAllocate", "AllocateFrom"})
+SAME_TENSOR = frozenset({"get", "get_ptr", "at", "front", "back", "value"})
+_SPARSE_PARTS = frozenset({"values", "indices", "non_zero_elements", "non_zero_indices"})
+_SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
+_SHAPE_PARTS = frozenset({"slice_ddim", "flatten_to_2d", "flatten_to_1d", "flatten_to_3d"})
+_AXIS_PRODUCTS = frozenset({"SizeToAxis", "SizeFromAxis", "SizeOutAxis"})
+# For helpers whose headers are not at hand: the number of blocks that cover a size.
+_BLOCK_COUNT = re.compile(r"(?i)GetGpuLaunchConfig1D|(get_?|num_?)+blocks|div_?up|ceil_?div")
+ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
+ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
+STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
+
+
+def elements(tensor: Tensor, state: State) -> Buffer:
+    return Buffer(tensor.name, frozenset({Extent(state.shape(tensor.name).owner)}))
+
+
+def axis_size(shape: Shape, axis: Value) -> Size:
+    known = shape.exact and isinstance(axis, Size) and axis.constant is not None
+    return size_of(shape.owner, str(axis.constant) if known and isinstance(axis, Size) else ANY_AXIS)
+
+
+def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: State) -> Value:
+    """The methods that only read."""
+    shape = state.shape(tensor.name)
+    if method in ("numel", "nnz"):
+        return size_of(shape.owner)
+    if method in ("dims", "shape", "sizes"):
+        return shape
+    if method == "size":
+        return axis_size(shape, arguments[0]) if arguments else INTEGER
+    if method in ("data", "data_ptr"):
+        return elements(tensor, state)
+    return tensor if method in SAME_TENSOR or method in _SPARSE_PARTS else None
+
+
+def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
+    if method == "size":
+        return RANK
+    if method == "at" and arguments:
+        return axis_size(shape, arguments[0])
+    if method in ("front", "back"):
+        return axis_size(shape, Size(constant=0 if method == "front" else -1))
+    return None
+
+
+def known_function(name: str, arguments: list[Value]) -> Value:
+    """The result of a standard or Paddle function, or None if it is not one of those."""
+    first = arguments[0] if arguments else None
+    if name in ("min", "dim3"):
+        return any_of(arguments) if any(isinstance(value, Size) for value in arguments) else None
+    if name == "max":
+        return blurred(*arguments) if any(isinstance(value, Size) for value in arguments) else None
+    if name in ("max_element", "min_element", "move", "GET_DATA_SAFELY"):
+        return first
+    if isinstance(first, Shape):
+        if name == "product":
+            return size_of(first.owner, WHOLE if first.exact else ANY_AXIS)
+        if name in _SHAPE_COPIES or name in _SHAPE_PARTS:
+            return Shape(first.owner, first.exact and name in _SHAPE_COPIES)
+    if name in _AXIS_PRODUCTS and isinstance(shape := arguments[-1] if arguments else None, Shape):
+        return size_of(shape.owner, ANY_AXIS)
+    return None
+
+
+def unseen_function(name: str, arguments: list[Value]) -> Value:
+    sizes = [value for value in arguments if isinstance(value, Size)]
+    return any_of([sizes[0]]) if sizes and _BLOCK_COUNT.fullmatch(name) else None
+
+
+def vendor_extents(arguments: list[Value]) -> Extents:
+    """XDNN takes lengths and shapes, and refuses any that is zero."""
+    shapes: list[Value] = [
+        size_of(value.owner) for value in arguments if isinstance(value, Shape) and value.exact
+    ]
+    return any_of([*arguments, *shapes]).zero_with
