@@ -100,6 +100,13 @@ def test_a_moved_file_stays_accepted_and_a_copy_does_not():
     assert outcome(accepted, audit_report(source_finding("b", "other.cu", rule="other")))[0] == ["b"]
 
 
+def test_like_lines_of_a_moved_file_keep_their_own_severities():
+    accepted = accept(audit_report(source_finding("a", severity="warning"), source_finding("b")))
+    Path("k.cu").unlink()
+    moved = audit_report(source_finding("c", "other.cu"), source_finding("d", "other.cu", severity="warning"))
+    assert outcome(accepted, moved) == ([], [])
+
+
 def test_a_finding_that_grew_more_severe_is_new():
     accepted = accept(audit_report(source_finding(severity="warning")))
     assert outcome(accepted, audit_report(source_finding(severity="error"))) == (["a"], [])

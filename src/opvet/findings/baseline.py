@@ -70,7 +70,7 @@ class Baseline:
         return replace(
             report,
             findings=tuple(new),
-            accepted=(*report.accepted, *accepted),
+            accepted=tuple(accepted),
             summary={**report.summary, "baseline": outcome},
             summary_lines=(*report.summary_lines, *_outcome_lines(outcome)),
         )
@@ -111,12 +111,13 @@ class Baseline:
 
     def _follow_renames(self, entries: list[Entry], report: Report, matched: dict[int, Entry]) -> list[Entry]:
         """Match the entries of files that are gone to the same code elsewhere. Gives those left over."""
-        homeless: dict[str | None, list[Entry]] = defaultdict(list)
+        homeless: dict[tuple[str | None, str], list[Entry]] = defaultdict(list)
         for entry in entries:
             is_gone = "path" in entry and not os.path.lexists(self._file(entry))
-            homeless[entry.get("code") if is_gone else None].append(entry)
+            homeless[entry.get("code") if is_gone else None, entry["severity"]].append(entry)
         for number, finding in enumerate(report.findings):
-            if number not in matched and finding.locations and (same := homeless.get(_code(finding))):
+            is_new = number not in matched and finding.locations
+            if is_new and (same := homeless.get((_code(finding), finding.severity.value))):
                 matched[number] = same.pop(0)
         return [entry for same in homeless.values() for entry in same]
 
@@ -136,9 +137,8 @@ class Baseline:
     def _entry(self, finding: Finding, old: Entry, scope: Scope) -> Entry:
         entry = old | {"id": finding.id, "rule": finding.rule, "severity": finding.severity.value}
         if finding.locations:
-            entry["path"] = Path(
-                os.path.relpath(realpath(finding.subject), realpath(self.path.parent))
-            ).as_posix()
+            relative = os.path.relpath(realpath(finding.subject), realpath(self.path.parent))
+            entry["path"] = Path(relative).as_posix()
             entry["code"] = _code(finding)
         else:
             # An alias has no cell in the run, and a run of a few APIs sees only a part of a finding.
