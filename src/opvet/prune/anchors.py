@@ -16,9 +16,7 @@ from opvet.registry.sources import SourceFile
 
 _HINT = "// CMake declares this file by its first match: "
 _OLD_HINT = re.compile(rf"{_HINT}[^\r\n]*(?:\r?\n){{0,2}}")
-_LICENCE = re.compile(
-    rf"(?:{BOM})?\s*(?:/\*(?s:.*?)\*/[ \t]*\r?\n|(?://[^\r\n\\]*\r?\n)+)(?:[ \t]*\r?\n)?|(?:{BOM})?"
-)
+_LICENCE = re.compile(rf"(?:{BOM})?\s*(?:/\*(?s:.*?)\*/[ \t]*\r?\n|(?://[^\r\n\\]*\r?\n)+)(?:[ \t]*\r?\n)?")
 
 
 def key_of(registration: Registration) -> Key:
@@ -28,7 +26,7 @@ def key_of(registration: Registration) -> Key:
 def licence_of(text: str) -> str:
     """The comment that a file opens with."""
     match = _LICENCE.match(_OLD_HINT.sub("", text))
-    return match[0] if match else ""
+    return match[0] if match and "PD_REGISTER" not in match[0] else BOM * text.startswith(BOM)
 
 
 def irreplaceable(

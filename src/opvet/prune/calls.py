@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opvet.prune.kinds import Kind
 from opvet.prune.names import Index, Use
-from opvet.prune.outline import Entity, Namespace, Outliner, words_of
+from opvet.prune.outline import Entity, Namespace, Outliner
 from opvet.registry.reader import Registration
 from opvet.registry.sources import SourceFile, SourceTree
 from opvet.registry.tree import TreeRegistry
@@ -65,10 +65,12 @@ class CallGraph:
     def __init__(self, registry: TreeRegistry, files: list[SourceFile]) -> None:
         self._tree = registry.sources
         self._registered_in = {file: registry.by_file.get(file.name, []) for file in files}
-        self._outliner = Outliner(self._tree, files)
-        self._index = Index(self._tree, files, self._outliner)
-        self._entities: dict[SourceFile, list[Entity]] = {}
-        self._outline(files)
+        outliner = Outliner(self._tree, files)
+        self.entities = {
+            file: outliner.entities(file, list(dict.fromkeys(each.site for each in registered)))
+            for file, registered in self._registered_in.items()
+        }
+        self._index = Index(self._tree, self.entities, outliner)
         self._instances: dict[str, list[Registration]] = defaultdict(list)
         for registration in (each for registered in self._registered_in.values() for each in registered):
             self._instances[function_name(registration).name].append(registration)
@@ -82,40 +84,21 @@ class CallGraph:
         )
         self._followed: set[tuple[SourceFile, Entity, str]] = set()
 
-    def entities(self, file: SourceFile) -> list[Entity]:
-        if file not in self._entities:
-            sites = list(dict.fromkeys(each.site for each in self._registered_in[file]))
-            self._entities[file] = self._outliner.entities(file, sites)
-            self._index.add(self._entities[file])
-        return self._entities[file]
-
-    def _outline(self, files: list[SourceFile]) -> None:
-        """Outline headers, registering sources, and the sources that may declare what those define."""
-        defined = {
-            entity.name
-            for file in files
-            if file.is_header or self._registered_in[file]
-            for entity in self.entities(file)
-            if not file.is_header and _is_linked(entity)
-        }
-        self._words = {file: words_of(file.code) for file in files if file not in self._entities}
-        for file, words in self._words.items():
-            if not words.isdisjoint(defined):
-                self.entities(file)
-
     def needs_of_registration(self, registration: Registration) -> Iterator[Need]:
         site = registration.site
         text = f"{registration.function} {registration.body}"
         entity = Entity(Kind.SYMBOL, "", None, site.file, site.start, text)
-        return self._follow(site.file, entity, contexts_of(registration))
+        own = function_name(registration).name
+        for need in self._follow(site.file, entity, contexts_of(registration)):
+            # It instantiates its own function, even if the definition is outside the tree.
+            if not (need.caller is entity and need.name == own and isinstance(need.target, Registration)):
+                yield need
 
     def needs_of_file(self, file: SourceFile) -> Iterator[Need]:
         """What the file's code needs even if it registers nothing."""
         registered = {context for each in self._registered_in[file] for context in contexts_of(each)}
         contexts = frozenset({"GPU"}) if file.name.endswith(".cu") else _ANY_CONTEXT
-        if file in self._words and not self._index.matters(self._words[file], file):
-            return
-        for entity in self.entities(file):
+        for entity in self.entities[file]:
             if entity.is_code and self._is_compiled(entity):
                 yield from self._follow(file, entity, contexts | (registered & {"OneDNN"}))
 
@@ -124,7 +107,7 @@ class CallGraph:
         if entity.file.is_header:
             return entity.kind is Kind.EFFECT and entity in self._index.leads
         if not self._registered_in[entity.file]:
-            return self._index.matters(entity.words, entity.file)
+            return self._index.matters(entity)
         if entity.kind in (Kind.MACRO, Kind.ALIAS):
             return False
         if not entity.is_template or not entity.name:
@@ -138,11 +121,10 @@ class CallGraph:
     def _find_exports(self) -> dict[str, list[Entity]]:
         """What the registering sources define and some other file declares."""
         exports = defaultdict(list)
-        for file, entities in self._entities.items():
+        for file, entities in self.entities.items():
             for entity in entities if self._registered_in[file] and not file.is_header else ():
-                if _is_linked(entity) and any(
-                    _declares(other, entity) for other in self._index.named(entity.name)
-                ):
+                declared = (_declares(other, entity) for other in self._index.named(entity.name))
+                if _is_linked(entity) and any(declared):
                     exports[entity.name].append(entity)
         return dict(exports)
 
@@ -155,9 +137,8 @@ class CallGraph:
             fresh = frozenset(context for context in named if (source, entity, context) not in self._followed)
             self._followed.update((source, entity, context) for context in fresh)
             for use in self._index.uses(entity, local_names) if fresh else ():
-                seen = [
-                    e for e in self._index.named(use.name) if e.file in view.files and use.fits(e.namespace)
-                ]
+                seen = [e for e in self._index.named(use.name) if e.file in view.files]
+                seen = [e for e in seen if use.fits(e.namespace)]
                 onward = (e for e in seen if e in self._index.leads or (e.is_code and not e.file.is_header))
                 pending += [(e, fresh) for e in onward if use.finds(entity, e.namespace)]
                 yield from self._instances_needed(entity, use, fresh, seen, view)
@@ -168,7 +149,7 @@ class CallGraph:
         files = [
             file for file in self._view(source).files if not file.is_header and self._registered_in.get(file)
         ]
-        return frozenset(entity.name for file in files for entity in self.entities(file) if entity.is_code)
+        return frozenset(entity.name for file in files for entity in self.entities[file] if entity.is_code)
 
     def _instances_needed(
         self, caller: Entity, use: Use, contexts: Contexts, seen: list[Entity], view: "_View"

@@ -69,7 +69,7 @@ def prune(
 
 
 def undo(tree: str | os.PathLike[str]) -> list[str]:
-    """Undo the last `prune(..., write=True)` of a tree, finished or not. Returns the restored files' names."""
+    """Undo the last `prune(..., write=True)`, finished or not. Returns the restored files' names."""
     journal = Journal(_folder(tree))
     with journal.locked():
         return journal.undo()
@@ -120,8 +120,7 @@ def _plan(
 def _kept(kernel: Kernel, registration: Registration, planner: Planner) -> Kept:
     reason, dtypes = planner.kept[registration]
     dropped = ordered({*kernel.dtypes} - {*dtypes})
-    is_selected = registration in planner.selected and not reason.startswith("in doubt")
-    return Kept(replace(kernel, dtypes=ordered(dtypes)), reason, dropped, is_selected)
+    return Kept(replace(kernel, dtypes=ordered(dtypes)), reason, dropped)
 
 
 def _change(

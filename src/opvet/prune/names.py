@@ -40,14 +40,18 @@ class Use(NamedTuple):
 class Index:
     """Following every use through every header would take minutes, so the few that matter are found first."""
 
-    def __init__(self, tree: SourceTree, files: list[SourceFile], outliner: Outliner) -> None:
+    def __init__(
+        self, tree: SourceTree, entities: dict[SourceFile, list[Entity]], outliner: Outliner
+    ) -> None:
         self.leads: set[Entity] = set()  # the headers' entities from which a chain of uses reaches a target
         self._outliner = outliner
         self._named: dict[str, list[Entity]] = defaultdict(list)
         self._code: list[Entity] = []  # of headers
-        self._aliases = {name for file in files for name in _NAMESPACE_ALIAS.findall(file.code)}
+        for found in entities.values():
+            self._add(found)
+        self._aliases = {name for file in entities for name in _NAMESPACE_ALIAS.findall(file.code)}
         self._includers: dict[SourceFile, list[SourceFile]] = defaultdict(list)
-        for file in files:
+        for file in entities:
             for header in tree.included(file):
                 self._includers[header].append(file)
         self._reached: dict[str, list[Entity]] = defaultdict(list)  # the leads and the targets' declarations
@@ -58,7 +62,7 @@ class Index:
         self._pasting_in = cache(lambda file: self._pasting | _own_pasting(file))
         self._uses_of = cache(self._read_uses)
 
-    def add(self, entities: Iterable[Entity]) -> None:
+    def _add(self, entities: Iterable[Entity]) -> None:
         for entity in entities:
             if entity.name:
                 self._named[entity.name].append(entity)
@@ -86,9 +90,9 @@ class Index:
             self._spread(set(self._reached))
         self._reached_names = set(self._reached)
 
-    def matters(self, words: frozenset[str], file: SourceFile) -> bool:
-        """Whether code with these words can use a lead or a target."""
-        return not (words.isdisjoint(self._reached_names) and words.isdisjoint(self._pasting_in(file)))
+    def matters(self, entity: Entity) -> bool:
+        """Whether an entity of a source can use a lead or a target."""
+        return not all(map(entity.words.isdisjoint, (self._reached_names, self._pasting_in(entity.file))))
 
     def _spread(self, fresh: set[str]) -> None:
         while fresh:

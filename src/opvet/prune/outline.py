@@ -45,11 +45,7 @@ class Entity:
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return words_of(self.text)
-
-
-def words_of(text: str) -> frozenset[str]:
-    return frozenset(text.encode("latin-1").translate(_SEPARATORS).decode().split())
+        return frozenset(self.text.encode("latin-1").translate(_SEPARATORS).decode().split())
 
 
 class Outliner:
@@ -188,6 +184,9 @@ class _Cutter:
         found = list(classify(head, has_body=rest.startswith("{")))
         is_local = "" in self._scopes or bool(_STATIC.search(head))
         for kind, name, is_template in found:
+            # Whoever loads the library may look such a function up.
+            is_entry = name == "main" or None in self._scopes or head.startswith('extern "')
+            kind = Kind.EFFECT if kind is Kind.SYMBOL and is_entry and not is_local else kind
             # A definition's own name is no call.
             text = head.replace(f" {name}(", " " * len(name) + " (", 1) if rest.startswith("{") else head
             self.found.append(

@@ -14,7 +14,6 @@ class Kept:
     kernel: Kernel  # with the dtypes that stay
     reason: str
     dropped_dtypes: tuple[str, ...] = ()
-    is_selected: bool = True  # False if it stays only for the sake of other code, or in doubt
 
     def to_json(self) -> dict[str, Any]:
         return self.kernel.to_json() | {"reason": self.reason, "dropped_dtypes": list(self.dropped_dtypes)}

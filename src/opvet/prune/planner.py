@@ -8,7 +8,7 @@ from pathlib import Path
 from opvet.prune import anchors
 from opvet.prune.calls import CallGraph, Need, contexts_of
 from opvet.prune.kinds import Kind
-from opvet.prune.selection import Choice, Selection
+from opvet.prune.selection import TEST_CODE, Choice, Selection
 from opvet.registry.declarations import SWITCH_FILE
 from opvet.registry.edit import can_rewrite, newline_of, site_edits
 from opvet.registry.forms import FORMS
@@ -32,7 +32,7 @@ class Planner:
         self._graph = CallGraph(registry, files)
         self._pending: deque[Registration | SourceFile] = deque()
         self._select()
-        self.selected = dict(self.kept)
+        self._selected = dict(self.kept)
         self._keep_other_code(files)
         self._settle()
 
@@ -50,7 +50,7 @@ class Planner:
     def _untouchable(self, registration: Registration) -> str:
         file, sources = registration.site.file, self._registry.sources
         if self.is_test(file):
-            return "test code, which is not a part of the library"
+            return TEST_CODE
         if not is_under(sources, file.name, self._top):
             return "outside the folder that is pruned"
         if Path(sources.path(file.name)).is_symlink():
@@ -62,8 +62,8 @@ class Planner:
         included = {header for file in files for header in sources.included(file)}
         for file in files:
             if file.name not in self._registry.by_file or file.is_header or file in included:
-                self._compile(file, "it may be included by other files")
-            elif effect := next((e for e in self._graph.entities(file) if e.kind is Kind.EFFECT), None):
+                self._compile(file, "other files may include it")
+            elif effect := next((e for e in self._graph.entities[file] if e.kind is Kind.EFFECT), None):
                 self._compile(file, f"line {file.line(effect.start)} may act when the library loads")
 
     def _settle(self) -> None:
@@ -104,9 +104,7 @@ class Planner:
 
     def _companions(self, registration: Registration) -> Iterator[tuple[Registration, str]]:
         site = registration.site
-        for other in (
-            self._registry.by_file[site.file.name] if not can_rewrite(site) or len(site.spans) > 1 else ()
-        ):
+        for other in self._registry.by_file[site.file.name] if len(site.spans) > 1 else ():
             if other.site.spans[-1] == site.spans[-1]:
                 yield other, f"it shares its body with {registration.name} on line {site.line}"
         if FORMS[registration.form].gradient_order:
@@ -115,15 +113,22 @@ class Planner:
 
     def _serve_file(self, file: SourceFile) -> None:
         self._meet(self._graph.needs_of_file(file), "")
-        shown = self._registry.sources.shown
-        for key in _DECLARED.findall(file.bare) if "PD_DECLARE_KERNEL" in file.text else ():
-            for each in self._registry.by_name.get(key[0], ()):
-                if key[1] in dict(each.backends) and key[2] == each.layout and each not in self.kept:
-                    self._keep(each, f"{shown(file.name)} declares it")
+        for other, reason in self._named_in(file):
+            if other not in self.kept:
+                self._keep(other, reason)
+
+    def _named_in(self, file: SourceFile) -> Iterator[tuple[Registration, str]]:
+        """The kernels that a file reaches by name, and not through their functions."""
+        by_name = self._registry.by_name
+        for match in _DECLARED.finditer(file.bare) if "PD_DECLARE_KERNEL" in file.text else ():
+            for each in by_name.get(match[1], ()):
+                if match[2] in dict(each.backends) and match[3] == each.layout:
+                    yield each, f"{self._place(file, match.start())} declares it"
+        # The framework's own look-ups are left to the trace, which sees whether a model runs them.
         for match in _LOOKED_UP.finditer(file.text) if file.name in self._registry.by_file else ():
-            for each in self._registry.by_name.get(match[1], ()) if file.code[match.start()] != " " else ():
-                if self._selection.has_backend(each) and each not in self.kept:
-                    self._keep(each, f"{shown(file.name)}:{file.line(match.start())} looks it up by name")
+            is_code = file.code[match.start()] != " "
+            for each in filter(self._selection.has_backend, by_name.get(match[1], ()) if is_code else ()):
+                yield each, f"{self._place(file, match.start())} looks it up by name"
 
     def _meet(self, needs: Iterable[Need], kernel: str) -> None:
         for need in needs:
@@ -135,14 +140,14 @@ class Planner:
 
     def _because(self, need: Need, kernel: str) -> str:
         file = need.caller.file
-        use = re.compile(rf"\b{need.name}\b").search(
-            file.code, need.caller.start, need.caller.start + len(need.caller.text)
-        )
-        place = f"{self._registry.sources.shown(file.name)}:{file.line(use.start() if use else need.caller.start)}"
+        start = need.caller.start
+        use = re.compile(rf"\b{need.name}\b").search(file.code, start, start + len(need.caller.text))
+        place = self._place(file, use.start() if use else start)
         reason = f"{kernel} uses {need.name} ({place})" if kernel else f"{place} uses {need.name}"
-        return (
-            reason if need.is_certain else f"in doubt: {reason}, which this kernel may be what instantiates"
-        )
+        return reason if need.is_certain else f"in doubt: {reason}, which this kernel may instantiate"
+
+    def _place(self, file: SourceFile, offset: int) -> str:
+        return f"{self._registry.sources.shown(file.name)}:{file.line(offset)}"
 
     @staticmethod
     def _is_whole(registration: Registration, kept: dict[Registration, Choice]) -> bool:
@@ -155,7 +160,7 @@ class Planner:
             need.is_certain
             and isinstance(needed, Registration)
             and any(
-                self._is_whole(other, self.selected)
+                self._is_whole(other, self._selected)
                 and other.function == needed.function
                 and other.condition in ("", needed.condition)
                 and contexts_of(other) >= contexts_of(needed)

@@ -13,6 +13,7 @@ from opvet.registry.reader import Registration
 from opvet.registry.suggest import did_you_mean
 from opvet.registry.tree import TreeRegistry
 
+FORWARD, LISTED, TEST_CODE = "forward kernel", "listed", "test code, which is not a part of the library"
 _MAX_NAMES_SHOWN = 10
 
 
@@ -58,7 +59,7 @@ class Selection:
     def _listed(self, registry: TreeRegistry, registration: Registration) -> tuple[str, list[KeptKernel]]:
         entries = self._entries.get(registration.name, [])
         if exact := [entry for entry in entries if _names_backend(entry, registration)]:
-            return "listed", exact
+            return LISTED, exact
         # Paddle turns to the plain kernel when oneDNN or cuDNN cannot take a call.
         for entry in entries:
             if any(on_backend(backend, devices(entry.backend or "")) for backend, _ in registration.backends):
@@ -113,7 +114,7 @@ def _names_backend(entry: KeptKernel, registration: Registration) -> bool:
 
 def _reason_by_role(role: Role, basis: Basis) -> str:
     if role is Role.FORWARD:
-        return "forward kernel"
+        return FORWARD
     if role is Role.BOTH:
         return "a forward op runs it, as well as a backward one"
     return "in doubt: only its file's name says that it is backward" if basis is Basis.FILE else ""

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from opvet.prune.plan import Plan
+from opvet.prune.selection import FORWARD, LISTED, TEST_CODE
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
@@ -20,10 +21,10 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     )
     reasons = defaultdict(list)
     for kept in plan.kept:
-        if not kept.is_selected:
+        if kept.reason not in (FORWARD, LISTED, TEST_CODE):
             reasons[kept.kernel.name, kept.reason].append(kept.kernel.backend)
     yield from _section(
-        "Keep, though not asked for:",
+        "Keep for a reason:",
         {f"{name} ({', '.join(sorted(set(backends)))}): {why}" for (name, why), backends in reasons.items()},
     )
     yield from _section(
