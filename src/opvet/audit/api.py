@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 INTERNAL_ERROR = "internal error, please report it"
+LIKEWISE = "likewise"  # labels a related site that has the same fault as the first
 T = TypeVar("T")
 
 

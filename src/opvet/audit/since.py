@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from opvet.audit.api import LIKEWISE
 from opvet.audit.engine import Job, Outcome, run
 from opvet.audit.report import findings
 from opvet.errors import OpvetError
@@ -37,18 +38,13 @@ def introduced_since(job: Job, revision: str) -> Callable[[Outcome], Outcome]:
 def _unmatched(new: list[tuple[str, Finding]], old: list[tuple[str, Finding]]) -> list[int]:
     """The places in `new` of findings with no twin in `old`.
 
-    Code is compared before ids, since twins share out their ids by order. A twin whose code is the same but
-    whose function was renamed is no new defect, and one that has become graver is.
+    Twins in one function share out their ids by order, and a renamed function changes its ids, so code is
+    compared as well. A finding that has become graver, or has gained a place, is new.
     """
     ways: list[Callable[[str, Finding], object]] = [
-        lambda path, found: (
-            found.rule,
-            path,
-            found.message,
-            tuple(place.source for place in found.locations),
-        ),
+        lambda path, found: (found.id, _code(found)),
+        lambda path, found: (found.rule, path, _code(found)),
         lambda path, found: found.id,
-        lambda path, found: (found.rule, path, "".join(found.locations[0].source.split())),
     ]
     left = list(range(len(new)))
     for way in ways:
@@ -58,12 +54,21 @@ def _unmatched(new: list[tuple[str, Finding]], old: list[tuple[str, Finding]]) -
         unmatched = []
         for index in left:
             candidates = twins.get(way(*new[index]), [])
-            if candidates and candidates[0][1].severity.rank <= new[index][1].severity.rank:
+            if candidates and not _is_worse(new[index][1], candidates[0][1]):
                 candidates.pop(0)
             else:
                 unmatched.append(index)
         left, old = unmatched, [entry for entries in twins.values() for entry in entries]
     return left
+
+
+def _code(found: Finding) -> str:
+    return "".join(found.locations[0].source.split())
+
+
+def _is_worse(new: Finding, old: Finding) -> bool:
+    places = [sum(place.label == LIKEWISE for place in found.locations) for found in (new, old)]
+    return new.severity.rank < old.severity.rank or places[0] > places[1]
 
 
 def _checkout(job: Job, revision: str, scratch: Path) -> Job:

@@ -155,7 +155,7 @@ class Function(Fragment):
             self._failure = f"too long ({len(text):,} characters; the limit is {_LONGEST:,})"
             return Signature(None, (), EMPTY)
         try:
-            if self.declaration.body == self.declaration.start:
+            if self.has_body and not self.head:
                 lowering = Lowering(text)
                 signature: Signature | None = Signature(None, (), lowering.node(lowering.root))
             else:

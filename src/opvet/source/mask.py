@@ -86,7 +86,7 @@ class _Preprocessor:
             return
         ends = [branch.first_piece for branch in branches[1:]] + [len(self.pieces)]
         texts = ["".join(self.pieces[b.first_piece : end]) for b, end in zip(branches, ends, strict=True)]
-        whole = all(branch.dead or _is_whole(text) for branch, text in zip(branches, texts, strict=True))
+        whole = all(branch.dead or is_whole(text) for branch, text in zip(branches, texts, strict=True))
         chosen = min(branches, key=lambda branch: (branch.dead, branch.foreign))
         del self.pieces[branches[0].first_piece :]
         for branch, text in zip(branches, texts, strict=True):
@@ -98,7 +98,8 @@ class _Preprocessor:
                 )
 
 
-def _is_whole(text: str) -> bool:
+def is_whole(text: str) -> bool:
+    """Whether some text is made of complete statements."""
     code = text.strip()
     balanced = code.count("{") == code.count("}") and code.count("(") == code.count(")")
     return balanced and code[-1:] in ";}" and not code.startswith(("else", "}"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opvet.source.macros import call_arguments
-from opvet.source.mask import mask
+from opvet.source.mask import Macro, is_whole, mask
 from opvet.source.syntax import split_template
 
 _STOP = re.compile(r"[{};]")
@@ -30,6 +30,11 @@ _FUNCTION_NAME = re.compile(r"(?:\b(\w++)::)?(operator\b\s*(?:\(\))?[^(]*+|~?\b\
 _DECLARED = re.compile(r"\b([A-Za-z_]\w*+)\s*+(?=[=,\[{]|$)")
 _NOT_DECLARATIONS = re.compile(r"(?:template|extern\s+template|friend|static_assert|using\s+namespace)\b")
 _CONTINUES = re.compile(r"\s*[,{]")
+_DEFINITION = re.compile(
+    r"(?:template|__global__|__device__|inline|void|static\s+(?:inline|void|__global__))\b"
+)
+_PASTE = re.compile(r"\s*##\s*")
+_NOT_CODE = re.compile(r"[@$`\\]")
 _OPENS = re.compile(r"\s*\{")
 
 
@@ -59,6 +64,7 @@ class SourceFile:
         self.text, self.comments, self.macros, dropped = mask(content, path)
         self.unread = [(start, end, "an #if branch that splits a statement") for start, end in dropped]
         self.declarations: list[Declaration] = []
+        self.text = _with_defining_macros(self.text, self.macros)
         _Cutter(self).cut()
 
     @cached_property
@@ -72,6 +78,26 @@ class SourceFile:
         """A line without its comments."""
         start, end = [*self._line_starts[line - 1 : line + 1], len(self.text), len(self.text)][:2]
         return self.text[start:end]
+
+
+def _with_defining_macros(text: str, macros: list[Macro]) -> str:
+    """Put back the macros that define whole functions, so that those are read once, where they are written."""
+    pieces, position = [], 0
+    for macro in macros:
+        body = macro.body
+        if (
+            _DEFINITION.match(body)
+            and "REGISTER" not in macro.name + body
+            and "__VA_ARGS__" not in body
+            and is_whole(body)
+            and "{" in body
+        ):
+            pieces += [
+                text[position : macro.start],
+                _PASTE.sub(lambda paste: "_" * len(paste[0]), body).replace("#", " "),
+            ]
+            position = macro.start + len(body)
+    return "".join(pieces) + text[position:]
 
 
 @dataclass
@@ -167,6 +193,10 @@ class _Cutter:
         return function is not None
 
     def _statement(self, start: int, end: int) -> None:
+        whole = self.file.text[start:end]
+        if _is_garbled(whole):
+            self.file.unread.append((start, end, "not understood as a declaration"))
+            return
         start, template, head = self._head(start, end)
         if not head or _NOT_DECLARATIONS.match(head):
             return
@@ -201,6 +231,11 @@ class _Cutter:
             Declaration(kind, name, self.file, start, end, namespace, owner, record, template)
         )
         return self.file.declarations[-1]
+
+
+def _is_garbled(statement: str) -> bool:
+    unpaired = statement.count("(") != statement.count(")") or statement.count("[") != statement.count("]")
+    return unpaired or statement.find(")") < statement.find("(") or bool(_NOT_CODE.search(statement))
 
 
 def _angle_end(text: str, position: int, end: int) -> int:

@@ -90,7 +90,7 @@ def _check_iterator(frame: Frame, iterator: Thing, count: Value, node: Node) -> 
         )
         hazard.obstacle = "the functor that it feeds must change too"
         if iterator.declared:
-            hazard.note(frame.function, iterator.declared, f"`{iterator.name}` counts in 32 bits")
+            hazard.note(*iterator.declared, f"`{iterator.name}` counts in 32 bits")
         frame.raise_hazard(hazard)
 
 
@@ -239,16 +239,7 @@ def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, .
     proven = proven and (product.varies or product.factor >= 1 / 16)
     earlier = [h for h in product.hazards if h.is_grave or (h.is_thread_index and product.is_thread_index)]
     for hazard in earlier:
-        hazard.products[node] = frame.function
-        if not hazard.proven:
-            hazard.value, hazard.proven = product, proven
-        if (
-            hazard.function is frame.function
-            and node.start <= hazard.node.start <= hazard.node.end <= node.end
-        ):
-            hazard.subject = frame.function.source(node) if hazard.rule == PRODUCT else hazard.subject
-        else:
-            hazard.note(frame.function, node, "multiplied further in 32 bits")
+        _extend(frame, hazard, product, node, proven)
     if earlier or not (proven or _may_be_offset(frame, product)):
         return product.hazards
     # A product of halves needs more than 2^31 elements. An offset needs only what it indexes.
@@ -260,6 +251,21 @@ def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, .
     hazard = frame.raise_hazard(hazard)
     hazard.products[node] = frame.function
     return (hazard,)
+
+
+def _extend(frame: Frame, hazard: Hazard, product: Number, node: Node, proven: bool) -> None:
+    """One more factor, on a value that may have wrapped already."""
+    hazard.products[node] = frame.function
+    encloses = (
+        hazard.function is frame.function and node.start <= hazard.node.start < hazard.node.end <= node.end
+    )
+    if not hazard.proven or (encloses and hazard.rule == PRODUCT):
+        hazard.value, hazard.proven = product, proven or hazard.proven
+    if not encloses:
+        hazard.note(frame.function, node, "multiplied further in 32 bits")
+    elif hazard.rule == PRODUCT:
+        hazard.subject = frame.function.source(node)
+        hazard.causes += [other for other in product.hazards if not other.is_grave and other is not hazard]
 
 
 def _unchecked_sizes(frame: Frame, product: Number) -> list[Atom]:

@@ -59,6 +59,8 @@ def call(frame: Frame, node: Node) -> Value:
             return _assert(frame, node, (assertion[1] or assertion[2] or "").lower())
     receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
     arguments = [frame.evaluate(argument) for argument in node.children[1:]]
+    if name in ("push_back", "emplace_back") and isinstance(receiver, Shape):
+        receiver = Thing(receiver.tensor, element=receiver.element, declared=receiver.declared)
     if size := sizes.accessor(frame, node, receiver, arguments):
         return size
     known = (
@@ -70,7 +72,7 @@ def call(frame: Frame, node: Node) -> Value:
         return known
     if callee.kind != "member" and (callee.kind != "name" or callee.text in frame.variables):
         return _call_object(frame, node, frame.evaluate(callee), arguments)
-    scope = frame.function.scope
+    scope = frame.scope
     if receiver is None and any(declaration.kind == "record" for declaration in scope.lookup(name)):
         made = Thing(f"{name}@{node.start}", name)
         construct(frame, made, node, arguments)
@@ -91,7 +93,7 @@ def launch(frame: Frame, node: Node) -> Value:
     outer, most = frame.launch, Launch()
     grid, block = [*shape, UNKNOWN, UNKNOWN][:2]
     frame.launch = Launch(_extents(frame, grid, most.blocks), _extents(frame, block, most.threads))
-    following.invoke(frame, node, frame.function.callees(node), arguments, UNKNOWN)
+    following.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
     frame.launch = outer
     return UNKNOWN
 
@@ -113,7 +115,7 @@ def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float
 
 def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> None:
     """`node` is the call or list that holds the arguments."""
-    scope = frame.function.scope
+    scope = frame.scope
     if made.element and not made.pointer and node.text != "{":
         return
     if made.element:
@@ -125,6 +127,8 @@ def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> 
         following.invoke(frame, node, constructors, arguments, made)
     elif node.kind == "list" and node.text == "{":
         following.fill_fields(frame, node, made, arguments)
+    elif made.record not in ("vector", "string"):
+        following.opaque(frame, node, arguments, made.record)
 
 
 def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]) -> Value:
@@ -139,7 +143,7 @@ def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]
                     frame, value, Slot("parameter", declared.text, type, frame.function, declared, None), part
                 )
         return UNKNOWN
-    scope = frame.function.scope
+    scope = frame.scope
     operators = (
         scope.members(target.record, "operator()")
         if target.record and target.record not in frame.types
@@ -177,7 +181,13 @@ def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -
         return Thing(f"{receiver.name}[]", receiver.holds)
     if name in ("push_back", "emplace_back") and len(arguments) == 1:
         if receiver.element:
-            slot = Slot("element", receiver.name, receiver.element, frame.function, node, None)
+            slot = Slot(
+                "element",
+                receiver.name,
+                receiver.element,
+                *(receiver.declared or (frame.function, node)),
+                None,
+            )
             store(frame, arguments[0], slot, node)
         return UNKNOWN
     if name in ("dim", "ndimension", "rank") and not arguments:

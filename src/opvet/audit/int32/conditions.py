@@ -12,7 +12,6 @@ from opvet.audit.int32.values import (
     Number,
     Outlook,
     Step,
-    Thing,
     Truth,
     Value,
 )
@@ -141,11 +140,13 @@ def _hold_index(frame: Frame, index: Value, limit: tuple[Node, Value]) -> None:
     frame.use(bound, Use.COUNT, node)
     for hazard in index.hazards:
         if hazard.is_thread_index:
-            _judge(frame, hazard, node, bound)
+            _judge(frame, hazard, node, bound, is_wide=index.type.bits == 64)
 
 
-def _judge(frame: Frame, hazard: Hazard, node: Node, bound: Value) -> None:
-    if isinstance(bound, Thing) or not isinstance(bound, Number) or not frame.exceeds(bound, hazard.type):
+def _judge(frame: Frame, hazard: Hazard, node: Node, bound: Value, *, is_wide: bool) -> None:
+    if not isinstance(bound, Number):
+        hazard.excused = hazard.excused or not is_wide  # whoever counts in 64 bits expects a 64-bit bound
+    elif not frame.exceeds(bound, hazard.type):
         hazard.excused = True
     elif bound.hazards and (bound.type.bits == 32 or any(earlier.is_grave for earlier in bound.hazards)):
         for earlier in bound.hazards:

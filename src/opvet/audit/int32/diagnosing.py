@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from opvet.audit.api import Diagnostic, Edit, Severity, Site, Unit
+from opvet.audit.api import LIKEWISE, Diagnostic, Edit, Severity, Site, Unit
 from opvet.audit.int32.analysis import Analysis, Overflow, analyse
 from opvet.audit.int32.following import key_of
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, NARROWING, PRODUCT, Hazard
@@ -87,23 +87,20 @@ def _product_message(hazard: Hazard) -> str:
 def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
     lead = overflow.lead
     before = [site for step in lead.value.trail for site in _sites(*step)]
-    before += [
-        site
-        for cause in lead.causes
-        if cause.is_thread_index
-        for site in _sites(cause.function, cause.node, "a 32-bit thread index")
-    ]
+    # A cause is not reported by itself, so it must be shown here.
+    causes = [cause for hazard in (lead, *overflow.others) for cause in hazard.causes if cause.is_finding]
+    before += [cause.function.site(_anchor(cause), _LABELS[cause.rule]) for cause in dict.fromkeys(causes)]
     here = _sites(lead.function, lead.node, primary.label)
     if lead.type.alias:
         here.append(lead.type.alias)
-    again = [site for other in overflow.others for site in _sites(other.function, _anchor(other), "likewise")]
+    again = [site for other in overflow.others for site in _sites(other.function, _anchor(other), LIKEWISE)]
     steps = [step for hazard in (lead, *overflow.others) for step in hazard.steps.values()]
     # A dimension goes many places. Where it is first cut is what a reader needs.
-    steps = steps if lead.severity is Severity.ERROR else list(lead.steps.values())[: lead.rule != NARROWING]
+    steps = steps if lead.severity is Severity.ERROR else list(lead.steps.values())[:1]
     after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
     kept = {primary[:2]: primary}
     for site in before + here + after[:3] + again + after[3:]:
-        if len(kept) < _MOST_LOCATIONS or site.label == "likewise":
+        if len(kept) < _MOST_LOCATIONS or site.label == LIKEWISE or site in before:
             kept.setdefault(site[:2], site)
     order = {site[:2]: at for at, site in reversed(list(enumerate(before + here + after + again)))}
     return tuple(sorted(list(kept.values())[1:], key=lambda site: order[site[:2]]))

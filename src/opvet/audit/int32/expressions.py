@@ -1,5 +1,7 @@
 """Evaluate expressions and assignments."""
 
+from dataclasses import replace
+
 from opvet.audit.int32 import conditions, names, sizes
 from opvet.audit.int32.arithmetic import calculate
 from opvet.audit.int32.frame import Frame
@@ -150,7 +152,11 @@ def cast(frame: Frame, node: Node) -> Value:
     if written.pointers:
         source = value if isinstance(value, Thing) else UNKNOWN
         return Thing(
-            source.name, written.last_name, type if written.pointers == 1 else None, True, source.local
+            source.name,
+            written.last_name,
+            type if written.pointers == 1 else None,
+            written.pointers,
+            source.local and bool(source.pointer),
         )
     if type:
         return store(frame, value, Slot("cast", "", type, frame.function, node, written), node)
@@ -162,13 +168,21 @@ def cast(frame: Frame, node: Node) -> Value:
 def index(frame: Frame, node: Node) -> Value:
     base, position = frame.evaluate(node.children[0]), frame.evaluate(node.children[1])
     if isinstance(base, Shape):
-        return sizes.element(frame, base, node, node.children[1])
+        return (
+            replace(base, nested=False) if base.nested else sizes.element(frame, base, node, node.children[1])
+        )
     if not isinstance(base, Thing):
         return UNKNOWN
     if not base.local:
         frame.use(position, Use.OFFSET, node.children[1])
     if not base.element:
-        return Thing(base.name and f"{base.name}[]", base.holds or base.record, local=base.local)
+        return Thing(
+            base.name and f"{base.name}[]",
+            base.holds or base.record,
+            None,
+            max(base.pointer - 1, 0),
+            base.local,
+        )
     last = base.name.rpartition(".")[2]
     if frame.words.role(last) == "small" or (
         last in ("strides", "stride") and not base.pointer and not base.local
@@ -247,7 +261,10 @@ def _slot(frame: Frame, target: Node) -> Slot | None:
         frame.evaluate(target)
     if container.kind == "member" and (field := _field_slot(frame, container, element=True)):
         return field
-    return Slot("element", frame.function.source(container), type, frame.function, target, None)
+    declared = base.declared if isinstance(base, Thing | Shape) else None
+    return Slot(
+        "element", frame.function.source(container), type, *(declared or (frame.function, target)), None
+    )
 
 
 def _field_slot(frame: Frame, target: Node, *, element: bool) -> Slot | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opvet.audit.api import Diagnostic, Severity, Unit
+from opvet.audit.api import LIKEWISE, Diagnostic, Severity, Unit
 from opvet.audit.int32.names import declaration_key
 from opvet.source.integers import enclosing_parameters, integer_type
 from opvet.source.outline import Declaration
@@ -39,7 +39,7 @@ def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:
             )
             found.setdefault(type.alias or declaration.parent, []).append(diagnostic)
     for first, *others in found.values():
-        likewise = tuple(other.site._replace(label="likewise") for other in others)
+        likewise = tuple(other.site._replace(label=LIKEWISE) for other in others)
         yield replace(first, related=first.related + likewise)
 
 

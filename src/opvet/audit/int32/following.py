@@ -92,9 +92,9 @@ def _parameter_slot(frame: Frame, declared: Node) -> Slot | None:
     return Slot("parameter", declared.text, type, frame.function, declared, declared.type)
 
 
-def opaque(frame: Frame, node: Node, arguments: list[Value]) -> Value:
+def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") -> Value:
     """A call into code that cannot be seen, which may well take `int`."""
-    spelled = node.children[0].text if node.children else ""
+    spelled = spelled or (node.children[0].text if node.children else "")
     for value in arguments:
         if isinstance(value, Number) and value.hazards and frame.exceeds(value, INT32):
             if node.text in frame.words.wide_calls or _HARMLESS.search(spelled):
@@ -206,7 +206,7 @@ def _accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
 
 
 def _is_no_number(value: Value) -> bool:
-    return isinstance(value, Shape | Items) or (isinstance(value, Thing) and value.pointer)
+    return isinstance(value, Shape | Items) or (isinstance(value, Thing) and value.pointer > 0)
 
 
 def _bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Frame:
@@ -349,7 +349,7 @@ def _summary(value: Value) -> object:
 
 def fill_fields(frame: Frame, node: Node, made: Thing, arguments: list[Value]) -> None:
     """`Params params{n, h, w}` for a record with no constructor."""
-    records = [d for d in frame.function.scope.lookup(made.record) if d.kind == "record"]
+    records = [d for d in frame.scope.lookup(made.record) if d.kind == "record"]
     if len(records) != 1 or records[0].bases:
         return
     record = records[0]

@@ -56,6 +56,8 @@ class Frame:
         self.walk = walk
         self.words = walk.words
         self.function = function
+        # A template may use records and functions that only the file which instantiates it includes.
+        self.scope = walk.unit.scope
         self.variables: dict[str, Variable] = {}
         self.types: dict[str, IntType | None] = {}
         self.this: Value = UNKNOWN

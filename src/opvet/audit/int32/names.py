@@ -73,7 +73,7 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
 def described(frame: Frame, written: TypeRef | None, element: IntType | None, name: str) -> Value:
     """Something that is not an integer, from its declared type. `element` is what it points to."""
     if written is None or written.name == "auto":
-        return Thing(name, pointer=bool(written and written.pointers))
+        return Thing(name, pointer=written.pointers if written else 0)
     record = written.last_name
     if written.pointers == 0 and record in _FLOATS:
         return FLOAT
@@ -88,9 +88,7 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
                 name, Kind.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
             )
         return Thing(name, record, element, holds=inner.last_name)
-    return Thing(
-        name, record, element if written.pointers == 1 else None, written.pointers > 0, written.array
-    )
+    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, written.array)
 
 
 def free_name(frame: Frame, node: Node) -> Value:
@@ -104,7 +102,7 @@ def free_name(frame: Frame, node: Node) -> Value:
         return builtin
     found = [d for d in frame.function.scope.lookup(name) if d.kind == "variable"]
     if found and not qualifier and (fields := _fields(frame, frame.function.declaration.owner, name)):
-        return _field_value(frame, frame.this, fields)
+        return _field_value(frame, frame.this, fields, name)
     found = [d for d in found if d.owner == qualifier.rpartition("::")[2]] or [
         d for d in found if not d.owner
     ]
@@ -175,7 +173,7 @@ def member(frame: Frame, node: Node) -> Value:
     if not isinstance(owner, Thing):
         return UNKNOWN
     if name in frame.words.shape_fields or name in frame.words.stride_fields:
-        declared = [frame.function.scope.variable(d).node for d in field_declarations(frame, owner, name)]
+        declared = [frame.scope.variable(d).node for d in field_declarations(frame, owner, name)]
         if all(each and each.type and each.type.array for each in declared):
             return _shape_field(frame, node, owner)
     return _field_value(frame, owner, field_declarations(frame, owner, name), name)
@@ -194,24 +192,20 @@ def field_declarations(frame: Frame, owner: Value, name: str) -> list[Declaratio
         return found
     if len(name) == 1 and name in "xyzw" and (not record or record not in frame.types):
         return []
-    if (
-        record
-        and record not in frame.types
-        and any(d.kind == "record" for d in frame.function.scope.lookup(record))
-    ):
+    if record and record not in frame.types and any(d.kind == "record" for d in frame.scope.lookup(record)):
         return []
-    return [d for d in frame.function.scope.lookup(name) if d.kind == "variable" and d.owner][:6]
+    return [d for d in frame.scope.lookup(name) if d.kind == "variable" and d.owner][:6]
 
 
 def _fields(frame: Frame, record: str, name: str) -> list[Declaration]:
-    return [d for d in frame.function.scope.members(record, name) if d.kind == "variable"] if record else []
+    return [d for d in frame.scope.members(record, name) if d.kind == "variable"] if record else []
 
 
 def field_slot(frame: Frame, declarations: list[Declaration]) -> tuple[Variable, Node, IntType | None] | None:
     """The field that some declarations agree on, with its integer type, or that of its elements."""
     found = []
     for declaration in declarations[:6]:
-        variable = frame.function.scope.variable(declaration)
+        variable = frame.scope.variable(declaration)
         if not variable.node or not variable.node.type:
             return None
         unbound = dict.fromkeys(name for _, name in enclosing_parameters(declaration))
@@ -243,8 +237,7 @@ def field_key(owner: Value, name: str) -> str:
     return f"{owner.name}.{name}" if isinstance(owner, Thing) and owner.name not in ("", "this") else name
 
 
-def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], name: str = "") -> Value:
-    name = name or declarations[0].name
+def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], name: str) -> Value:
     key = field_key(owner, name)
     if key in frame.walk.fields:
         return frame.walk.fields[key]
@@ -255,5 +248,5 @@ def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], na
         return value
     value_of_field = assumed(frame, variable, declared, type, key)
     if isinstance(value_of_field, Thing) and value_of_field.local:
-        value_of_field.pointer = False  # a struct's own array: small, and so are its subscripts
+        value_of_field.pointer = 0  # a struct's own array is small, but what it points to need not be
     return value_of_field

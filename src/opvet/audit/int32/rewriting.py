@@ -31,6 +31,7 @@ class Plan:
     edits: set[Edit] = field(default_factory=set)
     edited: list[Fragment] = field(default_factory=list)
     nodes: set[Node] = field(default_factory=set)  # declarations and expressions that become 64-bit
+    autos: list[Node] = field(default_factory=list)  # those of the declarations that say `auto`
     names: set[str] = field(default_factory=set)  # fields and functions that do
     functions: dict[Function, list[Node]] = field(default_factory=dict)  # each with its products
     generic: set[Function] = field(default_factory=set)  # templates that other types go through too
@@ -103,6 +104,7 @@ class Body:
         self.is_whole = not function.unread() and not any(
             first < at < last for at, _, _ in function.file.unread
         )
+        self.is_in_macro = any(m.start <= first < m.start + len(m.body) for m in function.file.macros)
 
     def declaration(self, name: Node) -> Node | None:
         visible = (
@@ -134,6 +136,8 @@ class Rewriter:
     def rewrite(self, products: list[Node]) -> None:
         if not self.body.is_whole:
             raise Unsafe(f"part of `{self.function.name}` was not parsed")
+        if self.body.is_in_macro:
+            raise Unsafe(f"`{self.function.name}` is written by a macro")
         for together in self.body.same_type.values():
             if len(together) > 1 and not self.plan.nodes.isdisjoint(together):
                 if any(node.type and (node.type.pointers or node.type.reference) for node in together):
@@ -142,6 +146,10 @@ class Rewriter:
         for product in sorted(products, key=lambda node: (node.end, -node.start)):
             if product.kind == "binary" and not self.widens(product):
                 self.plan.wrap(self.function, _first_operand(product))
+        for declared in self.plan.autos:
+            own = declared.type and declared in self.body.same_type.get(declared.type.start, ())
+            if own and declared.type and not any(map(self.widens, declared.children)):
+                self.plan.replace(self.function, declared.type.start, declared.type.end, WIDE)
         for node, parent in self.body.delicate:
             operands = node.call_arguments if node.kind in ("call", "launch") else node.children
             if wide := [operand for operand in operands if self.widens(operand)]:
@@ -213,6 +221,8 @@ class Rewriter:
         if types is None or len(types) != len(operands):
             raise Unsafe(f"the types in a call of `{call.text}` are not known")
         if None in types or all(type and type.bits == 64 for type in types):
+            return
+        if callee.arguments and not re.fullmatch(r"(?:unsigned ?)?(?:int)?|u?int32_t", callee.arguments[0]):
             return
         if callee.arguments or callee.text.startswith("std::"):
             self.plan.replace(self.function, callee.start, callee.end, f"{callee.text}<{WIDE}>")

@@ -1,6 +1,7 @@
 """Where sizes come from: a tensor's accessors, and the lists that they give."""
 
 import re
+from dataclasses import replace
 
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot
@@ -46,6 +47,8 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     tensor = (subject.name if isinstance(subject, Thing) else subject.tensor) or "tensor"
     if meaning == "guards":
         return Truth(Outlook((Fact((), INT32_MAX),)), NOTHING_KNOWN)
+    if meaning == "offsets":
+        return Shape(tensor, Kind.DIMENSION, UINT64, nested=True)
     if meaning == "counts":
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
@@ -78,13 +81,8 @@ def _is_small(frame: Frame, tensor: str) -> bool:
 def _count(frame: Frame, node: Node, tensor: str) -> Number:
     if _is_small(frame, tensor):
         return Number(INT64, TYPICAL)
-    key = (
-        tensor
-        if node.text != "product"
-        or node.call_arguments[0].kind != "call"
-        or node.call_arguments[0].text != "slice_ddim"
-        else f"{tensor}[:]"
-    )
+    is_part = any(argument.text == "slice_ddim" for argument in node.children[1:])
+    key = f"{tensor}[{node.start}:]" if is_part else tensor
     step = Step(frame.function, node, f"the element count of `{tensor}`")
     return Number(INT64, 1.0, (Atom(Kind.COUNT, key, UNBOUNDED, tensor),), trail=(step,))
 
@@ -104,6 +102,8 @@ def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
 def _shape_method(frame: Frame, node: Node, shape: Shape) -> Value:
     if node.text == "size":
         return Number(INT32, _RANK)
+    if node.text in ("at", "back", "front") and shape.nested:
+        return replace(shape, nested=False)
     if node.text in ("at", "back", "front"):
         return element(
             frame, shape, node, node.call_arguments[0] if node.call_arguments else node.children[0]
@@ -151,17 +151,23 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
     first, seed = arguments[0], arguments[2]
     if not isinstance(seed, Number):
         return Thing()
-    name = first.name if isinstance(first, Thing) else ""
-    if re.search(r"dims|shape|sizes", name) and "reduce" not in name:
-        first = Shape(name, Kind.DIMENSION, INT64)
-    elif re.search(r"numel|count", name):
-        first = Shape(name, Kind.COUNT, INT64)
     operation = node.call_arguments[3] if len(arguments) > 3 else None
     spelled = frame.function.source(operation) if operation else ""
+    name = first.name if isinstance(first, Thing) else ""
+    if (
+        isinstance(first, Thing)
+        and first.element
+        and first.element.bits == 64
+        and frame.words.role(name) != "small"
+    ):
+        # Whatever a list of 64-bit numbers holds, its owner did not expect 32 bits to be enough.
+        first = Shape(name, Kind.COUNT, first.element)
+    elif re.search(r"dims|shape|sizes", name) and "reduce" not in name:
+        first = Shape(name, Kind.DIMENSION, INT64)
     if isinstance(first, Shape):
         total = element(frame, first, node.call_arguments[0], node)
     elif "numel" in spelled:
-        total = _count(frame, node.children[0], name or "tensor")
+        total = _count(frame, node, name or "tensor")
     else:
         return Number(seed.type, TYPICAL)
     if "multiplies" in spelled or (

@@ -80,9 +80,9 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
     if isinstance(value, Shape) or (written.name == "auto" and (isinstance(value, Items) or value is FLOAT)):
         return value
     made = names.described(frame, written, frame.type_of(written), node.text)
-    if isinstance(made, Thing) and made.record == "counting_iterator":
-        made.declared = node
-    elif isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
+    if isinstance(made, Thing | Shape) and made.element:
+        made.declared = frame.function, node
+    if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
         if written.name == "auto":
             return Thing(
                 value.name or node.text,
@@ -93,7 +93,7 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
                 value.holds,
                 value.closure,
             )
-        made.local = made.local or value.local
+        made.local = made.local or (value.local and bool(value.pointer))
         made.name = value.name if value.name and made.record in frame.words.tensor_types else made.name
     elif isinstance(made, Thing) and isinstance(value, Items):
         calls.construct(frame, made, node.children[0], list(value.values))
@@ -167,7 +167,7 @@ def foreach(frame: Frame, node: Node) -> Value:
     mark, before = len(frame.assigned), dict(frame.variables)
     frame.loops += 1
     item: Value = UNKNOWN
-    if isinstance(range_, Shape):
+    if isinstance(range_, Shape) and not range_.nested:
         item = element(frame, range_, source, declared)
     elif isinstance(range_, Thing):
         item = vague(range_.element) if range_.element else Thing(f"{range_.name}[]", range_.holds)

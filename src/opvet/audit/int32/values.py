@@ -97,6 +97,8 @@ class Shape:
     hazards: tuple["Hazard", ...] = ()
     factor: float = 1.0
     limit: float = UNBOUNDED
+    declared: tuple[Fragment, Node] | None = None
+    nested: bool = False  # a list of such lists
 
 
 @dataclass(slots=True, eq=False)
@@ -106,11 +108,11 @@ class Thing:
     name: str = ""  # equal names are the same object
     record: str = ""
     element: IntType | None = None  # of a pointer or container
-    pointer: bool = False
+    pointer: int = 0  # how many stars
     local: bool = False  # an array on the stack or in shared memory, too small for an offset to wrap in
     holds: str = ""  # the record that a container's elements are
     closure: Node | None = None
-    declared: Node | None = None
+    declared: tuple[Fragment, Node] | None = None
     target: "tuple[Frame, str] | None" = None  # the variable that it points to
 
 

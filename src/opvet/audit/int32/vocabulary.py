@@ -9,7 +9,7 @@ from opvet.audit.config import shipped_sizes
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
-_ACCESSORS = ("counts", "dimensions", "shapes", "strides", "guards")
+_ACCESSORS = ("counts", "dimensions", "shapes", "strides", "offsets", "guards")
 
 
 class Vocabulary:

@@ -51,15 +51,18 @@ def _widen_slot(plan: Plan, slot: Slot) -> None:
         plan.functions.setdefault(where, [])
     if slot.role == "accumulation":
         _widen_accumulation(plan, slot)
-    elif slot.role == "extreme" or (written and written.name == "auto"):
-        return  # follows its operands
+    elif slot.role == "extreme":
+        callee = slot.node.children[0]
+        plan.replace(where, callee.start, callee.end, f"{callee.text}<{WIDE}>")
+    elif written and written.name == "auto":
+        plan.autos.append(slot.node)
     elif slot.type.parameter == DEDUCED and isinstance(where, Function):
         plan.generic.add(where)
     elif slot.type.parameter:
         raise Unsafe(f"the type of `{slot.name or (written and written.name)}` is a template argument")
     elif written is None:
-        what = "is a lambda's parameter" if slot.role == "parameter" else "is part of an array or is shared"
-        raise Unsafe(f"`{slot.name}` {what}")
+        what = "a lambda's parameter" if slot.role == "parameter" else "an array, a pointer or one of several"
+        raise Unsafe(f"`{slot.name}` is {what}")
     elif written.reference and not written.const:
         raise Unsafe(f"`{slot.name}` is a reference")
     else:

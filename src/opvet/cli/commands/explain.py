@@ -24,14 +24,24 @@ def command(
     if page:
         print(rules_page(), end="")
         return
-    docs = rule_docs()
+    rules = rule_docs()
+    checks = {} if name in rules else _check_docs()
+    docs = rules | checks
     if name is None:
         width = max(map(len, docs))
-        for each, text in docs.items():
-            print(f"{each:<{width}}  {text.splitlines()[0]}")
+        for title, group in (("Audit rules", rules), ("Probe checks", checks)):
+            print(title)
+            for each, text in group.items():
+                print(f"  {each:<{width}}  {text.splitlines()[0]}")
     elif name not in docs:
         raise OpvetError(f"there is no rule or check {name}; {suggestion(name, docs)}")
     elif (console := Console()).is_terminal:
         console.print(Markdown(f"**{name}**: {docs[name]}"))
     else:
         print(f"{name}: {docs[name]}")
+
+
+def _check_docs() -> dict[str, str]:
+    from opvet.probe import check_docs  # slow to import, and a rule's text does not need it
+
+    return dict(check_docs())

@@ -1,0 +1,233 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from opvet import OpvetError
+from opvet.audit import audit, explain, fix, rule_docs
+from opvet.audit.manual import rules_page
+from opvet.files import cache_dir
+
+BAD = "void f(const DenseTensor& x) {\n  int n = x.numel();\n}\n"
+RULES = ["int32-*"]
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPVET_CACHE_DIR", str(tmp_path / ".git" / "cache"))
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    return write
+
+
+def places(report):
+    return [(finding.locations[0].path, finding.locations[0].line) for finding in report.findings]
+
+
+def test_json_and_exit_codes(opvet, tree):
+    tree({"src/bad.cc": BAD, "good.cc": "void g() {}\n"})
+    done = opvet("audit", "src", "--format", "json")
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["rule"], finding["severity"]) == (1, "int32-narrowing", "error")
+    assert (finding["locations"][0]["path"], finding["locations"][0]["line"]) == ("src/bad.cc", 2)
+    assert opvet("audit", "good.cc").returncode == 0
+    assert opvet("audit", "src", "--diff", "--fix").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("paths", "rules", "message"),
+    [
+        (["missing.cc"], [], "no such file"),
+        (["empty"], [], "no C.. or CUDA sources"),
+        (["a.cc"], ["int32-lop"], "did you mean int32-loop"),
+        (["blob.cc"], [], "a binary file"),
+        ([], [], "at least one"),
+    ],
+)
+def test_an_empty_selection_is_an_error(tree, paths, rules, message):
+    tree({"a.cc": BAD, "empty/notes.txt": "", "blob.cc": b"\0\1"})
+    with pytest.raises(OpvetError, match=message):
+        audit(paths, rules=rules)
+
+
+def test_unreadable_files_are_named_and_the_run_goes_on(tree):
+    deep = "void g() { int n = " + "(" * 5000 + "1" + ")" * 5000 + "; }\n"
+    tree(
+        {
+            "blob.cc": b"\x7fELF\0",
+            "huge.h": b" " * 5_000_000,
+            "wide.cc": BAD.encode("utf-16"),
+            "deep.cc": deep + BAD,
+        }
+    )
+    os.mkfifo("pipe.cc")
+    report = audit(["."], rules=RULES)
+    assert places(report) == [("deep.cc", 3)]
+    text = "\n".join(report.summary_lines)
+    assert "blob.cc: skipped: a binary file" in text
+    assert "huge.h: skipped: too large" in text
+    assert "wide.cc: skipped: saved as UTF-16" in text
+    assert "pipe.cc: skipped: not a regular file" in text
+    assert "deep.cc:1: not checked: nested too deeply" in text
+
+
+def test_unparsed_code_is_counted_and_listed(opvet, tree):
+    tree({"a.cc": "void g() {\n  int @ ] 3 $;\n}\n" + BAD, "b.cc": "void h() {\n  if (x) {\n"})
+    report = audit(["."], rules=RULES)
+    assert places(report) == [("a.cc", 5)]
+    assert {part["path"] for part in report.summary["unparsed"]} == {"a.cc", "b.cc"}
+    assert "Not parsed, so not checked" in report.summary_lines[-1]
+    assert "a.cc:2: not checked: syntax" in opvet("audit", ".", "--show-unparsed").stdout
+
+
+def test_text_outside_any_function_that_is_no_declaration_is_not_clean(tree):
+    tree({"a.cc": "this is ) not ( C++ at ] all;\n" + BAD})
+    report = audit(["."], rules=RULES)
+    assert [part["line"] for part in report.summary["unparsed"]] == [1]
+    assert places(report) == [("a.cc", 3)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "  int n = x.numel();  // opvet: ignore[int32-narrowing] one value\r\n",
+        "  // opvet: ignore[int32-loop, int32-narrowing] one\n  // value\n\n  int n = x.numel();\n",
+        "  int n = x.numel();  /* opvet: ignore[int32-*] one value */\n",
+    ],
+)
+def test_a_comment_suppresses_the_finding_and_its_fix(tree, body):
+    tree({"a.cc": f"void f(const DenseTensor& x) {{\n{body}}}\n"})
+    report = audit(["."], rules=["int32-narrowing"])
+    assert (report.findings, report.summary["suppressed"]) == ((), 1)
+    assert not fix(["."], rules=RULES).changes
+
+
+@pytest.mark.parametrize(
+    ("comment", "message"),
+    [
+        ("ignore[int32-loop] stale", "there is no int32-loop finding to ignore here"),
+        ("ignore[int32-narowing] typo", "did you mean int32-narrowing?"),
+        ("ignore everything", "names no rule"),
+    ],
+)
+def test_a_comment_that_suppresses_nothing_is_reported(tree, comment, message):
+    tree({"a.cc": BAD.replace(";", f";  // opvet: {comment}")})
+    overflow, unused = audit(["."], rules=RULES).findings
+    assert (overflow.rule, unused.rule) == ("int32-narrowing", "unused-suppression")
+    assert message in unused.message
+
+
+def test_a_string_is_no_suppression(tree):
+    tree({"a.cc": BAD.replace(";", '; Log("// opvet: ignore[int32-narrowing] no");')})
+    assert places(audit(["."], rules=RULES)) == [("a.cc", 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "table"), [("opvet.toml", ""), ("pyproject.toml", "\ufeff[tool.opvet]\r\n")]
+)
+def test_settings_choose_rules_and_files(tree, name, table):
+    loop = "void g(const Tensor& x) { for (int i = 0; i < x.numel(); ++i) {} }\n"
+    settings = table + 'select = ["int32-*"]\nignore = ["int32-loop"]\nexclude = ["third_party/"]\n'
+    tree({name: settings, "src/a.cc": BAD + loop, "third_party/b.cc": BAD})
+    assert places(audit(["."])) == [("src/a.cc", 2)]
+    assert places(audit(["src"], rules=["int32-loop"])) == [("src/a.cc", 4)]
+    assert not audit(["third_party/b.cc"]).findings
+
+
+def test_include_dirs_reach_headers_outside_the_tree(tree):
+    source = "#include <lib.h>\nvoid f(const Tensor& x) { Take(x.numel()); }"
+    tree({"sdk/lib.h": "void Take(int n);", "app/.git/HEAD": "", "app/a.cc": source})
+    assert not audit(["app"], rules=RULES).findings
+    tree({"app/opvet.toml": 'include-dirs = ["../sdk"]'})
+    assert places(audit(["app"], rules=RULES)) == [("app/a.cc", 2)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("exlude = []", "did you mean exclude"),
+        ("select = 'int32-*'", "must be a list of strings"),
+        ("select = ['nothing']", "no rule matches nothing"),
+        ("[sizes]\ncount = []", "did you mean counts"),
+        ("sizes = 3", "must be a table"),
+        ("check-dispatch = 1", "true or false"),
+        ("include-dirs = ['gone']", "not a folder"),
+        ("select = [", "not valid TOML"),
+    ],
+)
+def test_bad_settings_are_refused(tree, settings, message):
+    tree({"opvet.toml": settings, "a.cc": BAD})
+    with pytest.raises(OpvetError, match=f"opvet.toml.*{message}"):
+        audit(["."])
+
+
+def test_a_change_to_a_header_reaches_its_users_and_no_others(tree):
+    user = '#include "outer.h"\nvoid f(const Tensor& x) { index_t n = x.numel(); }'
+    tree(
+        {
+            "inc/outer.h": '#include "inner.h"',
+            "inc/inner.h": "using index_t = long;",
+            "src/a.cc": user,
+            "src/b.cc": "",
+        }
+    )
+    assert audit(["src"], rules=RULES).summary["cached"] == 0
+    warm = audit(["src"], rules=RULES)
+    assert (warm.summary["cached"], warm.findings) == (2, ())
+    stamp = Path("inc/inner.h").stat()
+    tree({"inc/inner.h": "using index_t =  int;"})
+    os.utime("inc/inner.h", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    changed = audit(["src"], rules=RULES)
+    assert (changed.summary["cached"], places(changed)) == (1, [("src/a.cc", 2)])
+
+
+def test_a_broken_or_unwritable_cache_only_costs_time(tree, monkeypatch):
+    tree({"a.cc": BAD})
+    expected = audit(["."], rules=RULES).findings
+    [database] = cache_dir().glob("audit-*")
+    database.write_bytes(b"not a database" * 100)
+    assert audit(["."], rules=RULES).findings == expected
+    assert audit(["."], rules=RULES).summary["cached"] == 1
+    monkeypatch.setenv("OPVET_CACHE_DIR", "a.cc/below a file")
+    assert audit(["."], rules=RULES).findings == expected
+
+
+def test_workers_and_the_cache_give_the_same_findings(tree):
+    header = "inline int Count(const Tensor& x) { return x.numel(); }"
+    user = '#include "count.h"\n' + BAD + "void g(const Tensor& x) { Count(x); }"
+    tree({"count.h": header, **{f"k{number}.cc": user for number in range(40)}})
+    alone = audit(["."], rules=RULES, jobs=1, cache=False).findings
+    assert len({finding.id for finding in alone}) == len(alone) == 41
+    assert audit(["."], rules=RULES, jobs=3).findings == alone
+    assert audit(["."], rules=RULES).findings == alone
+
+
+def test_an_id_survives_unrelated_edits_and_the_working_directory(tree, monkeypatch):
+    tree({"src/a.cc": BAD})
+    [before] = audit(["."], rules=RULES).findings
+    other = "void e(const DenseTensor& x) {\n  int n = x.numel();\n}\n"
+    tree({"src/a.cc": other + BAD.replace("  int n = x", "  Log();\n\tconst int n =\n x"), "src/b.cc": BAD})
+    monkeypatch.chdir("src")
+    added, moved = audit(["a.cc"], rules=RULES).findings
+    assert moved.id == before.id != added.id
+
+
+def test_explain_prints_the_docstring(opvet):
+    assert opvet("explain", "int32-loop").stdout == f"int32-loop: {explain('int32-loop')}\n"
+    assert opvet("explain", "unused-output").stdout.startswith("unused-output: ")
+    listed = {line.split()[0] for line in opvet("explain").stdout.splitlines() if line.startswith(" ")}
+    assert listed > set(rule_docs())
+    unknown = opvet("explain", "int32-lop")
+    assert (unknown.returncode, "did you mean int32-loop?" in unknown.stderr) == (2, True)
+
+
+def test_the_rules_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "rules.md"
+    assert page.read_text() == rules_page(), "run: opvet explain --page > docs/rules.md"
