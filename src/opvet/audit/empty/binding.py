@@ -52,7 +52,7 @@ class Binding:
         return self.extents(facts) | (marks if shaped else marks & facts)
 
     def allocated(self) -> list[Value]:
-        return [self._values.get(name) for name in self._summary.allocations]
+        return [self._values.get(name) for name in self._summary.outputs if name in self._summary.allocations]
 
     def result(self) -> Value:
         result = self._summary.result

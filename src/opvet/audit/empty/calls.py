@@ -128,7 +128,7 @@ class CallEvaluator(Evaluator):
         if callees:
             self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))
         if not follows:
-            return None if bodies else vocabulary.unseen_function(node.text, arguments)
+            return None if bodies else vocabulary.block_count(node.text, arguments)
         summary = self.summarize(bodies[0])
         for name, call in summary.calls.items():
             self.summary.reaches(name, Call(guarded or call.guarded, call.followed))
@@ -138,7 +138,7 @@ class CallEvaluator(Evaluator):
         for tensor in binding.allocated():
             self._allocate(tensor, node)
         self.state.facts |= binding.facts(summary.enforced) - {OPAQUE}
-        return binding.result()
+        return binding.result() or vocabulary.block_count(node.text, arguments)
 
     def _callees(self, node: Node) -> list[Function]:
         callee, scope = node.children[0], self.function.scope
@@ -154,7 +154,11 @@ class CallEvaluator(Evaluator):
         """A callee may write whatever it is handed."""
         for written, value in zip(node.call_arguments, arguments, strict=True):
             self.write(value, node)
-            if isinstance(value, Tensor) and vocabulary.ALLOCATES_OUTPUTS.search(node.text):
+            if (
+                isinstance(value, Tensor)
+                and written.text != "*"
+                and vocabulary.ALLOCATES_OUTPUTS.search(node.text)
+            ):
                 self.summary.allocations[value.name] = node
             if isinstance(value, Tensor | Buffer) and vocabulary.ZERO_FILL.search(node.text):
                 self.summary.zero_filled.add(value[0])

@@ -125,7 +125,7 @@ class Evaluator:
             return base._replace(empty_with=NOTHING) if isinstance(base, Buffer) else base
         value = self.evaluate(operand)
         if node.text == "!":
-            return as_test(value).negated()
+            return _is_null(value) if isinstance(value, Buffer) else as_test(value).negated()
         if isinstance(value, Buffer):
             if node.text == "*":
                 self.hazard(Fault.ELEMENT, value.empty_with, node)
@@ -157,10 +157,7 @@ class Evaluator:
             left = self.evaluate(covered)
         right = self.evaluate(right_node)
         if operator == "==" and right_node.text == "nullptr" and isinstance(left, Buffer):
-            # An empty input's data is null.
-            return (
-                values.Test(if_false=frozenset({CONSIDERED})) if left.tensor in self.summary.inputs else None
-            )
+            return _is_null(left)
         if operator in values.COMPARISONS:
             return values.compare(operator, left, right)
         return self._arithmetic(operator, left, right, node)
@@ -215,6 +212,11 @@ class Evaluator:
         for argument in node.call_arguments:
             self.write(self.evaluate(argument), node)
         return None
+
+
+def _is_null(buffer: Buffer) -> Value:
+    """An empty tensor's data is null, so this test is a guard."""
+    return values.Test(if_false=frozenset({CONSIDERED})) if buffer.tensor else None
 
 
 def _root_name(node: Node) -> str:

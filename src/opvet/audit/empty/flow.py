@@ -187,6 +187,8 @@ class _Reader(CallEvaluator):
         after = self._branch(inside, node.children[-1])
         before.allocated |= after.allocated
         before.written |= after.written
+        if len(node.children) == 1 and not after.ended:
+            before.facts = after.facts
         self.state = before
         self._lambdas -= 1
 

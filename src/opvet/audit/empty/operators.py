@@ -91,6 +91,11 @@ class Operator:
         self.is_backward = _has_word(self._name, ["grad", "backward"])
 
     @property
+    def stem(self) -> str:
+        """What the forward and backward kernels of one operator have in common, on any backend."""
+        return _NAME_ENDING.sub("", self._name).removeprefix("reduce_")
+
+    @property
     def never_gets_empty(self) -> bool:
         is_optimizer = "param" in self._summary.inputs  # every tensor has the parameter's shape
         return is_optimizer or any(

@@ -26,7 +26,7 @@ _SPARSE_PARTS = frozenset({"values", "indices", "non_zero_elements", "non_zero_i
 _SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
 _SHAPE_PARTS = frozenset({"slice_ddim", "flatten_to_2d", "flatten_to_1d", "flatten_to_3d"})
 _AXIS_PRODUCTS = frozenset({"SizeToAxis", "SizeFromAxis", "SizeOutAxis"})
-# For helpers whose headers are not at hand: the number of blocks that cover a size.
+# For helpers whose bodies are not at hand, or are generic: the number of blocks that cover a size.
 _BLOCK_COUNT = re.compile(r"(?i)GetGpuLaunchConfig1D|(get_?|num_?)+blocks|div_?up|ceil_?div")
 ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
 ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
@@ -85,7 +85,7 @@ def known_function(name: str, arguments: list[Value]) -> Value:
     return None
 
 
-def unseen_function(name: str, arguments: list[Value]) -> Value:
+def block_count(name: str, arguments: list[Value]) -> Value:
     sizes = [value for value in arguments if isinstance(value, Size)]
     return any_of([sizes[0]]) if sizes and _BLOCK_COUNT.fullmatch(name) else None
 

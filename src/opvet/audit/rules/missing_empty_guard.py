@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
-from opvet.audit.empty.entries import entry_points, unless_callers_are_checked
+from opvet.audit.empty.entries import entry_points, unless_settled_elsewhere
 from opvet.audit.empty.guards import unguarded_work
 from opvet.audit.empty.operators import is_kernel
 from opvet.audit.empty.state import Fault, Hazard
@@ -41,7 +41,7 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
                 severity=None if is_kernel(function) else Severity.NOTE,
                 details={"advice": advice if is_kernel(function) else f"unless every caller does, {advice}"},
                 identity=(function.qualified_name,),
-                unless_followed=unless_callers_are_checked(function),
+                unless_followed=unless_settled_elsewhere(function, summary),
             )
 
 
