@@ -6,7 +6,7 @@ takes_no_tensor: >-
   iinfo finfo *_default_dtype *rng_state seed manual_seed in_dynamic_mode is_grad_enabled batch load
   set_printoptions enable_static disable_static disable_signal_handler set_flags get_flags broadcast_shape
   broadcast_shapes check_shape *autocast* *_compat create_parameter create_tensor from_numpy from_dlpack
-  flops read_file randperm fftfreq rfftfreq __init__ __new__ __init_subclass__ __subclasshook__
+  flops inference read_file randperm fftfreq rfftfreq tril_indices triu_indices __init__ __new__ __init_subclass__ __subclasshook__
 
 # Never called, by a case or by a call file.
 not_probed:
@@ -16,10 +16,11 @@ not_probed:
     detach_ reconstruct_from_
   it describes storage, not values: >-
     data_ptr element_size get_strides stride is_contiguous is_dense is_dist is_selected_rows is_sparse*
-    get_device get_tensor value __hash__ __str__ __repr__ __format__ __tvm_ffi_env_stream__
+    get_device get_tensor value __reduce_ex__ __deepcopy__ __hash__ __str__ __repr__ __format__ __tvm_ffi_env_stream__
   it is for sparse, string or selected-rows tensors: >-
     coalesce cols crows rows indices values nnz dense_dim sparse_dim is_coalesced to_dense to_sparse_*
     get_map_tensor get_selected_rows set_string_list set_vocab set_tensor is_same_shape
+  it writes into its second argument, which the checks do not expect: where_
   it hands memory to another library or device: to_dlpack __dlpack__ __dlpack_device__ cuda pin_memory
 
 properties: paddle.Tensor.T paddle.Tensor.mT
@@ -27,6 +28,9 @@ replayable_modules: paddle.incubate paddle.incubate.nn.functional paddle.nn.quan
 
 # They change their first argument, with no underscore to say so.
 in_place: __setitem__ increment set_value
+
+# Their output shapes depend on the values, or give a 0 a meaning of its own, so no law predicts them.
+shape_follows_values: sequence_mask one_hot reshape bincount unique unique_consecutive
 
 # Floats would run, but mean something else.
 integers_only: >-
@@ -86,7 +90,8 @@ borrows:
   T: paddle.t
   mT: paddle.t
   __array__: paddle.t
-  __deepcopy__: paddle.t
+  view_as_complex: paddle.as_complex
+  view_as_real: paddle.as_real
   __len__: paddle.t
   bfloat16: paddle.t
   bool: paddle.t
@@ -186,6 +191,7 @@ options:
   slice: {axes: []}
   "max_unpool* *fold deform_conv2d": {stride: [], padding: []}
   "prior_box": {offset: []}
+  renorm: {p: [1, 3]}
   "eye": {n: []}
   "transpose permute": {axis: []}
   "matrix_power": {n: [0, 3, -1, -2]}
@@ -204,12 +210,58 @@ forms:
     sorted_sequence: sorted
   "cholesky eigh eigvalsh matrix_rank": {x: positive-definite}
   "inv inverse det slogdet solve matrix_power cond lu triangular_solve cholesky_inverse": {x: invertible}
+  "cross_entropy softmax_with_cross_entropy": {label: probabilities}
   cholesky_solve: {y: invertible}
   lu_solve: {lu: invertible}
   "binomial": {count: constant}
 
-# Where a check would say something untrue. `when` narrows it to calls or cases with those values.
+# Where a check would say something untrue. `when` narrows it by the call's keywords, the case's parameters,
+# `complex` or `repeated_indices`.
 exempt:
+  - apis: eig
+    checks: gradient composite
+    reason: the phase of a complex eigenvector or singular vector is arbitrary
+  - apis: eigh svd svd_lowrank pca_lowrank
+    checks: gradient composite
+    when: {complex: [true]}
+    reason: the phase of a complex eigenvector or singular vector is arbitrary
+  - apis: ctc_loss
+    checks: gradient
+    when: {norm_by_times: [true]}
+    reason: this option rescales the gradient by design
+  - apis: embedding
+    checks: gradient
+    when: {scale_grad_by_freq: [true]}
+    reason: this option rescales the gradient by design
+  - apis: gumbel_softmax
+    checks: gradient
+    when: {hard: [true]}
+    reason: it passes the gradient straight through by design
+  - apis: cross_entropy softmax_with_cross_entropy
+    checks: gradient composite amp
+    when: {soft_label: [true], axis: [0]}
+    reason: soft labels must sum to 1 along the axis
+  - apis: scatter
+    checks: gradient composite
+    when: {repeated_indices: [true], overwrite: [true, null]}
+    reason: it does not say which of two writes to one place wins
+  - apis: gammainc gammaincc
+    checks: gradient
+    when: {zeros: [true]}
+    reason: zero is outside its domain
+  - apis: batch_norm instance_norm
+    checks: inplace
+    reason: it updates its running statistics by design
+  - apis: copy_ set_value set_
+    checks: gradient amp
+    reason: it replaces storage, outside autograd by design
+  - apis: set_
+    checks: inplace
+    reason: it points its target at other storage, and writes nothing
+  - apis: embedding
+    checks: empty strided gradient composite amp large-tensor
+    when: {sparse: [true]}
+    reason: its gradient is sparse
   - apis: empty empty_like new_empty resize_
     checks: empty strided inplace composite amp large-tensor gradient
     reason: its values are undefined by design
@@ -251,11 +303,32 @@ calls:
   - float32[4, 5][bool([1, 0, 1, 1])] = float32[5]
   - float32[2, 3][bool([[1, 0, 1], [0, 1, 1]])] = 2.5
   - paddle.Tensor.__bool__(float32[1])
-  - paddle.Tensor.__complex__(float32[1])
-  - paddle.Tensor.__float__(float32[1])
-  - paddle.Tensor.__index__(int64([3]))
-  - paddle.Tensor.__int__(int64([3]))
-  - paddle.Tensor.__long__(int64([3]))
+  - paddle.Tensor.__complex__(float32[()])
+  - paddle.Tensor.__float__(float32[()])
+  - paddle.Tensor.__index__(int64(3))
+  - paddle.Tensor.__int__(int64(3))
+  - paddle.Tensor.__long__(int64(3))
+  - paddle.Tensor.__rand__(int64[2, 3](0, 7), 5)
+  - paddle.Tensor.__ror__(int64[2, 3](0, 7), 5)
+  - paddle.Tensor.__rxor__(int64[2, 3](0, 7), 5)
+  - paddle.Tensor.type_as(float32[2, 3], float64[2])
+  - paddle.shape(float32[2, 3])
+  - paddle.scatter(float32[4, 2], int64([2, 0, 3]), float32[3, 2])
+  - paddle.where(bool[2, 3], float32[2, 3], float32[2, 3])
+  - paddle.logical_and(bool[2, 3], bool[2, 3])
+  - paddle.logical_or(bool[2, 3], bool[2, 3])
+  - paddle.logical_xor(bool[2, 3], bool[2, 3])
+  - paddle.fft.fftshift(float32[3, 4], [0])
+  - paddle.fft.ifftshift(float32[3, 4], [0])
+  - paddle.fft.ihfftn(float32[3, 4])
+  - F.avg_pool1d(float32[2, 2, 6], 2)
+  - F.lp_pool1d(float32[2, 2, 6](0.1, 1), 2.0, 2)
+  - F.conv1d_transpose(float32[2, 3, 5], float32[3, 4, 2], float32[4])
+  - F.embedding(int64([[3, 1], [0, 3]]), float32[5, 3])
+  - F.label_smooth(float32[2, 3](0, 1))
+  - F.mse_loss(float32[2, 3], float32[2, 3])
+  - F.rnnt_loss(float32[1, 2, 3, 5], int32([[1, 2]]), int32([2]), int32([2]))
+  - F.upsample(float32[2, 2, 3, 4], [5, 6])
   - paddle.Tensor.__nonzero__(float32[1])
   - paddle.Tensor.__rmatmul__(float32[3, 4], float32[2, 3])
   - paddle.Tensor.item(float32[2, 3], 4)

@@ -91,7 +91,8 @@ def _advice(pattern: str, names: list[str]) -> str:
 def is_operator(build: Build, api: str) -> bool:
     """Whether a call file may name it."""
     known = api in build.aliases or api in build.replayable
-    return known and not any(map(knowledge.why_not_probed, build.aliases.get(api, [api])))
+    barred = any(map(knowledge.why_not_probed, build.aliases.get(api, [api])))
+    return known and not barred and not knowledge.takes_no_tensor(api)
 
 
 def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
@@ -134,8 +135,7 @@ def discover(
     worker: Worker, api: str, recorded: list[Call], supplied: list[Call], *, twin: str = "", vary: bool = True
 ) -> Operator:
     """Ask until no attempt kills the worker, each time without the attempts that did."""
-    in_place = knowledge.is_in_place(api)
-    blank = Operator(api, twin=twin if in_place else "", in_place=in_place, numpy=knowledge.numpy_name(api))
+    blank = knowledge.blank_operator(api, twin)
     hints: dict[str, Any] = {**knowledge.hints(api), "signature_of": twin or api, "vary": vary}
     fatal: list[str] = []
     for _ in range(_MOST_DEATHS):

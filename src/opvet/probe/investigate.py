@@ -36,7 +36,15 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     call = failure.case.call
     indirect = call.api.startswith("paddle.Tensor.") + call.api.endswith("_")
     size = sum(spec.size for spec in call.tensors)
-    return len(failure.kernels), indirect, len(call.kwargs), len(call.api), size, failure.case.key
+    return (
+        len(failure.kernels),
+        indirect,
+        len(failure.trial["when"]),
+        len(call.kwargs),
+        len(call.api),
+        size,
+        failure.case.key,
+    )
 
 
 def _script_fails_alike(worker: Worker, script: str, failure: Failure) -> bool:

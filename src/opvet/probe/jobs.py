@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opvet.errors import OpvetError
 from opvet.probe import catalog
+from opvet.probe.calls import BadLine, read_calls
 from opvet.probe.catalog import Build
 from opvet.probe.sweep import Job
 from opvet.probe.worker.case import Call
@@ -48,8 +49,6 @@ class Selection:
             yield from (Job(names[0], tuple(names)) for names in catalog.select(build, self.apis))
 
     def _line_jobs(self, build: Build) -> Iterator[Job]:
-        from opvet.probe.calls import BadLine, read_calls
-
         for index, path in enumerate(self.calls):
             for line in read_calls(path):
                 if isinstance(line, BadLine):

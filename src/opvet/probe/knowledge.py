@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from opvet.probe.notation import parse_call
-from opvet.probe.worker.case import Call
+from opvet.probe.worker.case import Call, Case, Operator
 
 DATA_FILE = Path(__file__).with_name("apis.yaml")
 
@@ -57,8 +57,17 @@ def why_not_probed(api: str) -> str:
     return next((reason for reason, apis in _data()["not_probed"].items() if _matches(api, apis)), "")
 
 
-def is_in_place(api: str) -> bool:
-    return short_name(api) != family(api) or _matches(api, _data()["in_place"])
+def blank_operator(api: str, twin: str) -> Operator:
+    """What is known of an API before any call of it has run."""
+    in_place = short_name(api) != family(api) or _matches(api, _data()["in_place"])
+    return Operator(
+        api,
+        twin=twin if in_place else "",
+        in_place=in_place,
+        is_wrapper=bool(twin and in_place) or (api.endswith("__") and short_name(api) in _data()["borrows"]),
+        shape_follows_values=_matches(api, _data()["shape_follows_values"]),
+        numpy=_numpy_name(api),
+    )
 
 
 def borrows_from(api: str) -> list[str]:
@@ -89,7 +98,7 @@ def has_invalid_examples(api: str) -> bool:
     return _matches(api, _data()["invalid_examples"])
 
 
-def numpy_name(api: str) -> str:
+def _numpy_name(api: str) -> str:
     """A candidate only: a worker checks that it means the same before relying on it."""
     if not api.startswith("paddle.") or short_name(api) != family(api) or ".nn." in api:
         return ""
@@ -118,10 +127,21 @@ def _exemptions(api: str, check: str) -> list[dict[str, Any]]:
     return [e for e in _data()["exempt"] if check in e["checks"].split() and _matches(api, e["apis"])]
 
 
-def why_exempt(call: Call, check: str, params: dict[str, Any]) -> str:
+def has_exemptions(api: str, check: str) -> bool:
+    return bool(_exemptions(api, check))
+
+
+def why_exempt(case: Case) -> str:
     """The reason that this check says nothing true about this call, if there is one."""
-    facts = {**params, **call.kwargs, "dtype": call.tensors[0].dtype if call.tensors else ""}
-    for exemption in _exemptions(call.api, check):
+    call = case.call
+    for exemption in _exemptions(call.api, case.check):
+        indices = [spec.values or () for spec in call.tensors if not spec.floating]
+        facts = {
+            **case.params,
+            **call.kwargs,
+            "complex": any(spec.dtype.startswith("complex") for spec in call.tensors),
+            "repeated_indices": any(len(set(values)) < len(values) for values in indices),
+        }
         if all(facts.get(name) in values for name, values in exemption.get("when", {}).items()):
             return str(exemption["reason"])
     return ""

@@ -7,13 +7,12 @@ from typing import Any
 from opvet.findings.model import finding_id
 from opvet.probe.knowledge import family, short_name
 from opvet.probe.supervisor import Death, Worker
-from opvet.probe.worker.case import Case
+from opvet.probe.worker.case import PLUMBING_KERNELS, Case, dumps, loads
 
 STATUSES = ("passed", "failed", "refused", "not_run")
 
-# Kernels that carry data to the one that does the work.
-_PLUMBING = {"assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze"}
-_MISSING_KERNEL = re.compile(r"kernel (?:with key \((\w+),.*? of kernel )?`(\w+)` is not registered")
+_LOSS_REDUCTIONS = {"mean", "mean_all"}
+_MISSING_KERNEL = re.compile(r"(kernel `|data type error for op: )(?P<kernel>\w+)(` is not registered|,)")
 _OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+)\)$")
 _VERBS = {
     "signal": "dies",
@@ -48,13 +47,16 @@ class Failure:
 
     def _identity(self) -> tuple[str, ...]:
         own = family(self.case.call.api)
-        if self.kind == "wrong":
-            working = set(self.kernels) - _PLUMBING
-            return self.fault, self.trial["cause"] or (working.pop() if len(working) == 1 else own)
-        if self.kind != "raises":
+        if self.kind not in ("wrong", "raises"):
             return "dies", self.frame or own
         if missing := _MISSING_KERNEL.search(self.happened):
-            return "no kernel", missing[2]
+            return "no kernel", missing["kernel"]
+        if self.trial["cause"]:
+            return "shared", self.trial["cause"]
+        if self.kind == "wrong":
+            working = set(self.kernels) - PLUMBING_KERNELS
+            working = working - _LOSS_REDUCTIONS or working
+            return self.fault, working.pop() if len(working) == 1 else own
         place = _OPERATOR_SOURCE.search(self.happened)
         return self.fault, place[1] if place else own
 
@@ -74,19 +76,25 @@ class Outcome:
 
 
 def run_case(worker: Worker, case: Case) -> Outcome:
+    return run_encoded(worker, dumps(case))
+
+
+def run_encoded(worker: Worker, text: str) -> Outcome:
     try:
-        reply = worker.ask("run", case=case)
+        reply = worker.ask("run", case=text)
     except Death as death:
-        return _outcome_of_death(case, death)
+        return _outcome_of_death(loads(text), death)
     if reply["status"] != "failed":
         return Outcome(reply["status"], reply["reason"])
-    trial, kernels = reply["trial"], tuple(reply["kernels"])
+    case, trial, kernels = loads(text), reply["trial"], tuple(reply["kernels"])
     if reply["kind"] == "wrong":
-        failure = Failure(case, trial, "wrong", *reply["defect"], kernels=kernels)
+        fault, happened, expected, *cause = reply["defect"]
+        trial["cause"] = "".join(cause) or trial["cause"]
+        failure = Failure(case, trial, "wrong", fault, happened, expected, kernels=kernels)
     else:
         fault = _VERBS["raises"] + (" in backward" if "backward" in reply["stack"] else "")
         if missing := _MISSING_KERNEL.search(reply["happened"]):
-            kernels = (missing[2],)
+            kernels = (missing["kernel"],)
         failure = Failure(case, trial, "raises", fault, reply["happened"], trial["expected"], kernels=kernels)
     return Outcome("failed", failure.fault, failure)
 
@@ -112,7 +120,7 @@ def _outcome_of_death(case: Case, death: Death) -> Outcome:
 
 
 def blame(log: str) -> tuple[str, str]:
-    """From Paddle's C++ traceback: the innermost frame that belongs to one operator, and its kernel's name."""
+    """From Paddle's C++ traceback: the frame that belongs to one operator, and its kernel's name."""
     stack = log.rpartition("C++ Traceback")[2].partition("Error Message Summary")[0]
     frames = [_bare(line) for line in re.findall(r"^\d+ +(.+)$", stack, re.MULTILINE)]
     apis = [m[1] for frame in frames if (m := re.fullmatch(r"paddle::experimental::([a-z]\w*)", frame))]

@@ -1,15 +1,19 @@
 """Turn a stored run into a report, and write its repro scripts."""
 
+import contextlib
 import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from opvet.errors import OpvetError
 from opvet.files import write_atomically
 from opvet.findings import Finding, KernelRef, Report, Scope, Severity
+from opvet.probe.calls import format_call
 from opvet.probe.investigate import Evidence
 from opvet.probe.knowledge import short_name
 from opvet.probe.notation import describe
@@ -30,6 +34,9 @@ def report_of(run: Run, out: Path) -> Report:
     """Also writes the findings' scripts under `out`."""
     for path, evidence, _ in _scripts(run, out):
         write_atomically(path, evidence.script.encode())
+    write_atomically(
+        out / "calls.txt", "".join(f"{line}\n" for line in sorted(set(_call_lines(run)))).encode()
+    )
     findings = findings_of(run, out)
     summary = _summary(run, findings)
     selection = run.fact("selection")
@@ -52,6 +59,14 @@ def findings_of(run: Run, out: Path) -> tuple[Finding, ...]:
         findings.append(_finding(run, evidence, failure, aliases, repro if intact else None))
     order = [REPLAY, *CHECKS]
     return tuple(sorted(findings, key=lambda f: (f.severity.rank, order.index(f.rule), f.message, f.id)))
+
+
+def _call_lines(run: Run) -> Iterator[str]:
+    """Each finding's call, in PaddleAPITest's line format, where that can hold it."""
+    for evidence in run.evidence():
+        if evidence.failure and evidence.failure.case.call.api.startswith("paddle."):
+            with contextlib.suppress(OpvetError):
+                yield format_call(replace(evidence.failure.trial["call"], api=evidence.failure.case.call.api))
 
 
 def _scripts(run: Run, out: Path) -> Iterator[tuple[Path, Evidence, Failure]]:

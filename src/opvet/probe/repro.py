@@ -36,7 +36,7 @@ def write_script(failure: Failure) -> str:
     named = {name: path.rpartition(".") for name, path in trial["helpers"].items()}
     roots = [(module, oracle), *((home, name) for home, _, name in named.values())]
     roots += [(_KIT, "poison_memory")] * (not trial["huge"])
-    roots += [(_KIT, "bfloat16")] * any(spec.dtype == "bfloat16" for spec in call.tensors)
+    needed_by_inputs = [(_KIT, "bfloat16")] * any(spec.dtype == "bfloat16" for spec in call.tensors)
     imports, definitions = _gather(roots)
     arguments = [f"{k}={k if k in functions else literal(v)}" for k, v in trial["arguments"].items()]
     arguments += [f"{key}={name}" for key, (_, _, name) in named.items()]
@@ -46,6 +46,7 @@ def write_script(failure: Failure) -> str:
     parts = [
         _heading(failure) + "\n" + _import_block(imports, call.api),
         *(_function(name, other) for name, other in {"call": call, **functions}.items()),
+        *_gather(needed_by_inputs)[1],
         f"inputs = [\n{inputs}]",
         *definitions,
         "\n".join(ending),

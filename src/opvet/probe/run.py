@@ -22,7 +22,7 @@ from opvet.probe.jobs import Selection
 from opvet.probe.outcome import Failure
 from opvet.probe.pool import LocalPool, Pool
 from opvet.probe.report import report_of
-from opvet.probe.settings import CHECKS, DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, REPLAY, Settings
+from opvet.probe.settings import CHECKS, DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.store import Run, run_files
 from opvet.probe.supervisor import Worker
 from opvet.probe.sweep import Job, Result, sweep
@@ -58,7 +58,7 @@ def probe(
     jobs: int | None = None,
     out: StrPath = "opvet-out",
     seed: int = 0,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: float | None = None,
     max_memory: int = DEFAULT_MAX_MEMORY,
     shard: tuple[int, int] | None = None,
     scheduler: str | None = None,
@@ -71,6 +71,8 @@ def probe(
     """
     if isinstance(apis, str) or isinstance(checks, str) or isinstance(calls, (str, os.PathLike)):
         raise TypeError("apis, checks and calls are lists, even of one item")
+    if timeout is None:
+        timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
     custom = [call for op in ops for call in op.calls]
@@ -82,6 +84,7 @@ def probe(
         seed=seed,
         timeout=timeout,
         max_memory=max_memory,
+        thorough=bool(apis or ops),
         files=tuple(dict.fromkeys(op.file for op in ops)),
     )
     with contextlib.closing(_open_pool(settings, jobs, scheduler)) as pool:
@@ -185,20 +188,21 @@ class _Tally:
     ) -> None:
         self._run, self._show = run, show
         counts = "SELECT count(*), count(cause) FROM cases WHERE status != 'not_applicable'"
-        self._state = Progress(stage, 0, total, *run.query(counts).fetchone())
+        self._stage, self._done, self._total = stage, 0, total
+        self._cases, self._failed = run.query(counts).fetchone()
 
     def record(self, event: Any) -> None:
         self._run.record(event)
         if not isinstance(event, Result):
             self.advance()
         elif event.outcome.status != "not_applicable":
-            failed = self._state.failed + (event.outcome.status == "failed")
-            self._state = replace(self._state, cases=self._state.cases + 1, failed=failed)
+            self._cases += 1
+            self._failed += event.outcome.status == "failed"
 
     def advance(self) -> None:
-        self._state = replace(self._state, done=self._state.done + 1)
+        self._done += 1
         if self._show:
-            self._show(self._state)
+            self._show(Progress(self._stage, self._done, self._total, self._cases, self._failed))
 
 
 def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: _Tally) -> None:
@@ -232,6 +236,8 @@ def _require_cases(report: Report) -> None:
         *summary["reasons"]["not_run"],
         *summary["bad_lines"]["first"],
     ]
+    if not reasons and REPLAY in summary["checks"]:
+        reasons = ["the call file has no call, or none that --api matches"]
     because = "".join(f"\n  {reason}" for reason in reasons[:5])
     message = f"no case could be run:{because or ' the checks do not apply to what was selected'}"
     raise NothingRan(message, uncovered=bool(summary["uncovered"]))

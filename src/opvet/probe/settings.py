@@ -19,7 +19,8 @@ CHECKS = (
     "reference",
 )
 REPLAY = "replay"  # runs a call file's lines as written; it has nothing to ask of docstring cases
-DEFAULT_TIMEOUT = 10.0
+DEFAULT_TIMEOUT = 5.0
+DEVICE_TIMEOUT = 60.0  # an accelerator loads libraries and compiles kernels in its first cases
 DEFAULT_MAX_MEMORY = 3 << 30
 
 
@@ -31,6 +32,7 @@ class Settings:
     seed: int = 0
     timeout: float = DEFAULT_TIMEOUT  # seconds, for one case
     max_memory: int = DEFAULT_MAX_MEMORY  # resident bytes, for one case
+    thorough: bool = True  # false for a sweep of the whole build, which leaves out the slowest cases
     files: tuple[str, ...] = ()  # the modules that hold custom ops
 
 

@@ -1,11 +1,12 @@
 """Make a failing case smaller, keeping its cause."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from opvet.probe import knowledge
 from opvet.probe.outcome import Failure, run_case
-from opvet.probe.supervisor import Worker
+from opvet.probe.supervisor import Death, Worker
 from opvet.probe.worker.case import Call
 
 _MOST_ATTEMPTS = 10
@@ -22,12 +23,24 @@ def shrink(worker: Worker, failure: Failure) -> Failure:
         if case is None:
             break
         tried.add(case.key)
-        if knowledge.why_exempt(case.call, case.check, case.params):
+        if knowledge.why_exempt(case) or not _is_ordinary(worker, case.call):
             continue
         smaller = run_case(worker, case).failure
-        if smaller and smaller.cause == failure.cause:
+        if smaller and (smaller.cause, _gist(smaller)) == (failure.cause, _gist(failure)):
             failure = smaller
     return failure
+
+
+def _is_ordinary(worker: Worker, call: Call) -> bool:
+    """A call shrunk until its result is empty, as by a filter wider than its input, has become another case."""
+    try:
+        return bool(worker.ask("has_results", call=call))
+    except Death:
+        return False
+
+
+def _gist(failure: Failure) -> str:
+    return re.sub(r"[-\d, ]+", "", failure.happened) if failure.kind == "raises" else failure.fault
 
 
 def _smaller(call: Call) -> Iterator[Call]:

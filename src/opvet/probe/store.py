@@ -126,7 +126,7 @@ class Run:
         return frozenset(key for (key,) in self._db.execute("SELECT key FROM cases WHERE job = ?", (job,)))
 
     def causes_without_evidence(self) -> list[str]:
-        query = "SELECT DISTINCT cause FROM cases WHERE cause NOT NULL AND cause NOT IN (SELECT cause FROM evidence)"
+        query = "SELECT cause FROM cases WHERE cause NOT NULL EXCEPT SELECT cause FROM evidence"
         return sorted(cause for (cause,) in self._db.execute(query))
 
     def confirmed_failures(self, cause: str) -> list[Failure]:

@@ -23,7 +23,6 @@ _START_SECONDS = 300
 _POLL_SECONDS = 0.02
 _LOG_TAIL_BYTES = 64_000
 _DEADLOCK_SECONDS = 0.5
-_SETUP_FACTOR = 3
 _HUGE_TRIAL_FACTOR = 6
 _SIGNALS = {"Segmentation fault": "SIGSEGV", "Aborted": "SIGABRT", "Bus error": "SIGBUS"}
 
@@ -43,7 +42,7 @@ class Stopped(Exception):
 
 
 class Worker:
-    """One worker's process group. Requests go to its current child; `refresh` has the next go to a new one."""
+    """One worker's process group. Requests go to its current child, until `refresh` asks for a new one."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -51,6 +50,7 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._child: psutil.Process | None = None
         self._child_is_fresh = True
+        self._overdue_at: float | None = None  # the child's processor time when its allowance ran out
         self._stopped = False
         self._lock = threading.Lock()
 
@@ -91,15 +91,17 @@ class Worker:
                 raise Stopped
             self._scratch = tempfile.TemporaryDirectory(prefix="opvet-", ignore_cleanup_errors=True)
             self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed with the process
+            self._notes = tempfile.TemporaryFile()  # noqa: SIM115
             their_requests, self._requests = os.pipe()
             self._replies, their_replies = os.pipe()
+            theirs = (their_requests, their_replies, self._notes.fileno())
             self._unread = bytearray()
             self._process = subprocess.Popen(
-                [*self._command, str(their_requests), str(their_replies), dumps(vars(self.settings))],
+                [*self._command, *map(str, theirs), dumps(vars(self.settings))],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=(their_requests, their_replies),
+                pass_fds=theirs,
                 cwd=self._scratch.name,
                 env=_environment(self.settings.device),
                 start_new_session=True,  # Ctrl-C goes to the controller alone, which then ends the group
@@ -121,6 +123,7 @@ class Worker:
             os.close(self._requests)
             os.close(self._replies)
             self._log.close()
+            self._notes.close()
             self._scratch.cleanup()
 
     def _await_child(self) -> None:
@@ -139,32 +142,43 @@ class Worker:
                 break
         reason = "\n".join(log.strip().splitlines()[-6:]) or "it gave no answer"
         raise OpvetError(
-            f"Paddle did not start in {self.settings.python} on device {self.settings.device}:\n{reason}"
+            f"a worker could not start in {self._command[0]} on device {self.settings.device}:\n{reason}"
         )
 
     def _await_reply(self) -> Any:
-        note, verdict = None, None
-        heard, allowance = time.monotonic(), self.settings.timeout * _SETUP_FACTOR
+        number, verdict, self._overdue_at = None, None, None
+        heard = time.monotonic()
         while True:
             message = self._receive(_POLL_SECONDS)
             if message is None:
-                verdict = verdict or self._enforce_limits(heard + allowance, time.monotonic() - heard)
-            elif "note" in message:
-                note, heard = message["note"], time.monotonic()
-                huge = isinstance(note, dict) and note["huge"]
-                allowance = self.settings.timeout * (_HUGE_TRIAL_FACTOR if huge else 1)
+                latest, note = self._read_note()
+                if latest != number:
+                    number, heard, self._overdue_at = latest, time.monotonic(), None
+                factor = _HUGE_TRIAL_FACTOR if isinstance(note, dict) and note["huge"] else 1
+                verdict = verdict or self._enforce_limits(
+                    self.settings.timeout * factor, time.monotonic() - heard
+                )
             elif "reply" in message and verdict is None:
                 return message["reply"]
             elif "ended" in message:
-                raise self._death(message["ended"], verdict, note)
+                raise self._death(message["ended"], verdict, self._read_note()[1])
 
-    def _enforce_limits(self, deadline: float, silent_for: float) -> tuple[str, str] | None:
+    def _read_note(self) -> tuple[int | None, Any]:
+        """What the child last said that it was about to do, and that note's number."""
+        text = os.pread(self._notes.fileno(), os.fstat(self._notes.fileno()).st_size, 0)
+        try:
+            number, note = loads(text.partition(b"\n")[0])
+        except (ValueError, KeyError, TypeError):  # it is being written
+            return None, None
+        return number, note
+
+    def _enforce_limits(self, allowance: float, silent_for: float) -> tuple[str, str] | None:
         assert self._child is not None
         verdict = None
         with contextlib.suppress(psutil.Error):
             if self._child.memory_info().rss > self.settings.max_memory:
                 verdict = "memory", f"over {self.settings.max_memory / 2**30:.3g} GB resident"
-            elif time.monotonic() > deadline:
+            elif silent_for > allowance and self._is_stuck(allowance, silent_for):
                 verdict = "hang", "no answer within the time limit"
             elif silent_for > _DEADLOCK_SECONDS and self._child.status() == psutil.STATUS_SLEEPING:
                 # Paddle's signal handler allocates, so a crash inside malloc waits for malloc's own lock.
@@ -173,6 +187,14 @@ class Worker:
             if verdict:
                 self._child.kill()
         return verdict
+
+    def _is_stuck(self, allowance: float, silent_for: float) -> bool:
+        """On a busy machine a sound case can wait long for a core, so that time is not held against it."""
+        assert self._child is not None
+        used = sum(self._child.cpu_times()[:2])
+        if self._overdue_at is None:
+            self._overdue_at = used
+        return used - self._overdue_at > allowance / 4 or silent_for > allowance * 4
 
     def _death(self, code: int, verdict: tuple[str, str] | None, note: Any) -> Death:
         log, self._child = self._read_log(), None
@@ -221,5 +243,6 @@ def _environment(device: str) -> dict[str, str]:
     chosen = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     chosen.update(PYTHONHASHSEED="0", GLOG_minloglevel="2")
     if device == "cpu":
+        chosen.update(FLAGS_new_executor_serial_run="1")  # or each static program starts a dozen threads
         chosen.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", XPU_VISIBLE_DEVICES="")
     return {**os.environ, **chosen}

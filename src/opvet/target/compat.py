@@ -27,6 +27,12 @@ def has_static_amp() -> bool:
     return hasattr(paddle.base.core, "_get_amp_attrs")
 
 
+def eager_amp_engages(level: str, dtype: str) -> bool:
+    """auto_cast turns itself off, with a warning at most, on a device that lacks the dtype."""
+    with paddle.amp.auto_cast(level=level, dtype=dtype):
+        return bool(paddle.base.framework._dygraph_tracer()._amp_level != paddle.base.core.AmpLevel.O0)
+
+
 def use_decomposition(enabled: bool) -> None:
     paddle.base.core._set_prim_all_enabled(enabled)
     with contextlib.suppress(ValueError):  # Paddle 2 has no such flag

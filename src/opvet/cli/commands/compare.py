@@ -19,7 +19,7 @@ def command(
     output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
     exit_zero: ExitZeroOption = False,
 ) -> None:
-    """List what regressed, what was fixed and what is unchanged between two builds. Exit 1 on a regression."""
+    """List what regressed, was fixed or is unchanged between two builds. Exit 1 on a regression."""
     comparison = compare(old_run, new_run)
     print(json.dumps(comparison.to_json(), indent=2) if output_format == "json" else _text(comparison))
     raise typer.Exit(int(bool(comparison.regressed) and not exit_zero))

@@ -15,7 +15,7 @@ from opvet import OpvetError
 from opvet.cli.reporting import reporting_command
 from opvet.findings import Report
 from opvet.probe import CHECKS, Progress, probe
-from opvet.probe.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT
+from opvet.probe.settings import DEFAULT_MAX_MEMORY
 
 
 @reporting_command
@@ -41,8 +41,9 @@ def command(
     ),
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the tensors' values.")] = 0,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="A case that takes longer is a hang.")
-    ] = DEFAULT_TIMEOUT,
+        float | None,
+        typer.Option(metavar="SECONDS", help="A longer case is a hang. Default: 5 on the CPU, else 60."),
+    ] = None,
     max_memory: Annotated[
         str, typer.Option(metavar="SIZE", help="Resident memory for one case, such as 900M or 16G.")
     ] = f"{DEFAULT_MAX_MEMORY >> 30}G",

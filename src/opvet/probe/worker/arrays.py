@@ -79,7 +79,7 @@ def _shaped(array: Array, spec: TensorSpec) -> Array:
         return np.asarray(array)
     if spec.form == "sorted":
         return np.sort(array)
-    if spec.form == "probabilities":
+    if spec.form == "probabilities" and spec.floating:
         return np.abs(array) / np.abs(array).sum(-1, keepdims=True)
     if len(spec.shape) < 2 or spec.shape[-1] != spec.shape[-2]:
         return array

@@ -18,6 +18,10 @@ FLOATING_DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
 DTYPES = (*FLOATING_DTYPES, *INTEGER_DTYPES, "bool")
 MOST_LITERAL_VALUES = 600
+# Kernels that carry data to the one that does the work.
+PLUMBING_KERNELS = frozenset(
+    ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")
+)
 
 # Axes, as (input, axis) pairs, that share one size and must change together.
 Dimension = tuple[tuple[int, int], ...]
@@ -42,6 +46,10 @@ class TensorSpec:
     @property
     def floating(self) -> bool:
         return self.dtype in FLOATING_DTYPES
+
+    @property
+    def trainable(self) -> bool:
+        return self.floating and self.form not in ("constant", "probabilities")
 
     def resized(self, shape: tuple[int, ...]) -> TensorSpec:
         """The same tensor, cut or repeated to `shape`."""
@@ -75,7 +83,9 @@ class Call:
 
     @cached_property
     def tensors(self) -> list[TensorSpec]:
-        return list(_find_tensors([self.args, list(self.kwargs.values())]))
+        return [
+            leaf for leaf in _leaves([self.args, list(self.kwargs.values())]) if isinstance(leaf, TensorSpec)
+        ]
 
     def fill(self, tensors: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with `tensors` standing in for the tensor specs in order."""
@@ -102,8 +112,10 @@ class Call:
         return self.tensors[index].shape[axis]
 
     def least_size(self) -> int:
-        """The smallest size that keeps every integer tensor's values valid as indices."""
+        """The smallest size that keeps every index, and every integer tensor's values, in range."""
         indices = [max(t.values or (t.high,)) for t in self.tensors if t.dtype in INTEGER_DTYPES]
+        if self.api.endswith("item__"):
+            indices += [abs(leaf) for leaf in _leaves(self.args[1]) if type(leaf) is int]
         return int(max([0, *indices])) + 1
 
 
@@ -131,6 +143,16 @@ class Variant:
     gradients: tuple[int, ...]  # inputs that backward gave a gradient; none where it failed
     kernels: tuple[str, ...]
 
+    @property
+    def is_compound(self) -> bool:
+        """Written in Python, from several other operators."""
+        return len(set(self.kernels) - PLUMBING_KERNELS) > 2
+
+    @property
+    def computes(self) -> bool:
+        """False for a query such as `item`. Paddle does not list a custom op among its kernels."""
+        return bool(self.kernels) or not self.call.api.startswith("paddle.")
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -141,18 +163,20 @@ class Operator:
     problem: str = ""
     twin: str = ""  # the out-of-place form of an in-place op
     in_place: bool = False
+    is_wrapper: bool = False  # an operator or in-place form of another API
+    shape_follows_values: bool = False
     numpy: str = ""  # NumPy's function of the same meaning, if any
 
 
 _RECORDS = {record.__name__: record for record in (TensorSpec, DType, Call, Case, Variant, Operator)}
 
 
-def _find_tensors(value: Any) -> Iterator[TensorSpec]:
-    if isinstance(value, TensorSpec):
-        yield value
-    elif isinstance(value, (list, tuple)):
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, tuple)):
         for item in value:
-            yield from _find_tensors(item)
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -205,4 +229,8 @@ def loads(text: str | bytes) -> Any:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(dumps(value).encode()).hexdigest()[:20]
+    return digest_text(dumps(value))
+
+
+def digest_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

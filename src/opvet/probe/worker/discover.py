@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from opvet.probe.worker import variations
 from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.case import DTYPES, Call, Operator, Variant, digest
+from opvet.probe.worker.case import DTYPES, FLOATING_DTYPES, Call, Operator, Variant, digest
 from opvet.probe.worker.examples import parameters_of
 from opvet.probe.worker.observe import Observer
 
@@ -70,8 +71,8 @@ class Discovery:
     def _add_example(self, example: Call) -> bool:
         in_place = self._operator.in_place and bool(example.tensors)
         example = replace(example, api=self._operator.api, on_copy=in_place)
-        for by_keyword in (True, False):
-            call = self._with_forms(variations.named(example, self._parameters, by_keyword))
+        for form, by_keyword in itertools.product(variations.smaller_first(example), (True, False)):
+            call = self._with_forms(variations.named(form, self._parameters, by_keyword))
             if self._observer.results(call) is None:
                 continue
             call = self._cut_down(self._in_float(call) if self._hints["vary"] else call)
@@ -102,14 +103,10 @@ class Discovery:
             first = 2 if dimension[0][1] == 0 else 4
             for smaller in (first, 4, 6, 8, 16):
                 cut = call.resized(dimension, smaller)
-                if call.least_size() <= smaller < size and self._has_results(cut):
+                if call.least_size() <= smaller < size and self._observer.has_results(cut):
                     call = cut
                     break
         return call
-
-    def _has_results(self, call: Call) -> bool:
-        results = self._observer.results(call)
-        return results is not None and all(array.size for array in results)
 
     def _add_shapes(self) -> None:
         first = self._variants[0]
@@ -158,7 +155,7 @@ class Discovery:
                 self._add(call, "option", measure=len(call.tensors) != len(base.call.tensors))
         for call in variations.channel_last(bases[0].call, self._parameters):
             self._add(call, "option", measure=True)
-        accepted = []
+        accepted: list[tuple[str, Any]] = []
         for name, value in variations.option_values(self._parameters, self._hints["options"]):
             if len(accepted) < _MOST_OPTION_VARIANTS and any(
                 self._add(variations.with_option(base.call, name, value), "option") for base in bases[:4]
@@ -189,7 +186,7 @@ class Discovery:
         for variant in sorted(self._variants, key=lambda v: (v.kind == "option", not _richness(v)[0])):
             by_kernels.setdefault(variant.kernels, variant)
         for variant in list(by_kernels.values())[:6]:
-            for dtype in DTYPES:
+            for dtype in DTYPES[len(FLOATING_DTYPES) if self._hints["integers"] else 0 :]:
                 self._add(variations.with_dtype(variant.call, dtype), "dtype")
 
 

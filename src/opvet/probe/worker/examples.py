@@ -117,5 +117,5 @@ def spec_of(tensor: Any) -> TensorSpec:
 def parameters_of(api: str) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(resolve(api)).parameters)
-    except (TypeError, ValueError):
+    except (AttributeError, TypeError, ValueError):
         return {}

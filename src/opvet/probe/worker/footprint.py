@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import re
+import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opvet.probe.worker.kit import poison_memory
@@ -26,14 +28,25 @@ def footprint(run: Callable[[], object]) -> tuple[int, float]:
     except (AttributeError, OSError) as error:
         raise NotRun("memory use cannot be measured on this system") from error
     poison_memory(0)
-    before, start = _peak(), time.process_time()
+    before, start = _status("VmHWM"), time.process_time()
     try:
         run()
     finally:
         poison_memory(POISON)
-    return _peak() - before, time.process_time() - start
+    return _status("VmHWM") - before, time.process_time() - start
 
 
-def _peak() -> int:
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+@contextlib.contextmanager
+def address_space_capped() -> Iterator[None]:
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_AS, (_status("VmSize") + (1 << 30), limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+def _status(field: str) -> int:
+    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return int(found[1]) * 1024 if found else 0

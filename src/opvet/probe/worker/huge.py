@@ -14,7 +14,8 @@ from opvet.probe.worker.kit import Array, Tensor
 def planted(small: Array, shape: list[int]) -> Array:
     """Zeros that end in `small`. The system gives no memory to pages that are never written."""
     array = np.zeros(shape, small.dtype)
-    array[tuple(slice(-extent, None) for extent in small.shape)] = small
+    corner = tuple(slice(-min(pair), None) for pair in zip(small.shape, shape))
+    array[corner] = small[corner]
     return array
 
 
@@ -30,7 +31,7 @@ def corners(tensor: Tensor, long: list[int]) -> Array:
     """The first and last few elements along each long axis, read without any Paddle op."""
     tensor = tensor if tensor.place.is_cpu_place() else tensor.cpu()
     dtype = np.dtype(str(tensor.dtype).rpartition(".")[2])
-    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(tensor.data_ptr()), dtype)
+    first = np.frombuffer(memoryview((ctypes.c_char * dtype.itemsize).from_address(tensor.data_ptr())), dtype)
     whole = np.lib.stride_tricks.as_strided(
         first, tensor.shape, [s * dtype.itemsize for s in tensor.get_strides()]
     )

@@ -15,7 +15,7 @@ Function = Callable[..., Any]
 
 
 class Defect(AssertionError):
-    """Arguments: the fault, what happened, what was expected."""
+    """Arguments: the fault, what happened, what was expected, and maybe a cause that other APIs share."""
 
 
 def poison_memory(byte: int) -> None:

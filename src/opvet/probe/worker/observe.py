@@ -47,10 +47,14 @@ class Observer:
             self.problem = error_summary(error)
             return None
 
+    def has_results(self, call: Call) -> bool:
+        results = self.results(call)
+        return results is not None and all(array.size for array in results)
+
     def variant(self, call: Call, kind: str) -> Variant | None:
         if not self._may_try("forward", call):
             return None
-        wrt = [i for i, spec in enumerate(call.tensors) if spec.floating and spec.form != "constant"]
+        wrt = [i for i, spec in enumerate(call.tensors) if spec.trainable]
         try:
             tensors = tensors_of(arrays_for(call), wrt)
             paddle.seed(0)
@@ -100,7 +104,7 @@ class Observer:
         found: list[Dimension] = []
         for size, axes in by_size.items():
             free = list(axes) if size else []
-            for candidate in itertools.islice(_likely_sets(call, axes), _MOST_DIMENSION_ATTEMPTS):
+            for candidate in _likely_sets(call, axes):
                 if (
                     set(candidate) <= set(free)
                     and self.results(call.resized(candidate, 2 * size)) is not None
@@ -118,19 +122,8 @@ class Observer:
 def _likely_sets(call: Call, axes: list[tuple[int, int]]) -> Iterable[Dimension]:
     """Axes that line up across inputs come first: Paddle does not always check that they match."""
     ranks = [len(spec.shape) for spec in call.tensors]
-    aligned = [
-        tuple(other for other in axes if position(other) == position(axis))
-        for position in (lambda a: a[1] - ranks[a[0]], lambda a: a[1])
-        for axis in axes
-    ]
+    aligned = [tuple((i, a) for i, a in axes if a - ranks[i] == axis - ranks[own]) for own, axis in axes]
+    aligned += [tuple((i, a) for i, a in axes if a == axis) for _, axis in axes]
     everywhere = [found for found in aligned if len(found) == len(ranks) or found[0][1] == 0]
-    subsets = (c for count in range(1, min(len(axes), 4) + 1) for c in itertools.combinations(axes, count))
-    return dict.fromkeys(
-        [
-            *everywhere,
-            *itertools.islice(subsets, _MOST_DIMENSION_ATTEMPTS - len(aligned) // 2 - 1),
-            tuple(axes),
-        ]
-        if len(axes) < _MOST_DIMENSION_ATTEMPTS
-        else everywhere
-    )
+    subsets = (c for count in range(1, 5) for c in itertools.combinations(axes, count))
+    return dict.fromkeys([*everywhere, *itertools.islice(subsets, _MOST_DIMENSION_ATTEMPTS), tuple(axes)])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import re
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +21,7 @@ from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, err
 from opvet.target.compat import kernels_launched
 
 POISON = 0xA5
+_DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n't support|only support", re.I)
 Announce = Callable[[Any], None]
 
 
@@ -28,9 +31,9 @@ def check_module(name: str) -> Any:
 
 def run_case(case: Case, announce: Announce) -> dict[str, Any]:
     """Each trial is announced before it runs, so that the controller knows what a death interrupted."""
-    outcome = {"status": "not_applicable", "reason": ""}
+    outcome, cleanup = {"status": "not_applicable", "reason": ""}, contextlib.ExitStack()
     try:
-        for trial in check_module(case.check).trials(case):
+        for trial in cleanup.enter_context(contextlib.closing(check_module(case.check).trials(case))):
             announce(trial.as_data())
             result = _run_trial(trial)
             if result["status"] == "failed":
@@ -45,6 +48,7 @@ def run_case(case: Case, announce: Announce) -> dict[str, Any]:
     except Exception as error:
         return {"status": "not_run", "reason": f"the check itself raised {error_summary(error)}"}
     finally:
+        cleanup.close()
         if not paddle.in_dynamic_mode():
             paddle.disable_static()
     return outcome
@@ -58,11 +62,13 @@ def _run_trial(trial: Trial) -> dict[str, Any]:
     except Defect as defect:
         return {"status": "failed", "kind": "wrong", "defect": defect.args}
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        frames = traceback.extract_tb(error.__traceback__, sys.maxsize)
         if not any(frame.name == "bound_call" or _is_paddle(frame.filename) for frame in frames):
             raise  # opvet's own mistake must not be blamed on Paddle
         if isinstance(error, MemoryError):
             raise NotRun("it ran out of memory") from error
+        if _DECLARED_LIMIT.search(str(error)) and "is not registered" not in str(error):
+            return {"status": "refused", "reason": error_summary(error)}
         stack = [frame.name for frame in frames]
         return {"status": "failed", "kind": "raises", "happened": error_summary(error), "stack": stack}
     finally:

@@ -1,4 +1,4 @@
-"""A worker's main loop. Usage: serve REQUEST_FD REPLY_FD SETTINGS
+"""A worker's main loop. Usage: serve REQUEST_FD REPLY_FD NOTE_FD SETTINGS
 
 This process only forks and waits. Its child answers requests until it is retired or dies, and then the
 next child starts from the same clean state. On the CPU, Paddle is imported once, before the fork. For any
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import faulthandler
 import importlib
+import itertools
 import os
 import resource
 import select
@@ -21,7 +22,8 @@ from opvet.probe.worker.case import dumps, loads
 
 
 def main() -> None:
-    requests, replies, settings = int(sys.argv[1]), int(sys.argv[2]), loads(sys.argv[3])
+    requests, replies, notes = map(int, sys.argv[1:4])
+    settings = loads(sys.argv[4])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     preloaded = _load(settings) if settings["device"] == "cpu" else None
     while True:
@@ -29,9 +31,9 @@ def main() -> None:
         child = os.fork()
         if child == 0:
             try:
-                _answer(requests, replies, preloaded or _load(settings), settings)
+                _answer(requests, replies, notes, preloaded or _load(settings), settings)
             except BaseException:
-                traceback.print_exc()
+                traceback.print_exc(sys.maxsize)
                 os._exit(1)
             os._exit(0)
         os.close(held_by_child)
@@ -56,15 +58,22 @@ def _wait(alive: int, requests: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _answer(requests: int, replies: int, module: Any, settings: dict[str, Any]) -> None:
+def _answer(requests: int, replies: int, notes: int, module: Any, settings: dict[str, Any]) -> None:
     faulthandler.enable(all_threads=False)  # prints the Python stack, then Paddle prints the C++ one
     module.enter(settings)
-    tasks = module.Tasks(settings, lambda note: _send(replies, {"note": note}))
+    numbers = itertools.count()
+
+    def announce(note: Any) -> None:
+        """Into a file, which the controller reads only when this process is slow or dead."""
+        os.pwrite(notes, f"{dumps([next(numbers), note])}\n".encode(), 0)
+
+    tasks = module.Tasks(settings, announce)
     _send(replies, {"ready": os.getpid()})
     for line in os.fdopen(requests, "rb", closefd=False):
         request = loads(line)
         if request is None:
             return
+        announce(None)
         _send(replies, {"reply": getattr(tasks, request.pop("task"))(**request)})
 
 

@@ -36,7 +36,7 @@ def directions(array: Array, symmetric: bool) -> Iterator[tuple[str, Array]]:
     for flat in picks if array.size else ():
         for unit in (1, 1j) if array.dtype.kind == "c" else (1,):
             steps = np.arange(array.size).reshape(array.shape)
-            step = unit * (np.sin(steps + 1) if flat is None else steps == flat)
+            step = np.asarray(unit * (np.sin(steps + 1) if flat is None else steps == flat))
             part = "imaginary part of " if unit == 1j else ""
             where = "a random direction" if flat is None else f"{part}element {flat}"
             yield where, step + np.conj(np.swapaxes(step, -1, -2)) if symmetric else step
@@ -61,7 +61,7 @@ def wrong_slope(
             return np.nan
 
     centre = loss(0, 0)
-    for i, gradient in gradients.items():
+    for i, gradient in gradients.items() if abs(centre) < 1e5 else ():  # or rounding drowns the step
         for where, step in directions(inputs[i], i in symmetric):
             said = np.vdot(step[step != 0], gradient[step != 0]).real
             slopes = []

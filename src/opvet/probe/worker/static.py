@@ -12,7 +12,9 @@ from paddle.autograd.ir_backward import grad
 from opvet.probe.worker.kit import Array, Function, outputs_of
 from opvet.target.compat import pir_program
 
-_NO_KERNEL = re.compile("expected_dtype|is not registered|data type of|not supported? (for|on)|Unimplemented")
+_NO_KERNEL = re.compile(
+    "expected_dtype|output args \\(0\\)|is not registered|data type of|not supported? (for|on)|Unimplemented"
+)
 
 
 def lacks_kernel(error: Exception) -> bool:

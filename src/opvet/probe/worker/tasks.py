@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import runpy
+import sys
 import warnings
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import paddle
 
 from opvet.probe.worker import examples, inventory
 from opvet.probe.worker.binding import load_file
-from opvet.probe.worker.case import Call, Case, Operator
+from opvet.probe.worker.case import Call, Case, Operator, digest_text, dumps, loads
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.kit import poison_memory
 from opvet.probe.worker.observe import Observer
@@ -39,6 +41,10 @@ def enter(settings: dict[str, Any]) -> None:
     """Start a process that runs cases."""
     paddle.set_device(settings["device"])
     poison_memory(POISON)
+    sys.tracebacklimit = 1  # Paddle formats the Python stack for each op of a static program
+
+
+_parsed = lru_cache(maxsize=1)(loads)
 
 
 class Tasks:
@@ -69,13 +75,17 @@ class Tasks:
     ) -> Operator:
         return Discovery(operator, hints, Observer(fatal, self._announce)).run(recorded, supplied)
 
-    def plan(self, check: str, operator: Operator) -> list[Case]:
-        planned = check_module(check).plan(operator, self._settings)
-        cases = [Case(check, replace(call, seed=self._settings["seed"]), params) for call, params in planned]
-        return list({case.key: case for case in cases}.values())
+    def plan(self, check: str, operator: str) -> dict[str, str]:
+        """Cases by key, as text, since the controller has no need to look into most."""
+        planned = check_module(check).plan(_parsed(operator), self._settings)
+        texts = [dumps(Case(check, replace(call, seed=self._settings["seed"]), p)) for call, p in planned]
+        return {digest_text(text): text for text in texts}
 
-    def run(self, case: Case) -> dict[str, Any]:
-        return run_case(case, self._announce)
+    def run(self, case: str) -> dict[str, Any]:
+        return run_case(loads(case), self._announce)
+
+    def has_results(self, call: Call) -> bool:
+        return Observer((), self._announce).has_results(call)
 
     def script(self, path: str, huge: bool) -> str:
         """The error that a repro script ends with, if any."""

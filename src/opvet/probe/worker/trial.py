@@ -35,7 +35,7 @@ class Trial:
     expected: str = "a result"  # for a crash or an error, where the oracle had no say
     severity: str = "error"
     raising_severity: str = "error"
-    cause: str = ""  # set where a wrong result is known to share its cause with other APIs
+    cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs
     huge: bool = False  # it gets more time and no poisoning, which would touch every page
     helpers: dict[str, Function] = field(default_factory=dict)  # arguments that are top-level functions
 
@@ -56,6 +56,14 @@ def baseline(call: Call) -> list[Array]:
         raise NotRun("the unchanged call is refused") from error
 
 
+def runs(call: Call) -> bool:
+    try:
+        baseline(call)
+    except NotRun:
+        return False
+    return True
+
+
 def require_repeatable(call: Call) -> None:
     if call.reseed:
         raise NotRun("its result is random")
@@ -64,6 +72,8 @@ def require_repeatable(call: Call) -> None:
 def error_summary(error: BaseException) -> str:
     """One line from an error that may hold a whole C++ stack."""
     text = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
+    if "In user code:" in text:  # a static program's error starts with the Python stack that built the op
+        text = re.split(r"\n\s*(?=\w+Error: )", text)[-1]
     place = re.findall(r"\(at (?:\S*?/)?(paddle/(?!paddle/)\S+:\d+)\)", text)
     text = " ".join(re.split(r"\s*\[Hint:|\s*\(at \S+:\d+\)", text)[0].split())
     text = text if len(text) <= 220 else text[:217] + "..."

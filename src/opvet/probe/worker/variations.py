@@ -17,6 +17,7 @@ from opvet.probe.worker.case import COMPLEX_DTYPES, INTEGER_DTYPES, Call, Tensor
 Parameters = dict[str, inspect.Parameter]
 
 _INDEX_NAME = re.compile(r"ind(ex|ices)|label|ids|idx|shape|size|len|num|axis|axes|mask|cond|repeat|piv")
+_SLOW_SIZE = 100_000
 _CHANNEL_LAST = {3: ("NLC", "NWC"), 4: ("NHWC",), 5: ("NDHWC",)}
 _NOT_OPTIONS = ("name", "out", "copy", "stop_gradient", "requires_grad", "pin_memory", "inplace", "blocking")
 
@@ -105,7 +106,7 @@ def option_values(parameters: Parameters, table: dict[str, list[Any]]) -> Iterat
 
 
 def with_option(call: Call, name: str, value: Any) -> Call | None:
-    """None where the value is the one in use, or would make the call invalid in a way Paddle may not check."""
+    """None where the value is in use, or would make the call invalid in a way that Paddle may not check."""
     if repr(call.kwargs.get(name, ...)) == repr(value) or _holds_tensor(call.kwargs.get(name)):
         return None
     changed = replace(call, kwargs={**call.kwargs, name: value})
@@ -157,6 +158,16 @@ def reshaped(call: Call, shape: tuple[int, ...]) -> Call | None:
     if len({spec.shape for spec in call.tensors}) != 1 or call.tensors[0].shape == shape:
         return None
     return call.with_tensors([spec.resized(shape) for spec in call.tensors])
+
+
+def smaller_first(call: Call) -> Iterator[Call]:
+    """A call that would take seconds is first tried with its long axes cut short, all at once."""
+    if sum(spec.size for spec in call.tensors) > _SLOW_SIZE:
+        most = max(16, call.least_size())
+        yield call.with_tensors(
+            [spec.resized(tuple(min(n, most) for n in spec.shape)) for spec in call.tensors]
+        )
+    yield call
 
 
 def batched(call: Call) -> Call:

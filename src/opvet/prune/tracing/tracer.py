@@ -83,10 +83,11 @@ def trace(
 def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
     run = session.run(logged=True)
     fed = {str(model.program): run.inputs(index) for index, model in enumerate(session.models)}
+    if not run.failure or all(fed.values()):
+        _check_input_names(session, fed)
     if run.failure:
         hint = "\nGive sample inputs with --input or --shape." if run.failure.startswith("cannot run") else ""
         raise OpvetError(run.failure + hint)
-    _check_input_names(session, fed)
     version, registry = run.registry()
     requests = [*run.requests(), *_branch_requests(session, run)]
     for index, model in enumerate(session.models):

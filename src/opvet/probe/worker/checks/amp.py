@@ -37,12 +37,14 @@ from opvet.probe.worker.static import dtype_of, lacks_kernel, static_run
 from opvet.probe.worker.trial import NotRun, Trial, baseline, require_repeatable
 from opvet.probe.worker.variations import for_static_graph, is_complex, with_dtype
 from opvet.reference.precision import round_to_dtype
-from opvet.target.compat import has_static_amp
+from opvet.target.compat import eager_amp_engages, has_static_amp
 
 _MODES = [(level, dtype) for level in ("O1", "O2") for dtype in ("float16", "bfloat16")]
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
+    if operator.is_wrapper and not operator.in_place and not settings["thorough"]:
+        return
     seen = set()
     for variant in operator.variants:
         floats = [i for i, spec in enumerate(variant.call.tensors) if spec.floating]
@@ -69,12 +71,17 @@ def trials(case: Case) -> Iterator[Trial]:
     call = plain.with_tensors(
         [replace(t, dtype=dtype) if i == low else t for i, t in enumerate(plain.tensors)]
     )
-    static = not _eager_amp_engages(level, dtype)
+    call = replace(call, on_copy=False)  # AMP would cast the copy
+    static = not eager_amp_engages(level, dtype)
     arguments = {"plain": plain, "wrt": wrt, "level": level, "dtype": dtype}
     if static:
         call = for_static_graph(call)
+        if low is not None and call.api != "paddle.static.setitem":
+            raise NotRun("eager AMP does nothing on this device, and a static program has no in-place form")
         _require_static_casts(call, **arguments)
     helpers: dict[str, Function] = {"run": run_static if static else run_eager}
+    if low is not None and not static:
+        helpers["run"] = run_eager_in_place
     oracle = stays_near_float32 if low is None else keeps_its_target
     how = f"under {level} {dtype}" + ", as a static program" * static
     yield Trial(oracle, call, arguments, "under AMP", how, "about what float32 gives", helpers=helpers)
@@ -94,19 +101,9 @@ def _representable(call: Call, dtype: str) -> Call:
     )
 
 
-def _eager_amp_engages(level: str, dtype: str) -> bool:
-    if paddle.get_device() == "cpu":
-        return False
-    square = paddle.ones([2, 2])
-    with paddle.amp.auto_cast(level=level, dtype=dtype):
-        return dtype_of(paddle.matmul(square, square)) == dtype
-
-
 def _require_static_casts(call: Call, plain: Call, wrt: list[int], level: str, dtype: str) -> None:
     if not has_static_amp():
         raise NotRun("eager AMP does nothing on this device, and this Paddle has no static AMP")
-    if call.on_copy and call.api != "paddle.static.setitem":
-        raise NotRun("eager AMP does nothing on this device, and a static program has no in-place form")
     inputs = arrays_for(call)
     try:
         before = static_run(bind(for_static_graph(plain)), arrays_for(plain), [], {}, run=False)[0]
@@ -152,6 +149,20 @@ def run_eager(
     return [o.numpy() for o in outputs], {
         i: tensors[i].grad.numpy() for i in wrt if tensors[i].grad is not None
     }
+
+
+def run_eager_in_place(
+    call: Function, inputs: list[Array], wrt: list[int], weights: Any, level: str, dtype: str
+) -> tuple[list[Array], dict[int, Array]]:
+    """The result is the target itself, whatever the op returns."""
+
+    def changed_target(x: Any, *rest: Any) -> Any:
+        with paddle.amp.auto_cast(enable=False):
+            target = x.clone()
+        call(target, *rest)
+        return target
+
+    return run_eager(changed_target, inputs, wrt, weights, level, dtype)
 
 
 def stays_near_float32(

@@ -10,39 +10,44 @@ Remedy: correct the rule in paddle/fluid/primitive, or write one and list it in 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 
 from opvet.probe.worker.arrays import arrays_for
 from opvet.probe.worker.binding import bind
 from opvet.probe.worker.case import Call, Case, Operator
-from opvet.probe.worker.kit import Array, Defect, Function, outputs_of, require_same, weights_of
+from opvet.probe.worker.kit import Array, Defect, Function, evaluate, outputs_of, require_same, weights_of
 from opvet.probe.worker.slopes import symmetric_inputs, with_zeros, wrong_slope
 from opvet.probe.worker.static import static_run
 from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, require_repeatable
 from opvet.probe.worker.variations import for_static_graph, in_double, is_complex
 from opvet.target.compat import use_decomposition
 
+_MOST_COMPOUND_FORMS = 2
+
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    if operator.in_place and operator.twin:
-        return  # a static program holds the twin's op
-    noted: set[tuple[str, ...]] = set()
+    if operator.is_wrapper and (operator.in_place or not settings["thorough"]):
+        return  # a static program holds the ops of the API that it wraps
+    counts: Counter[tuple[object, ...]] = Counter()
     for variant in operator.variants:
-        call, wrt = variant.call, variant.gradients
-        if not variant.kernels or (variant.kind == "dtype" and not is_complex(call)):
+        call, wrt = in_double(variant.call), variant.gradients
+        if not variant.computes or (variant.kind == "dtype" and not is_complex(call)):
             continue
-        call = in_double(call) if variant.kernels else call
-        first = variant.kernels not in noted
-        if wrt and first:
-            yield call, {"wrt": wrt, "ask": "rule"}
-        noted.add(variant.kernels)
+        form = (variant.kernels, is_complex(call))
+        counts[form] += 1
+        first = counts[form] == 1
+        if variant.is_compound and (not first or len(counts) > _MOST_COMPOUND_FORMS):
+            continue  # each of its ops has its options tried under its own API
         yield call, {"wrt": wrt, "ask": "static"}
-        if variant.kind != "dtype":
+        if not is_complex(call) and (variant.kind != "option" or counts[form] % 2):
             yield call, {"wrt": wrt, "ask": "dynamic"}
-        if wrt and first:
+        if wrt and first and not is_complex(call) and not variant.is_compound:
+            yield call, {"wrt": wrt, "ask": "rule"}
             yield call, {"wrt": wrt, "ask": "zeros"}
 
 
@@ -65,19 +70,21 @@ def trials(case: Case) -> Iterator[Trial]:
     when = {"dynamic": "with dynamic shapes", "zeros": "at zero"}.get(
         ask, "for complex input" * is_complex(call)
     )
-    seen = [native]
+    how = {False: "with its backward decomposed", True: "decomposed"}
     for forward in (False, True) if wrt else (True,):
         try:
-            ops = decomposed_run(function, inputs, wrt, weights, dynamic, forward, run=False)[0]
+            if forward:  # building no backward saves most of the time
+                ops = decomposed_run(function, inputs, [], {}, dynamic, True, run=False)[0]
+                unchanged = ops == native[: len(ops)]
+            else:
+                unchanged = (
+                    decomposed_run(function, inputs, wrt, weights, dynamic, False, run=False)[0] == native
+                )
         except Exception:
-            ops = None  # the trial shows the error
-        if ops not in seen:
-            seen.append(ops or [])
-            how = "decomposed" if forward else "with its backward decomposed"
-            more = {"dynamic": dynamic, "forward": forward, "symmetric": symmetric_inputs(call)}
-            yield Trial(
-                decomposition_agrees, call, {**arguments, **more}, when, how, "what the native op gives"
-            )
+            unchanged = False  # the trial shows the error
+        if not unchanged:
+            more = {**arguments, "dynamic": dynamic, "forward": forward, "symmetric": symmetric_inputs(call)}
+            yield Trial(decomposition_agrees, call, more, when, how[forward], "what the native op gives")
 
 
 def _missing_rules(call: Call, native: list[str], arguments: dict[str, Any]) -> Iterator[Trial]:
@@ -144,12 +151,15 @@ def decomposition_agrees(
     except Exception as refusal:
         return refusal
     _, got, decomposed = decomposed_run(call, inputs, wrt, weights, dynamic, forward)
-    require_same("gives a wrong result when decomposed", got, want)
+    if not all(np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-3, 1e-3, True) for a, b in zip(got, want)):
+        for results, side in ((got, "when decomposed"), (want, "unless decomposed")):
+            require_same(f"gives a wrong result {side}", results, evaluate(plain, inputs))
     try:
         require_same("", [decomposed.get(i, 0 * native[i]) for i in native], list(native.values()))
     except Defect as difference:
         if difference.args[1].startswith("shapes"):
-            raise Defect("gives a misshapen gradient when decomposed", *difference.args[1:]) from None
+            shared = "" if inputs[0].ndim else "0-D"  # the rules that they reach all widen it to 1-D
+            raise Defect("gives a misshapen gradient when decomposed", *difference.args[1:], shared) from None
         # Two answers are both right at a kink.
         for gradients, fault in ((decomposed, "when decomposed"), (native, "unless decomposed")):
             if wrong := wrong_slope(

@@ -19,9 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import Call, Case, Dimension, Operator, Variant
+from opvet.probe.worker.case import INTEGER_DTYPES, Call, Case, Dimension, Operator, Variant
 from opvet.probe.worker.kit import (
     Array,
     Defect,
@@ -37,7 +35,8 @@ from opvet.probe.worker.kit import (
 )
 from opvet.probe.worker.laws import extrapolate_shapes
 from opvet.probe.worker.numpy_twin import numpy_answer, twin_agrees
-from opvet.probe.worker.trial import NotRun, Trial, baseline
+from opvet.probe.worker.trial import NotRun, Trial, baseline, runs
+from opvet.probe.worker.variations import data_inputs
 
 # Options that count or bound the result's elements, so that zero asks for none.
 _COUNTS = ("ends", "length", "repeats", "repeat_times", "k")
@@ -45,7 +44,11 @@ _COUNTS = ("ends", "length", "repeats", "repeat_times", "k")
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
     for variant in operator.variants:
-        common = {"wrt": variant.gradients, "numpy": operator.numpy}
+        common: dict[str, Any] = {
+            "wrt": variant.gradients,
+            "numpy": operator.numpy * (variant.kind != "dtype"),
+        }
+        common["shape_law"] = not operator.shape_follows_values
         for axes in _axes_to_empty(variant):
             yield variant.call, {"axes": axes, **common}
         if variant.kind == "example":
@@ -84,66 +87,75 @@ def _empty_results(variant: Variant) -> Iterator[Call]:
 
 
 def trials(case: Case) -> Iterator[Trial]:
-    axes, wrt = case.params["axes"], list(case.params["wrt"])
-    call = case.call.resized(axes, 0)
+    axes, wrt, twin = case.params["axes"], list(case.params["wrt"]), case.params["numpy"]
+    call, valid, shapes = case.call, True, None
     if axes:
         baseline(case.call)
-    sound, shapes = _learn(case.call, axes) if axes else (True, None)
+        call = case.call.resized(axes, 0)
+        valid, shapes = _learn(case.call, axes, call)
     when = "on an empty tensor" if axes else "when its result is empty"
     safe = "a result or a Python error"
+    shapes = shapes if case.params["shape_law"] else None
     yield Trial(forward_is_sound, call, {"shapes": shapes}, when, expected=safe)
-    if axes and twin_agrees(case.params["numpy"], case.call):
-        yield from _numpy_trials(case.params["numpy"], call, when, sound)
-    if wrt and _runs(call):
-        yield Trial(backward_is_sound, call, {"wrt": wrt, "strict": sound}, when, "then backward", safe)
+    # A square example can agree with NumPy by chance, so a longer one must too.
+    longer = [case.call.resized(d, 2 * case.call.size_of(d)) for d in case.call.dimensions if d == axes]
+    if axes and all(twin_agrees(twin, full) for full in (case.call, *longer)):
+        yield from _numpy_trials(twin, call, when, bool(longer))
+    if wrt and runs(call):
+        yield Trial(backward_is_sound, call, {"wrt": wrt, "strict": valid}, when, "then backward", safe)
 
 
-def _numpy_trials(name: str, call: Call, when: str, sound: bool) -> Iterator[Trial]:
+def _numpy_trials(name: str, call: Call, when: str, consistent: bool) -> Iterator[Trial]:
+    answers = []
     try:
-        answer = numpy_answer(name, call)
+        for byte in (0xA5, 0x3C):
+            poison_memory(byte)
+            answers.append(numpy_answer(name, call))
+        require_written("NumPy has such defects too", *answers)
     except IndexError:
-        yield Trial(refuses_index, call, {}, when)
+        if _has_indices(call):
+            yield Trial(refuses_index, call, {}, when, severity="warning")
     except Exception:
         return  # where NumPy refuses, an answer is a matter of convention
     else:
-        if sound or _runs(call):
-            shapes = [list(array.shape) for array in answer]
-            arguments = {"shapes": shapes, "values": [array.ravel().tolist() for array in answer]}
+        if consistent or runs(call):
+            shapes = [list(array.shape) for array in answers[0]]
+            arguments = {"shapes": shapes, "values": [array.ravel().tolist() for array in answers[0]]}
             expected = f"shapes {shapes}, as NumPy's {name} gives"
             yield Trial(answers_like_numpy, call, arguments, when, "", expected, raising_severity="warning")
 
 
-def _runs(call: Call) -> bool:
-    try:
-        baseline(call)
-    except NotRun:
-        return False
-    return True
+def _has_indices(call: Call) -> bool:
+    others = [spec for i, spec in enumerate(call.tensors) if i not in data_inputs(call)]
+    return call.api.endswith("item__") or any(spec.size and spec.dtype in INTEGER_DTYPES for spec in others)
 
 
-def _learn(call: Call, axes: Dimension) -> tuple[bool, list[list[int]] | None]:
-    """Whether these axes may take any size, and if a law predicts them, the output shapes at size zero."""
+def _learn(call: Call, axes: Dimension, emptied: Call) -> tuple[bool, list[list[int]] | None]:
+    """Whether the call is still valid at size zero, and if these axes act as a batch, the shapes then."""
     if axes not in call.dimensions:
         return False, None
     unit = call.size_of(axes)
-    seen = {}
-    for size in (unit * 2, unit * 3, unit * 5, unit, *([1] if call.least_size() == 1 else [])):
-        sized = call.resized(axes, size)
-        try:
-            seen[size] = [array.shape for array in evaluate(bind(sized), arrays_for(sized))]
-        except Exception:
-            if size >= unit:
-                return False, None
-    shapes = extrapolate_shapes(list(seen), list(seen.values()), 0)
-    if shapes is None:
-        return True, None
-    # An extent that stays put may follow the data or min(rows, columns); only size 1 tells those apart.
-    vanishes = all(0 in shape for shape in shapes)
-    return True, shapes if 1 in seen or (vanishes and len(shapes) == 1) else None
+    sizes = [unit, 2 * unit, 3 * unit, 5 * unit]
+    try:
+        seen = [[array.shape for array in baseline(call.resized(axes, size))] for size in sizes]
+    except NotRun:
+        return False, None
+    shapes = extrapolate_shapes(sizes, seen, 0)
+    # Any other law may bend before zero, as a window count does, or min(rows, columns) at size 1.
+    follows = all(5 * unit in shape or 0 in shape for shape in seen[-1])
+    if shapes and follows and all(0 in shape for shape in shapes) and all(map(np.prod, seen[0][:1])):
+        one = call.resized(axes, 1)
+        if (
+            _has_indices(call)
+            or not runs(one)
+            or [list(array.shape) for array in baseline(one)] == extrapolate_shapes(sizes, seen, 1)
+        ):
+            return True, shapes
+    return not _has_indices(emptied), None
 
 
 def forward_is_sound(call: Function, inputs: list[Array], shapes: list[list[int]] | None) -> Exception | None:
-    runs = []
+    seen = []
     for byte in (0xA5, 0x3C):
         poison_memory(byte)
         try:
@@ -151,16 +163,18 @@ def forward_is_sound(call: Function, inputs: list[Array], shapes: list[list[int]
         except Exception as refusal:
             return refusal
         got = [list(output.shape) for output in outputs]
-        if shapes is not None and got != shapes:
-            raise Defect("gives the wrong shape", f"shapes {got}", f"shapes {shapes}")
-        runs.append([values_of(output) for output in outputs])
-    require_written("returns uninitialised memory", *runs)
+        if got != (shapes or [[max(0, size) for size in shape] for shape in got]):
+            raise Defect(
+                "gives the wrong shape", f"shapes {got}", f"shapes {shapes or 'with no negative size'}"
+            )
+        seen.append([values_of(output) for output in outputs])
+    require_written("returns uninitialised memory", *seen)
     return None
 
 
 def backward_is_sound(call: Function, inputs: list[Array], wrt: list[int], strict: bool) -> Exception | None:
     """Where the shapes may not match (`strict` is false), backward need only be safe."""
-    runs = []
+    seen = []
     for byte in (0xA5, 0x3C):
         poison_memory(byte)
         tensors = tensors_of(inputs, wrt)
@@ -171,8 +185,8 @@ def backward_is_sound(call: Function, inputs: list[Array], wrt: list[int], stric
             if strict and differentiable(outputs):
                 raise
             return refusal
-        runs.append([values_of(tensors[i].grad) for i in wrt if tensors[i].grad is not None])
-    require_written("leaves a gradient uninitialised", *runs)
+        seen.append([values_of(tensors[i].grad) for i in wrt if tensors[i].grad is not None])
+    require_written("leaves a gradient uninitialised", *seen)
     for i in wrt if strict else ():
         got, want = tensors[i].grad, f"a gradient of shape {tensors[i].shape}"
         if got is None:

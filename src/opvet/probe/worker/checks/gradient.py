@@ -34,7 +34,7 @@ from opvet.probe.worker.variations import in_double, is_complex
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
     for variant in operator.variants:
         call = variant.call
-        wrt = [i for i, spec in enumerate(call.tensors) if spec.floating and spec.form != "constant"]
+        wrt = [i for i, spec in enumerate(call.tensors) if spec.trainable]
         if not variant.differentiable or not wrt:
             continue
         if variant.kind == "dtype" and not (is_complex(call) and variant.gradients):
@@ -59,7 +59,7 @@ def trials(case: Case) -> Iterator[Trial]:
     if any(array.dtype.kind in "fc" and array.real.itemsize < 8 for array in baseline(call)):
         raise NotRun("its result is too coarse for finite differences")
     how = "then backward"
-    if len(wrt) < sum(spec.floating and spec.form != "constant" for spec in call.tensors):
+    if len(wrt) < sum(spec.trainable for spec in call.tensors):
         how += f" to {call.tensors[wrt[0]].name} alone"
     arguments = {"wrt": wrt, "symmetric": symmetric_inputs(call)}
     yield Trial(agrees_with_differences, call, arguments, when, how, "a gradient")

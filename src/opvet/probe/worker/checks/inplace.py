@@ -30,15 +30,16 @@ from opvet.probe.worker.kit import (
     tensors_of,
     values_of,
 )
-from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, require_repeatable
-from opvet.probe.worker.views import LAYOUTS, can_view, differs_when, view_of
+from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, require_repeatable, runs
+from opvet.probe.worker.views import LAYOUTS, can_view, differs_when, shared_cause, view_of
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
     for index, variant in enumerate(operator.variants):
         call = variant.call
         if not operator.in_place:
-            yield call, {"ask": "inputs"}
+            if variant.kind != "dtype":
+                yield call, {"ask": "inputs"}
             continue
         if operator.twin:
             yield call, {"ask": "twin", "twin": operator.twin, "wrt": variant.gradients}
@@ -61,6 +62,8 @@ def trials(case: Case) -> Iterator[Trial]:
     require_repeatable(call)
     if ask == "twin":
         twin = replace(call, api=case.params["twin"])
+        if not runs(twin):
+            raise NotRun("it has no out-of-place twin that takes this call")
         if baseline(twin)[0].size != call.tensors[0].size:
             raise NotApplicable  # the twin broadcasts the target, which no in-place op can
         arguments = {"twin": twin, "wrt": list(case.params["wrt"])}
@@ -69,8 +72,17 @@ def trials(case: Case) -> Iterator[Trial]:
         layout = case.params["layout"]
         if not can_view(arrays_for(call)[0], layout):
             raise NotRun("this build makes a copy, not a view")
+        cause = shared_cause(case.call, [0], results)
         how = f"with {call.tensors[0].name} as a view ({layout})"
-        yield Trial(writes_through_view, call, {"layout": layout}, "on a view", how, "the same as on a copy")
+        yield Trial(
+            writes_through_view,
+            call,
+            {"layout": layout},
+            "on a view",
+            how,
+            "the same as on a copy",
+            cause=cause,
+        )
     elif not np.array_equal(results[0], arrays_for(call)[0]):
         yield Trial(updates_under_to_static, call, {}, "under to_static", cause="to_static")
 
@@ -88,27 +100,24 @@ def agrees_with_twin(call: Function, inputs: list[Array], twin: Function, wrt: l
     if target.dtype not in (want.dtype, ours[0].dtype):
         raise Defect("leaves its target in a wrong dtype", f"{target.dtype}", f"{want.dtype}")
     tolerance = 0.05 if target.element_size() < 4 and target.is_floating_point() else 1e-3
-    require_same("differs from its twin", [values_of(target)], [values_of(want)], tolerance)
+    got = values_of(target)
+    require_same("differs from its twin", [got], [values_of(want).astype(got.dtype)], tolerance)
     if wrt and not want.stop_gradient:
         backward([want])
         backward([target])
         require_same("gives a wrong gradient", gradients_of(ours, wrt), gradients_of(theirs, wrt), tolerance)
 
 
-def writes_through_view(call: Function, inputs: list[Array], layout: str) -> Exception | None:
+def writes_through_view(call: Function, inputs: list[Array], layout: str) -> None:
     want = evaluate(call, inputs)[0]
     view, base = view_of(inputs[0], layout)
     before = values_of(base)
-    try:
-        call(view, *tensors_of(inputs[1:]))
-    except Exception as refusal:
-        return refusal
+    call(view, *tensors_of(inputs[1:]))
     require_same("gives a wrong result", [values_of(view)], [want])
     if view.dtype == base.dtype:
-        pick = {"transposed": np.transpose, "stepped": lambda a: a[..., 0], "offset": lambda a: a[1, ...]}
-        pick[layout](before)[...] = want
+        viewed = before.T if layout == "transposed" else before[(..., 0) if layout == "stepped" else (1, ...)]
+        viewed[...] = want
         require_same("leaves wrong values in the viewed tensor", [values_of(base)], [before])
-    return None
 
 
 def updates_under_to_static(call: Function, inputs: list[Array]) -> Exception | None:

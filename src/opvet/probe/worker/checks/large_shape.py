@@ -1,8 +1,8 @@
 """Shape inference goes wrong once a size or an element count passes 2^31 or 2^32.
 
 Each free dimension of a call takes three small sizes in a static program, which gives a law for the output
-shapes. The law must hold with the dimension, and then the element count, just under and over 2^31 and 2^32.
-Nothing is allocated. A clean refusal of the size is no defect.
+shapes. The law must hold with the element count just over 2^31, and with the dimension just under and over
+2^31 and 2^32. Nothing is allocated. A clean refusal of the size is no defect.
 
 Remedy: keep dimensions in int64_t throughout the InferMeta function.
 """
@@ -18,6 +18,7 @@ import paddle
 from opvet.probe.worker.arrays import arrays_for
 from opvet.probe.worker.binding import bind
 from opvet.probe.worker.case import Call, Case, Dimension, Operator
+from opvet.probe.worker.footprint import address_space_capped
 from opvet.probe.worker.kit import Array, Defect, Function, outputs_of
 from opvet.probe.worker.laws import extrapolate_shapes, resized_shapes
 from opvet.probe.worker.static import dtype_of
@@ -29,18 +30,30 @@ _PERIOD = 120  # shapes repeat their pattern with every stride and split up to 6
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    if operator.in_place and operator.twin:
-        return  # a static program holds the twin's op
-    seen = set()
+    if operator.is_wrapper and (operator.in_place or not settings["thorough"]):
+        return  # a static program holds the ops of the API that it wraps
+    seen: set[str] = set()
     for variant in operator.variants:
         shapes = repr([variant.kernels, [spec.shape for spec in (*variant.call.tensors, *variant.outputs)]])
-        if variant.kernels and variant.kind != "dtype" and shapes not in seen:
+        if (
+            variant.computes
+            and variant.kind != "dtype"
+            and shapes not in seen
+            and not (variant.is_compound and seen)
+        ):
             seen.add(shapes)
             for dimension in variant.call.dimensions:
-                yield variant.call, {"dimension": dimension}
+                if any(variant.call.tensors[i].name != "weight" or axis < 2 for i, axis in dimension):
+                    yield variant.call, {"dimension": dimension}  # no filter is 2^31 wide
 
 
 def trials(case: Case) -> Iterator[Trial]:
+    # Some APIs fill a constant of the input's shape. Capped, they fail at once and not after gigabytes.
+    with address_space_capped():
+        yield from _trials(case)
+
+
+def _trials(case: Case) -> Iterator[Trial]:
     call, dimension = for_static_graph(case.call), case.params["dimension"]
     if dimension not in call.dimensions:
         raise NotApplicable
@@ -65,8 +78,8 @@ def trials(case: Case) -> Iterator[Trial]:
 
 def _large_sizes(call: Call, dimension: Dimension, step: int) -> list[int]:
     others = max(call.tensors[i].size // call.tensors[i].shape[axis] for i, axis in dimension) or 1
-    limits = {limit // divisor for limit in (2**31, 2**32) for divisor in (1, others)}
-    return sorted({(limit // step + over) * step for limit in limits for over in (0, 1)})
+    sizes = {(limit // step + over) * step for limit in (2**31, 2**32) for over in (0, 1)}
+    return sorted(sizes | {(2**31 // others // step + 1) * step})
 
 
 def inferred_shapes(call: Function, inputs: list[Array], shapes: list[list[int]]) -> list[list[int]]:
@@ -82,6 +95,7 @@ def infers_shapes(
         got = inferred_shapes(call, inputs, shapes)
     except Exception as refusal:
         return refusal
-    if got != expected:
+    unknown_allowed = [[b if a == -1 else a for a, b in zip(*pair)] for pair in zip(got, expected)]
+    if unknown_allowed != expected:
         raise Defect("infers a wrong shape", f"shapes {got}", f"shapes {expected}")
     return None

@@ -3,9 +3,10 @@
 The tensor is zeros that end in a few planted values. Its pages are never written, so it costs almost no
 memory. It grows by one large plane, by a large batch, and for two inputs by broadcasting a column against a
 row. The results' corners must follow the law that three small sizes give. Pooling is compared with the
-reference operators at its last windows. Sizes just over 2^31 run in the narrowest dtype that the op takes;
-just under, and backward, run where they are cheap. A case that a smaller run shows to need more than
-`--max-memory` or `--timeout` is not run.
+reference operators at its last windows. Each call runs in the narrowest dtype that the op takes, just over and
+just under 2^31, and backward where memory allows. A case that a smaller run shows to need more than
+`--max-memory`, or four times `--timeout`, is not run. A sweep with no `--api` keeps to the quick cases and
+the broadcasts, and counts the rest as not run.
 
 Remedy: index in 64 bits, or dispatch on the index type. `opvet audit` finds the line.
 """
@@ -45,33 +46,43 @@ _NARROWEST_FIRST = ("uint8", "int8", "bool", "int16", "float32", "int32", "int64
 _PERIOD = 24
 _SMALL_SIZES = (48, 72, 120)
 _LIMIT = 2**31
-_REHEARSAL = 2**22
+# Elements, and the slack for fixed costs. The first only spares the second a cubic op.
+_REHEARSALS = ((2**17, 20), (2**21, 1))
 _OVERHEAD = 400 << 20  # Paddle itself
-_SHARE_OF_TIMEOUT = {"over": 1 / 4, "under": 1 / 40, "backward": 1.0}
+_NEEDS_NAMING = "it takes seconds, so it runs only when --api selects it"
+_NEEDS_MEMORY = "it needs more than --max-memory"
 
 Shapes = list[list[int]]
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    limits = {"max_memory": settings["max_memory"], "timeout": settings["timeout"]}
+    limits = {name: settings[name] for name in ("max_memory", "timeout", "thorough")}
     if pool := pool_of(operator.api):
         for call, growth in _pool_calls(pool):
-            yield call, {"growth": growth, "side": "over", **limits}
-            yield call, {"growth": growth, "side": "under", **limits}
+            yield from ((call, {"growth": growth, "side": side}) for side in ("over", "under"))
     by_kernels: dict[tuple[str, ...], list[Variant]] = {}
     for variant in () if pool and not pool.adaptive else operator.variants:
         inputs = data_inputs(variant.call)
-        if variant.kernels and inputs and variant.call.tensors[inputs[0]].dtype in _NARROWEST_FIRST:
+        readable = all(output.dtype != "bfloat16" for output in variant.outputs)
+        if (
+            variant.computes
+            and inputs
+            and readable
+            and variant.call.tensors[inputs[0]].dtype in _NARROWEST_FIRST
+        ):
             by_kernels.setdefault(_working(variant.kernels), []).append(variant)
     for variants in by_kernels.values():
-        narrowest = min(variants, key=_cost)
-        trainable = [v for v in variants if v.gradients and not operator.in_place]
-        sides = {"over": narrowest, "under": narrowest}
-        if trainable:
+        sides = {"over": min(variants, key=_cost)}
+        if trainable := [variant for variant in variants if variant.gradients and not operator.in_place]:
             sides["backward"] = min(trainable, key=_cost)
         for side, variant in sides.items():
+            own_kernel = _working(variant.kernels) in ((), (operator.api.rpartition(".")[2],))
             for growth, axes in _growths(variant.call):
-                params = {"growth": growth, "axes": axes, "side": side, **limits}
+                # Its kernels get the same case under their own APIs.
+                repeats = (
+                    operator.is_wrapper or variant.is_compound or (growth == "broadcast" and not own_kernel)
+                )
+                params = {"growth": growth, "axes": axes, "side": side, "repeats": repeats, **limits}
                 yield replace(variant.call, on_copy=False), params
 
 
@@ -105,7 +116,7 @@ def _pool_calls(pool: Pool) -> Iterator[tuple[Call, str]]:
 
 def trials(case: Case) -> Iterator[Trial]:
     require_repeatable(case.call)
-    yield _law_trial(case) if "axes" in case.params else _pool_trial(case)
+    yield from _law_trials(case) if "axes" in case.params else [_pool_trial(case)]
 
 
 def _pool_trial(case: Case) -> Trial:
@@ -129,29 +140,47 @@ def _when(over: bool) -> str:
     return f"{'past' if over else 'just under'} 2^31 elements"
 
 
-def _law_trial(case: Case) -> Trial:
-    call, growth, side = case.call, case.params["growth"], case.params["side"]
-    if side == "backward" and case.params["max_memory"] < 4 * _LIMIT + _OVERHEAD:
-        raise NotRun("it needs more than --max-memory")
-    if growth == "broadcast":
+def _law_trials(case: Case) -> Iterator[Trial]:
+    call, params = case.call, case.params
+    broadcast, train = params["growth"] == "broadcast", params["side"] == "backward"
+    if train and params["max_memory"] < 4 * _LIMIT + _OVERHEAD:
+        raise NotRun(_NEEDS_MEMORY)
+    if params["repeats"] and not params["thorough"]:
+        raise NotRun(_NEEDS_NAMING)
+    if broadcast:
         x, y = call.tensors
         call = call.with_tensors([x.resized((3, 1)), y.resized((1, 3))])
-    axes = case.params["axes"] or [(0, 0), (1, 1)]
 
     def shapes_at(size: int) -> Shapes:
-        return resized_shapes(call, axes, size)
+        return resized_shapes(call, params["axes"] or [(0, 0), (1, 1)], size)
 
     def count_at(size: int) -> int:
-        return size * size if growth == "broadcast" else max(map(math.prod, shapes_at(size)))
+        return size * size if broadcast else max(map(math.prod, shapes_at(size)))
 
-    size, rehearsal = (_size_for(count_at, count) for count in (_LIMIT + 4096, _REHEARSAL))
-    if side == "under":
-        size = _size_for(count_at, _LIMIT) - _PERIOD
-    arguments = _predict(call, shapes_at, size, side == "backward")
-    _require_affordable(case, call, shapes_at(rehearsal), count_at(size) / count_at(rehearsal))
-    how = f"grown to {shapes_at(size)}" + ", then backward" * (side == "backward")
-    expected = "the corners that small sizes predict"
-    return Trial(corners_follow_law, call, arguments, _when(side != "under"), how, expected, huge=True)
+    over, under = _size_for(count_at, _LIMIT + 4096), _size_for(count_at, _LIMIT) - _PERIOD
+    # A sweep of the whole build has time for the broadcasts, and otherwise for small results alone.
+    roomy = params["thorough"] or broadcast
+    arguments, result_bytes = _predict(call, shapes_at, over, train)
+    _require_room(result_bytes, params["max_memory"], roomy)
+    allowed = params["timeout"] * (4 if roomy else 0.5)
+    for count, slack in _REHEARSALS:
+        size = _size_for(count_at, count)
+        memory, seconds = _rehearse(call, shapes_at(size), train, count_at(over) / count_at(size))
+        if seconds > allowed * slack:
+            raise NotRun("it needs a longer --timeout" if roomy else _NEEDS_NAMING)
+    _require_room(memory, params["max_memory"], roomy)
+    for size in (over, under) if params["thorough"] or seconds < params["timeout"] / 10 else (over,):
+        arguments = arguments if size == over else _predict(call, shapes_at, size, train)[0]
+        how = f"grown to {shapes_at(size)}" + ", then backward" * train
+        expected = "the corners that small sizes predict"
+        yield Trial(corners_follow_law, call, arguments, _when(size == over), how, expected, huge=True)
+
+
+def _require_room(needed: float, max_memory: int, roomy: bool) -> None:
+    if needed + _OVERHEAD > max_memory:
+        raise NotRun(_NEEDS_MEMORY)
+    if needed > _LIMIT / 3 and not roomy:
+        raise NotRun(_NEEDS_NAMING)
 
 
 def _size_for(count_at: Callable[[int], int], count: int) -> int:
@@ -163,24 +192,39 @@ def _size_for(count_at: Callable[[int], int], count: int) -> int:
     return low * _PERIOD
 
 
-def _predict(call: Call, shapes_at: Callable[[int], Shapes], size: int, train: bool) -> dict[str, Any]:
+def _predict(
+    call: Call, shapes_at: Callable[[int], Shapes], size: int, train: bool
+) -> tuple[dict[str, Any], int]:
+    """The oracle's arguments at `size`, and the bytes that the results will take."""
     function, inputs = bind(call), arrays_for(call)
+    sized = [list(map(planted, inputs, shapes_at(small))) for small in _SMALL_SIZES]
     try:
-        runs = [run_planted(function, inputs, shapes_at(small), train) for small in _SMALL_SIZES]
+        runs = [run_on(function, arrays, train) for arrays in sized]
     except Exception as error:
         raise NotRun("it refuses a tensor of mostly zeros") from error
-    seen = [[list(result.shape) for result in results] for results, _ in runs]
+    seen = [[list(result.shape) for result in results] for results in runs]
     shapes = extrapolate_shapes(_SMALL_SIZES, seen, size)
     if shapes is None:
         raise NotRun("its shapes follow no straight line")
     long = [[a for a, n in enumerate(shape) if n != small[a]] for shape, small in zip(shapes, seen[0])]
     expected = []
     for k, axes in enumerate(long):
-        samples = [corners(results[k], axes).ravel() for results, _ in runs]
+        samples = [corners(results[k], axes).ravel() for results in runs]
         expected.append([_predict_value(values, size) for values in zip(*samples)])
     if max(map(len, expected)) > MOST_LITERAL_VALUES or not any(any(values) for values in expected):
         raise NotRun("its corners follow no law that would show a fault")
-    return {"shapes": shapes_at(size), "train": train, "results": shapes, "long": long, "expected": expected}
+    results, arrays = runs[0], sized[0]
+    owned = [
+        not any(0 <= r.data_ptr() - array.ctypes.data < array.nbytes for array in arrays) for r in results
+    ]
+    taken = sum(math.prod(shape) * r.element_size() for shape, r, own in zip(shapes, results, owned) if own)
+    return {
+        "shapes": shapes_at(size),
+        "train": train,
+        "results": shapes,
+        "long": long,
+        "expected": expected,
+    }, taken
 
 
 def _predict_value(seen: tuple[Any, ...], size: int) -> Any:
@@ -191,35 +235,28 @@ def _predict_value(seen: tuple[Any, ...], size: int) -> Any:
     return seen[0].item() if steady else None
 
 
-def _require_affordable(case: Case, call: Call, shapes: Shapes, factor: float) -> None:
-    train = case.params["side"] == "backward"
-    inputs = arrays_for(call)
+def _rehearse(call: Call, shapes: Shapes, train: bool, factor: float) -> tuple[float, float]:
+    """The bytes and the seconds of a run `factor` times the size of this one."""
+    arrays = [planted(small, shape) for small, shape in zip(arrays_for(call), shapes)]
+    for array in arrays:
+        array.max()  # maps its pages now: at full size that takes a few huge pages, and next to no time
     try:
-        memory, seconds = footprint(lambda: run_planted(bind(call), inputs, shapes, train))
+        memory, seconds = footprint(lambda: run_on(bind(call), arrays, train))
     except NotRun:
         raise
     except Exception as error:
         raise NotRun("it refuses a tensor of mostly zeros") from error
-    # The pages with planted values are a fixed cost, and may be huge pages.
-    memory -= len(inputs) * 2**12 * 8
-    if memory * factor + _OVERHEAD > case.params["max_memory"]:
-        raise NotRun("it needs more than --max-memory")
-    raise NotRun(
-        f"EST {seconds * factor:.2f} {memory * factor / 2**30:.2f} {case.params['growth']} {case.params['side']} {call.tensors[0].dtype}"
-    )
-    if seconds * factor > case.params["timeout"] * _SHARE_OF_TIMEOUT[case.params["side"]]:
-        raise NotRun("it needs a longer --timeout")
+    return memory * factor, seconds * factor
 
 
-def run_planted(call: Function, inputs: list[Array], shapes: Shapes, train: bool) -> tuple[list[Tensor], Any]:
-    """The outputs, or with `train` the gradients; and the arrays whose memory they may share."""
-    arrays = [planted(small, shape) for small, shape in zip(inputs, shapes)]
+def run_on(call: Function, arrays: list[Array], train: bool) -> list[Tensor]:
+    """The outputs, or with `train` the gradients. They may share the arrays' memory."""
     tensors = [wrap(array, train and array.dtype.kind == "f") for array in arrays]
     outputs = outputs_of(call(*tensors))
     if train:
         paddle.autograd.backward(differentiable(outputs))
-        outputs = [tensor.grad for tensor in tensors if tensor.grad is not None]
-    return outputs, arrays
+        return [tensor.grad for tensor in tensors if tensor.grad is not None]
+    return outputs
 
 
 def corners_follow_law(
@@ -231,8 +268,9 @@ def corners_follow_law(
     long: Shapes,
     expected: Any,
 ) -> Exception | None:
+    arrays = [planted(small, shape) for small, shape in zip(inputs, shapes)]
     try:
-        outputs, _arrays = run_planted(call, inputs, shapes, train)
+        outputs = run_on(call, arrays, train)
     except Exception as refusal:
         return refusal
     if [list(output.shape) for output in outputs] != results:

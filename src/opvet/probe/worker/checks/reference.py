@@ -167,13 +167,13 @@ def slices_like_reference(
         output = call(*tensors)
     except Exception as refusal:
         return refusal
-    want = set_value_forward(x, *value, **attributes) if value else strided_slice_forward(x, **attributes)
+    want = set_value_forward(x, value[0], **attributes) if value else strided_slice_forward(x, **attributes)
     require_same("gives a wrong result", [values_of(output)], [want], 0)
     if wrt and not output.stop_gradient and x.size:
         backward([output])
         weights = values_of(weights_for(output))
         wanted = (
-            set_value_backward(*value, weights, **attributes)
+            set_value_backward(value[0], weights, **attributes)
             if value
             else [strided_slice_backward(x, weights, **attributes)]
         )

@@ -22,26 +22,28 @@ from opvet.probe.worker.kit import (
     Function,
     Tensor,
     backward,
+    differentiable,
     evaluate,
     gradients_of,
     outputs_of,
     require_same,
     tensors_of,
     values_of,
-    weights_for,
 )
 from opvet.probe.worker.trial import NotRun, Trial, baseline, require_repeatable
-from opvet.probe.worker.views import LAYOUTS, can_view, differs_when, view_of
+from opvet.probe.worker.views import LAYOUTS, can_view, differs_when, shared_cause, view_of
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    for variant in operator.variants:
+    for turn, variant in enumerate(operator.variants):
         call, wrt = variant.call, variant.gradients
         if variant.kind == "dtype" and call.tensors[0].dtype not in ("complex64", "int64", "bool"):
             continue
-        for layout in LAYOUTS:
+        together = variant.kind in ("option", "dtype")
+        # An example takes every layout, input by input. Its many variants take turns.
+        layouts = [each for each in LAYOUTS if any(differs_when(each, spec) for spec in call.tensors)]
+        for layout in [layouts[turn % len(layouts)]] if together and layouts else LAYOUTS:
             viewed = [i for i, spec in enumerate(call.tensors) if differs_when(layout, spec)]
-            together = variant.kind in ("option", "dtype")
             for chosen in [viewed] if together and viewed else [[i] for i in viewed]:
                 yield call, {"part": "inputs", "layout": layout, "viewed": chosen, "wrt": wrt}
             if wrt and any(differs_when(layout, variant.outputs[i]) for i in variant.differentiable):
@@ -72,7 +74,10 @@ def trials(case: Case) -> Iterator[Trial]:
     how = f"with {', '.join(call.tensors[i].name for i in viewed)} as {_a(layout)} view"
     arguments = {"viewed": viewed, "layout": layout}
     expected = "the result for contiguous inputs"
-    yield Trial(same_for_views, replace(call, on_copy=False), arguments, "on a view", how, expected)
+    cause = shared_cause(call, viewed, results)
+    yield Trial(
+        same_for_views, replace(call, on_copy=False), arguments, "on a view", how, expected, cause=cause
+    )
     if wrt:
         arguments = {**arguments, "wrt": wrt}
         yield Trial(same_gradients_for_views, call, arguments, "on a view", f"{how}, then backward", expected)
@@ -120,10 +125,9 @@ def same_for_gradient_views(call: Function, inputs: list[Array], wrt: list[int],
     plain, viewed = tensors_of(inputs, wrt), tensors_of(inputs, wrt)
     backward(outputs_of(call(*plain)))
     outputs = outputs_of(call(*viewed))
-    for output in outputs:
-        if not output.stop_gradient:  # backward() would copy a view; a hook hands it on as it is
-            output.register_hook(lambda gradient: view_of(gradient.numpy(), layout)[0])
-    backward(outputs, weights_for)
+    for output in differentiable(outputs):  # backward() would copy a view; a hook hands it on as it is
+        output.register_hook(lambda gradient: view_of(gradient.numpy(), layout)[0])
+    backward(outputs)
     require_same("gives a wrong gradient", gradients_of(viewed, wrt), gradients_of(plain, wrt))
 
 

@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import paddle
+
 from opvet.probe.worker.case import Call, Case, Operator
 from opvet.probe.worker.kit import (
     Array,
@@ -29,7 +31,7 @@ _MOST_OUTPUTS_TRIED = 4
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
     for variant in operator.variants:
-        if len(variant.differentiable) > 1:
+        if len(variant.differentiable) > 1 and (variant.gradients or variant.kind != "dtype"):
             tried = variant.differentiable[: _MOST_OUTPUTS_TRIED - 1] + variant.differentiable[-1:]
             for used in tried:
                 yield variant.call, {"used": used, "wrt": variant.gradients}
@@ -56,5 +58,7 @@ def backward_through_one(call: Function, inputs: list[Array], used: int, wrt: li
     alone, padded = tensors_of(inputs, wrt), tensors_of(inputs, wrt)
     backward([outputs_of(call(*alone))[used]])
     outputs = outputs_of(call(*padded))
-    backward(outputs, lambda output: weights_for(output) * (output is outputs[used]))
+    backward(
+        outputs, lambda output: weights_for(output) if output is outputs[used] else paddle.zeros_like(output)
+    )
     require_same("gives a wrong gradient", gradients_of(alone, wrt), gradients_of(padded, wrt))

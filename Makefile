@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+OLD_PADDLES := .venvs/paddle-3.0.0/.ready .venvs/paddle-2.6.2/.ready
+
+.PHONY: demo test lint lock
+
+# Findings are the point here, so they do not fail the target.
+demo: .venv/.paddle
+	$(BIN)/opvet probe --exit-zero --api paddle.unstack --api paddle.argmax --api paddle.prod \
+		--api paddle.full --api paddle.exp --api paddle.nn.functional.max_pool2d
+
+test: .venv/.dev $(OLD_PADDLES)
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# PyTorch is pinned without its dependencies, which differ between its CPU and CUDA builds.
+lock: .venv/.dev
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --no-header --no-annotate \
+		--python-version 3.11 --output-file requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.paddle: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable '.[paddle]'
+	touch $@
+
+.venv/.dev: .venv/.paddle
+	$(INSTALL) --editable '.[paddle,cluster,dev]' torch==2.13.0
+	touch $@
+
+# The tests show defects that older wheels have and newer ones do not.
+.venvs/paddle-%/.ready: | .venv/.dev
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock \
+		numpy protobuf setuptools
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check paddlepaddle==$*
+	touch $@

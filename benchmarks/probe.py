@@ -1,0 +1,81 @@
+"""The probe's two speed ratios, each measured in one run.
+
+python benchmarks/probe.py throughput   # cases a second, against one process for each case
+python benchmarks/probe.py sweep        # a first full sweep on two cores, against `import paddle`
+"""
+
+import argparse
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from opvet.probe import catalog, probe
+from opvet.probe.outcome import run_encoded
+from opvet.probe.settings import Settings
+from opvet.probe.supervisor import Worker
+from opvet.probe.worker.case import dumps
+
+CHECKS = ("empty", "strided", "unused-output", "grad-dtype")
+SAMPLED_APIS = 40
+SAMPLED_CASES = 10
+
+
+def throughput(python):
+    """One worker on both sides. The probe's time includes its start, discovery, crashes and repro scripts."""
+    settings = Settings(python, checks=CHECKS)
+    chance = random.Random(0)
+    with Worker(settings) as worker:
+        build = catalog.describe_build(worker)
+    sample = chance.sample(build.callables, SAMPLED_APIS)
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        report = probe([names[0] for names in sample], checks=CHECKS, python=python, jobs=1, out=out)
+        supervised = sum(report.summary["cases"].values()) / (time.perf_counter() - start)
+    with Worker(settings) as worker:
+        operators = [catalog.operator_for(worker, build, names) for names in sample]
+        cases = [
+            c
+            for op in operators
+            for k in CHECKS
+            for c in worker.ask("plan", check=k, operator=dumps(op)).values()
+        ]
+    start = time.perf_counter()
+    for case in chance.sample(cases, SAMPLED_CASES):
+        with Worker(settings) as worker:
+            run_encoded(worker, case)
+    alone = SAMPLED_CASES / (time.perf_counter() - start)
+    print(f"{len(cases)} cases of {SAMPLED_APIS} APIs: {supervised:.0f} a second")
+    print(
+        f"one process for each: {alone:.2f} a second\nratio {supervised / alone:.0f} (target: at least 100)"
+    )
+
+
+def sweep(python):
+    def import_seconds():
+        start = time.perf_counter()
+        subprocess.run([python, "-W", "ignore", "-c", "import paddle"], check=True)
+        return time.perf_counter() - start
+
+    imports = [import_seconds() for _ in range(5)]
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        report = probe(python=python, jobs=2, out=out)
+        seconds = time.perf_counter() - start
+    cases = sum(report.summary["cases"].values())
+    unit = statistics.median(imports + [import_seconds() for _ in range(4)])
+    print(f"import paddle: {unit:.2f} s\nsweep of {cases} cases: {seconds:.0f} s")
+    print(f"ratio {seconds / unit:.0f} (target: at most 300)")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("which", choices=["throughput", "sweep"])
+    parser.add_argument("--python", default=sys.executable)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as cold_cache:
+        os.environ["OPVET_CACHE_DIR"] = cold_cache
+        {"throughput": throughput, "sweep": sweep}[arguments.which](arguments.python)

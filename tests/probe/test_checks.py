@@ -1,0 +1,99 @@
+"""Each check on real wheels: where it must fire, and where it must stay silent."""
+
+import pytest
+from probing import findings, python_op, run_script, status
+
+from opvet.probe import CHECKS, probe
+
+F = "paddle.nn.functional."
+SMALL_CHECKS = [check for check in CHECKS if check != "large-tensor"]
+FIRES = [
+    ("empty", "argmax", "uninitialised memory"),
+    ("empty", "__setitem__", "uninitialised"),
+    ("strided", "full", "wrong result on a view"),
+    ("strided", "view", "with stride kernels off"),
+    ("unused-output", "unstack", "dies in backward when an output is unused (SIGSEGV)"),
+    ("grad-dtype", "exp", "for float16"),
+    ("gradient", "prod", "wrong gradient at zero"),
+    ("gradient", "as_strided", "wrong gradient"),
+    ("composite", "square", "wrong gradient when decomposed for complex input"),
+    ("inplace", "add_", "under to_static"),
+    ("inplace", "equal_", "on a view"),
+    ("large-shape", "unbind", "infers a wrong shape"),
+    ("reference", "avg_pool2d", "wrong result"),
+]
+SILENT = [
+    ("empty", "relu"),
+    ("empty", "dropout"),  # random
+    ("strided", "relu"),
+    ("unused-output", "unbind"),
+    ("grad-dtype", "relu"),
+    ("gradient", "relu"),  # a kink at zero
+    ("gradient", "maximum"),  # ties at zero
+    ("gradient", "cholesky"),  # a precondition
+    ("gradient", "dropout"),
+    ("composite", "relu"),
+    ("inplace", "relu"),
+    ("amp", "__setitem__"),
+    ("amp", "exp"),
+    ("large-shape", "relu"),
+    ("reference", "square"),
+    ("reference", "strided_slice"),
+]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    top = "argmax full view unstack exp prod as_strided square equal_ unbind maximum strided_slice"
+    apis = [f"paddle.{name}" for name in top.split()]
+    apis += [F + name for name in ("avg_pool2d", "relu", "dropout")]
+    apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
+    return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
+
+
+@pytest.mark.parametrize(("check", "name", "words"), FIRES)
+def test_a_known_defect_of_3_3_1_is_found(report, check, name, words):
+    messages = [finding.message for finding in findings(report, check, name)]
+    assert any(words in message for message in messages), messages
+
+
+@pytest.mark.parametrize(("check", "name"), SILENT)
+def test_a_sound_operator_passes(report, check, name):
+    assert status(report, check, name) == "passed"
+
+
+@pytest.mark.parametrize(("check", "name"), [("composite", "square"), ("reference", "avg_pool2d")])
+def test_a_repro_fails_alone_for_its_own_reason(report, check, name):
+    finding = findings(report, check, name)[0]
+    assert finding.details["happened"] in run_script(finding.repro).stderr
+
+
+def test_aliases_share_one_finding_that_names_the_kernel(report):
+    (finding,) = findings(report, "unused-output", "unstack")
+    assert finding.apis == ("paddle.unstack", "paddle.Tensor.unstack")
+    assert [(kernel.name, kernel.backend) for kernel in finding.kernels] == [("unstack_grad", "CPU")]
+    assert finding.details["call"] == "paddle.unstack(float32[2, 2, 2]), backward through output 0 only"
+
+
+def test_a_check_that_cannot_run_says_why(report):
+    assert report.summary["reasons"]["not_run"]["its result is random"] > 0
+    assert report.summary["matrix"]["paddle.Tensor.add_"]["amp"]["status"] == "not_run"
+    assert not [reason for reason in report.summary["reasons"]["not_run"] if "the check itself" in reason]
+
+
+def test_planted_in_place_and_amp_defects(tmp_path):
+    names = ("scribbles", "halve_", "third_", "cancels", "sound")
+    op = python_op(*(f"{name}(float32[2, 3])" for name in names))
+    report = probe(ops=[op], checks=["inplace", "amp"], out=tmp_path)
+    assert findings(report, "inplace", "scribbles")[0].message == "scribbles changes its input"
+    assert "third_ differs from its twin" in [f.message for f in findings(report, "inplace", "third_")]
+    assert not [f for f in findings(report, "inplace", "halve_") if "to_static" not in f.message]
+    assert "far from float32" in findings(report, "amp", "cancels")[0].message
+    assert status(report, "amp", "sound") == status(report, "inplace", "sound") == "passed"
+
+
+def test_square_has_no_rule_on_2_6_2_and_one_on_3_3_1(report, paddle_python, tmp_path):
+    old = probe(["paddle.square"], checks=["composite"], python=paddle_python("2.6.2"), out=tmp_path)
+    (note,) = findings(old, "composite", "square", "note")
+    assert note.message == "paddle.square has no composite rule for square_grad"
+    assert not findings(report, "composite", "square", "note")

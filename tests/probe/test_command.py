@@ -1,0 +1,96 @@
+"""What `opvet probe` prints, and how it refuses."""
+
+import json
+import sqlite3
+import venv
+
+import pytest
+
+from opvet import OpvetError
+from opvet.probe import CustomOp, compare, probe
+from opvet.probe.store import FORMAT_VERSION, Run
+
+
+def test_json_follows_the_contract_and_is_alone_on_standard_output(opvet, tmp_path):
+    result = opvet("probe", "--api", "paddle.argmax", "--check", "empty", "--format", "json", "--out", "a b")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["version"]) == (1, 1)
+    (finding,) = report["findings"]
+    assert {"id", "rule", "severity", "message", "apis", "kernels", "locations", "repro"} <= finding.keys()
+    assert (tmp_path / finding["repro"]).is_file()
+    assert report["summary"]["cases"].keys() == {"passed", "failed", "refused", "not_run"}
+    assert "argmax" in (tmp_path / "a b" / "report.html").read_text()
+
+
+def test_a_clean_run_exits_0(opvet):
+    result = opvet("probe", "--api", "paddle.tanh", "--check", "strided")
+    assert result.returncode == 0
+    assert "no findings" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["--check", "emtpy"], "did you mean empty?"),
+        (["--check", "replay"], "--calls"),
+        (["--api", "relu6"], "did you mean paddle.nn.functional.relu6?"),
+        (["--api", "paddle.tanh", "--check", "unused-output"], "no case could be run"),
+        (["--api", "paddle.tanh", "--device", "abacus"], "on device abacus"),
+        (["--python", "no-such-python"], "is not a program"),
+        (["--python", "true"], "is not Python 3"),
+        (["--calls", "missing.txt"], "is not a file"),
+        (["--shard", "3/2"], "no shard 3 of 2"),
+        (["--max-memory", "lots"], "900M"),
+        (["--jobs", "0"], "positive"),
+    ],
+)
+def test_a_job_that_cannot_be_done_exits_2_and_says_what_to_do(opvet, arguments, advice):
+    result = opvet("probe", *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert advice in result.stderr
+
+
+def test_an_interpreter_without_paddle_is_told_how_to_get_it(tmp_path):
+    venv.create(tmp_path / "bare")
+    with pytest.raises(OpvetError, match="pip install paddlepaddle"):
+        probe(python=tmp_path / "bare" / "bin" / "python", out=tmp_path)
+
+
+def test_a_custom_op_that_is_not_there_is_named(tmp_path):
+    (tmp_path / "mine.py").write_text("def f(x):\n    return x\n")
+    with pytest.raises(OpvetError, match="has no attribute 'g'"):
+        probe(ops=[CustomOp(tmp_path / "mine.py", "g(float32[2])")], checks=["empty"], out=tmp_path)
+
+
+def test_files_that_are_not_finished_runs_are_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database, but long enough to be read as one " * 9)
+    with Run.create(tmp_path / "unfinished", {}), Run.create(tmp_path / "newer", {}) as newer:
+        pass
+    with sqlite3.connect(newer.path) as run:
+        run.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    reasons = {
+        "notes.txt": "not an opvet run",
+        "nowhere": "no run at",
+        "unfinished": "interrupted",
+        "newer": "upgrade",
+    }
+    for name, reason in reasons.items():
+        with pytest.raises(OpvetError, match=reason):
+            compare(tmp_path / name, tmp_path / name)
+
+
+def test_a_call_file_runs_good_lines_reports_bad_ones_and_cannot_save(opvet, tmp_path):
+    lines = [
+        'paddle.unstack(Tensor([2, 3],"float32"), )',
+        "paddle.abs(Tensor([2",
+        f'paddle.save(Tensor([2],"float32"), "{tmp_path}/saved", )',
+        f'paddle.utils.download.get_path_from_url("file:///none", "{tmp_path}/saved", )',
+        'paddle.mode(Tensor([0, 2],"float32"), 0, )',
+    ]
+    (tmp_path / "calls.txt").write_text("\n".join(lines))
+    result = opvet("probe", "--calls", "calls.txt", "--check", "unused-output", "--format", "json")
+    report = json.loads(result.stdout)
+    found = [(finding["rule"], finding["apis"][0]) for finding in report["findings"]]
+    assert found == [("replay", "paddle.mode"), ("unused-output", "paddle.unstack")]
+    assert report["summary"]["bad_lines"]["first"][0].startswith("calls.txt:2: ")
+    assert not (tmp_path / "saved").exists()

@@ -1,0 +1,66 @@
+"""Each check against a defect planted in a real C++ custom op, and against the mended op."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from probing import FIXTURES, findings, run_script, status
+
+from opvet.probe import CustomOp, probe
+
+BUILD = """
+import sys
+from paddle.utils.cpp_extension import load
+load("planted_ops", [sys.argv[1]], build_directory=sys.argv[2], extra_cxx_cflags=["-O0", "-g0"])
+"""
+PLANTED = [
+    ("empty", "tail_planted", "tail_mended", "dies in backward when its result is empty (SIGFPE)"),
+    ("strided", "copy_planted", "copy_mended", "gives a wrong result on a view"),
+    ("unused-output", "fork_planted", "fork_mended", "when an output is unused"),
+    ("grad-dtype", "twice_float_only", "twice_mended", "raises an error in backward for float64"),
+    ("gradient", "twice_wrong_slope", "twice_mended", "gives a wrong gradient"),
+]
+
+
+@pytest.fixture(scope="module")
+def module(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ops")
+    command = [sys.executable, "-c", BUILD, FIXTURES / "planted_ops.cc", folder]
+    subprocess.run(command, check=True, capture_output=True)
+    return next(folder.rglob("planted_ops.py"))
+
+
+@pytest.fixture(scope="module")
+def report(module, tmp_path_factory):
+    names = dict.fromkeys(name for row in PLANTED for name in row[1:3])
+    # With one row, the result is empty and the input is not.
+    examples = [f"{name}(float32[{rows}, 4])" for name in names for rows in (3, 1)]
+    checks = [row[0] for row in PLANTED]
+    return probe(ops=[CustomOp(module, *examples)], checks=checks, out=tmp_path_factory.mktemp("out"))
+
+
+@pytest.mark.parametrize(("check", "planted", "mended", "words"), PLANTED)
+def test_a_check_fires_on_the_planted_op_alone(report, check, planted, mended, words):
+    messages = [finding.message for finding in findings(report, check, planted)]
+    assert any(words in message for message in messages), messages
+    assert status(report, check, mended) == "passed"
+    assert not [finding for finding in report.findings if any(api.endswith(mended) for api in finding.apis)]
+
+
+@pytest.mark.parametrize(("check", "planted", "mended", "words"), PLANTED)
+def test_a_repro_fails_and_then_passes_once_the_op_is_mended(report, tmp_path, check, planted, mended, words):
+    repro = Path(findings(report, check, planted)[0].repro)
+    assert run_script(repro).returncode != 0
+    fixed = tmp_path / "fixed.py"
+    fixed.write_text(repro.read_text().replace(planted, mended))
+    result = run_script(fixed)
+    assert result.returncode == 0, result.stderr
+
+
+def test_large_tensor_finds_a_32_bit_count(module, tmp_path):
+    op = CustomOp(module, "last_planted(float32[3, 4])", "last_mended(float32[3, 4])")
+    report = probe(ops=[op], checks=["large-tensor"], out=tmp_path, max_memory=1 << 30)
+    (finding,) = report.findings
+    assert finding.message == "last_planted gives a wrong result past 2^31 elements"
+    assert status(report, "large-tensor", "last_mended") == "passed"
