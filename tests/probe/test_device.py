@@ -16,7 +16,7 @@ def report(tmp_path_factory):
     include = Path(importlib.util.find_spec("paddle").origin).parent / "include"
     flags = ["-std=c++17", "-shared", "-fPIC", "-DPADDLE_WITH_CUSTOM_DEVICE", f"-I{include}"]
     subprocess.run(["c++", *flags, FIXTURES / "host_device.cc", "-o", folder / "libhost.so"], check=True)
-    op = python_op("widens_(float32[2, 3], float32[2, 3])", "keeps_(float32[2, 3], float32[2, 3])")
+    op = python_op(*(f"{name}(float32[2, 3], float32[2, 3])" for name in ("widens_", "keeps_", "assigns_")))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUSTOM_DEVICE_ROOT", str(folder))
         return probe(ops=[op], checks=["amp"], device="host", out=tmp_path_factory.mktemp("out"))
@@ -28,8 +28,13 @@ def test_an_in_place_op_that_casts_its_target_is_found(report):
     assert "static" not in finding.details["call"]
 
 
-def test_eager_item_assignment_keeps_its_target(report):
+def test_one_that_casts_its_value_passes(report):
     assert status(report, "amp", "keeps_") == "passed"
+
+
+def test_eager_item_assignment_widens_a_float16_target_on_3_3_1(report):
+    (finding,) = findings(report, "amp", "assigns_")
+    assert (finding.details["happened"], finding.details["expected"]) == ("float32", "float16")
 
 
 def test_the_summary_names_the_device_and_its_blind_spot(report):

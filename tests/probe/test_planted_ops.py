@@ -14,6 +14,12 @@ import sys
 from paddle.utils.cpp_extension import load
 load("planted_ops", [sys.argv[1]], build_directory=sys.argv[2], extra_cxx_cflags=["-O0", "-g0"])
 """
+# What `load` does once the library is built, which spares each process seconds.
+LOAD = """
+from paddle.utils.cpp_extension.extension_utils import _import_module_from_library
+ops = vars(_import_module_from_library("planted_ops", {!r}))
+globals().update((name, op) for name, op in ops.items() if not name.startswith("_"))
+"""
 PLANTED = [
     ("empty", "tail_planted", "tail_mended", "dies in backward when its result is empty (SIGFPE)"),
     ("strided", "copy_planted", "copy_mended", "gives a wrong result on a view"),
@@ -28,14 +34,14 @@ def module(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ops")
     command = [sys.executable, "-c", BUILD, FIXTURES / "planted_ops.cc", folder]
     subprocess.run(command, check=True, capture_output=True)
-    return next(folder.rglob("planted_ops.py"))
+    (folder / "loader.py").write_text(LOAD.format(str(next(folder.rglob("planted_ops.so")).parent)))
+    return folder / "loader.py"
 
 
 @pytest.fixture(scope="module")
 def report(module, tmp_path_factory):
     names = dict.fromkeys(name for row in PLANTED for name in row[1:3])
-    # With one row, the result is empty and the input is not.
-    examples = [f"{name}(float32[{rows}, 4])" for name in names for rows in (3, 1)]
+    examples = [f"{name}(float32[3, 4])" for name in names]
     checks = [row[0] for row in PLANTED]
     return probe(ops=[CustomOp(module, *examples)], checks=checks, out=tmp_path_factory.mktemp("out"))
 

@@ -32,7 +32,7 @@ def shrink(worker: Worker, failure: Failure) -> Failure:
 
 
 def _is_ordinary(worker: Worker, call: Call) -> bool:
-    """A call shrunk until its result is empty, as by a filter wider than its input, has become another case."""
+    """Shrunk until its result is empty, as by a filter wider than its input, a call is another case."""
     try:
         return bool(worker.ask("has_results", call=call))
     except Death:

@@ -1,5 +1,6 @@
 """A run, as a SQLite file. Each result is committed as it arrives."""
 
+import contextlib
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -96,7 +97,9 @@ class Run:
 
     def finish(self) -> None:
         self.set_fact("finished", True)
-        self._db.execute("PRAGMA journal_mode = DELETE")  # one file, which can be copied alone
+        self._db.execute("PRAGMA wal_checkpoint")  # so that the one file can be copied alone
+        with contextlib.suppress(sqlite3.OperationalError):  # someone else has it open
+            self._db.execute("PRAGMA journal_mode = DELETE")
 
     def fact(self, name: str) -> Any:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()

@@ -54,3 +54,39 @@ def kernels_launched() -> Iterator[list[str]]:
         name = core._get_phi_kernel_name(legacy)
         names.append(legacy if name == "deprecated" else name)
     names.sort()
+
+
+def registered_kernels() -> dict[str, list[str]]:
+    """Each phi kernel's name with its keys, as text such as "(CPU, Undefined(AnyLayout), float32)"."""
+    core = (getattr(paddle, "base", None) or paddle.fluid).core
+    keys: dict[str, list[str]] = {}
+    for kind in ("function", "structure"):
+        for name, found in core._get_registered_phi_kernels(kind).items():
+            keys.setdefault(name, []).extend(found)
+    return keys
+
+
+def use_onednn(config: Any, enabled: bool) -> None:
+    """On a paddle.inference.Config. Older ones call it MKL-DNN."""
+    library = "onednn" if hasattr(config, "enable_onednn") else "mkldnn"
+    getattr(config, f"{'enable' if enabled else 'disable'}_{library}")()
+
+
+def uses_onednn(config: Any) -> bool:
+    return bool((getattr(config, "onednn_enabled", None) or config.mkldnn_enabled)())
+
+
+def has_pir_inference() -> bool:
+    return paddle.__version__[0] != "2"
+
+
+def dense_tensor(array: Any, place: Any) -> Any:
+    """The static graph's tensor, which Paddle 2 calls LoDTensor."""
+    core = paddle.base.core
+    tensor = (getattr(core, "DenseTensor", None) or core.LoDTensor)()
+    tensor.set(array, place)
+    return tensor
+
+
+def tensor_array(variable: Any) -> Any:
+    return (getattr(variable, "get_dense_tensor_array", None) or variable.get_lod_tensor_array)()

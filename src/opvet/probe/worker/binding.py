@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
+import fcntl
+import importlib
 import sys
 from functools import cache, reduce
 from pathlib import Path
@@ -29,7 +30,9 @@ def resolve(api: str) -> Any:
 @cache
 def load_file(path: str) -> Any:
     sys.path.insert(0, str(Path(path).parent))
-    return importlib.import_module(Path(path).stem)
+    with Path(path).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # importing may build the op, which two workers must not do at once
+        return importlib.import_module(Path(path).stem)
 
 
 def bind(call: Call) -> Function:

@@ -1,7 +1,7 @@
 """An operator mishandles a tensor with no elements.
 
-A zero goes into each axis of each input, alone and together with the axes that must match it. Options that
-give an empty result from full inputs are tried too. Forward and backward run with memory poisoned.
+A zero goes into each axis of each input, alone and together with the axes that must match it. Options and
+sizes that give an empty result from full inputs are tried too. Forward and backward run on poisoned memory.
 
 It reports signals, uninitialised values, wrong output shapes, and gradients that are missing, misshapen or
 not zero. The right shape is extrapolated from the same call at small sizes. A clean refusal is no defect,
@@ -35,7 +35,7 @@ from opvet.probe.worker.kit import (
 )
 from opvet.probe.worker.laws import extrapolate_shapes
 from opvet.probe.worker.numpy_twin import numpy_answer, twin_agrees
-from opvet.probe.worker.trial import NotRun, Trial, baseline, runs
+from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, runs
 from opvet.probe.worker.variations import data_inputs
 
 # Options that count or bound the result's elements, so that zero asks for none.
@@ -52,8 +52,20 @@ def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, d
         for axes in _axes_to_empty(variant):
             yield variant.call, {"axes": axes, **common}
         if variant.kind == "example":
+            if not variant.gradients and any(output.size == 0 for output in variant.outputs):
+                common["wrt"] = _gradients_of_siblings(
+                    operator, variant
+                )  # the emptiness may be what broke it
             for call in _empty_results(variant):
                 yield call, {"axes": (), **common}
+            for dimension in variant.call.dimensions if variant.call.least_size() == 1 else ():
+                yield variant.call.resized(dimension, 1), {"axes": (), "if_empty": True, **common}
+
+
+def _gradients_of_siblings(operator: Operator, variant: Variant) -> tuple[int, ...]:
+    names = [spec.name for spec in variant.call.tensors]
+    siblings = (v for v in operator.variants if [spec.name for spec in v.call.tensors] == names)
+    return next((v.gradients for v in siblings if v.gradients), ())
 
 
 def _axes_to_empty(variant: Variant) -> Iterator[Dimension]:
@@ -89,6 +101,8 @@ def _empty_results(variant: Variant) -> Iterator[Call]:
 def trials(case: Case) -> Iterator[Trial]:
     axes, wrt, twin = case.params["axes"], list(case.params["wrt"]), case.params["numpy"]
     call, valid, shapes = case.call, True, None
+    if case.params.get("if_empty") and (not runs(call) or all(array.size for array in baseline(call))):
+        raise NotApplicable
     if axes:
         baseline(case.call)
         call = case.call.resized(axes, 0)

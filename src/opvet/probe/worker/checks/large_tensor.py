@@ -3,8 +3,8 @@
 The tensor is zeros that end in a few planted values. Its pages are never written, so it costs almost no
 memory. It grows by one large plane, by a large batch, and for two inputs by broadcasting a column against a
 row. The results' corners must follow the law that three small sizes give. Pooling is compared with the
-reference operators at its last windows. Each call runs in the narrowest dtype that the op takes, just over and
-just under 2^31, and backward where memory allows. A case that a smaller run shows to need more than
+reference operators at its last windows. Each call runs in the narrowest dtype that the op takes, just over
+and just under 2^31, and backward where memory allows. A case that a smaller run shows to need more than
 `--max-memory`, or four times `--timeout`, is not run. A sweep with no `--api` keeps to the quick cases and
 the broadcasts, and counts the rest as not run.
 

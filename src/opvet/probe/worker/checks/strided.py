@@ -132,19 +132,20 @@ def same_for_gradient_views(call: Function, inputs: list[Array], wrt: list[int],
 
 
 def same_without_stride_kernels(call: Function, inputs: list[Array], wrt: list[int]) -> Exception | None:
-    runs = []
-    for enabled in (True, False):
-        paddle.set_flags({"FLAGS_use_stride_kernel": enabled})
+    def gradients() -> list[Array]:
+        tensors = tensors_of(inputs, wrt)
+        if wrt:
+            backward(outputs_of(call(*tensors)))
+        return gradients_of(tensors, wrt)
+
+    for what, run in (("result", lambda: evaluate(call, inputs)), ("gradient", gradients)):
         try:
-            tensors = tensors_of(inputs, wrt)
-            outputs = outputs_of(call(*tensors))
-            results = [values_of(output) for output in outputs]
-            if wrt:
-                backward(outputs)
-            runs.append(results + gradients_of(tensors, wrt))
+            want = run()
+            paddle.set_flags({"FLAGS_use_stride_kernel": False})
+            got = run()
         except Exception as refusal:
             return refusal
         finally:
             paddle.set_flags({"FLAGS_use_stride_kernel": True})
-    require_same("gives a wrong result or gradient", runs[1], runs[0])
+        require_same(f"gives a wrong {what}", got, want)
     return None
