@@ -209,6 +209,32 @@ def test_workers_and_the_cache_give_the_same_findings(tree):
     assert audit(["."], rules=RULES).findings == alone
 
 
+CALLED = {
+    "small.cuh": "__global__ void Small(float* p, int cols) { p[blockIdx.x * cols] = 0; }",
+    "large.h": "template <class I> void Large(I n) {\n  int m = n;\n}",
+    "relay.h": '#include "large.h"\ntemplate <class I> void Relay(I n) { Large(n); }',
+    "a.cu": '#include "small.cuh"\nvoid A(float* p) { Small<<<8, 32>>>(p, 32); }',
+    "b.cc": '#include "relay.h"\nvoid B(const Tensor& x) { Relay(x.numel()); }',
+    "bystander.cc": '#include "relay.h"\n' + BAD,
+}
+
+
+@pytest.mark.parametrize("name", CALLED)
+def test_a_named_file_has_the_findings_that_it_has_in_the_whole_tree(tree, name):
+    tree(CALLED)
+    whole = audit(["."], rules=RULES)
+    assert places(whole) == [("bystander.cc", 3), ("large.h", 2)]
+    touching = [f for f in whole.findings if name in [place.path for place in f.locations]]
+    part = audit([name], rules=RULES)
+    assert [(f.id, f.locations) for f in part.findings] == [(f.id, f.locations) for f in touching]
+    assert part.summary["files"] == 1
+
+
+def test_an_excluded_caller_is_not_read(tree):
+    tree({**CALLED, "opvet.toml": 'exclude = ["b.cc"]'})
+    assert not audit(["large.h"], rules=RULES).findings
+
+
 def test_an_id_survives_unrelated_edits_and_the_working_directory(tree, monkeypatch):
     tree({"src/a.cc": BAD})
     [before] = audit(["."], rules=RULES).findings

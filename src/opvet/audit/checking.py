@@ -35,9 +35,11 @@ class Checker:
         paths: tuple[Path, ...],
         rules: Sequence[str],
         config: Config,
+        callers: Sequence[str] = (),
     ) -> None:
         self.tree = tree
         self.files = files
+        self.callers = callers  # checked only for what they show of `files`
         self.paths = paths
         self.rules = rules
         self.config = config
@@ -121,7 +123,7 @@ def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[d
     results = {path: Result.loads(stored[key], checker.tree) for path, key in keys.items() if key in stored}
     if PROJECT in results and any(cache.state(path) != was for path, was in results[PROJECT].watched.items()):
         del results[PROJECT]
-    cached = len(results.keys() - {PROJECT})
+    cached = len(results.keys() & set(checker.files))
     fresh = dict(_compute(checker, [path for path in keys if path not in results], jobs or _cores()))
     if use_cache and fresh:
         cache.store({keys[path]: text for path, text in fresh.items()})
@@ -133,12 +135,10 @@ def _keys(checker: Checker) -> dict[str, str]:
     tree, config = checker.tree, checker.config
     subjects = Counter(all_rules()[name].subject for name in checker.rules)
     base = cache.digest(cache.code_digest(), checker.rules, config.sizes, config.check_dispatch)
-    keys = {path: f"{base}{tree.digest(path):x}{tree.relative(path)!a}" for path in checker.files}
-    project = (
-        {PROJECT: cache.digest(base, tree.root, checker.paths, list(keys.values()))}
-        if subjects["project"]
-        else {}
-    )
+    paths = sorted([*checker.files, *checker.callers])
+    keys = {path: f"{base}{tree.digest(path):x}{tree.relative(path)!a}" for path in paths}
+    own = [keys[path] for path in checker.files]
+    project = {PROJECT: cache.digest(base, tree.root, checker.paths, own)} if subjects["project"] else {}
     return project | (keys if subjects["file"] or subjects["function"] else {})
 
 

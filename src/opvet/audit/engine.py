@@ -15,8 +15,9 @@ from opvet.audit.config import Config, find_config, find_root, load_config, sugg
 from opvet.audit.results import Raised, Result
 from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions
 from opvet.errors import OpvetError
-from opvet.source.files import HEADER_SUFFIXES, UnreadableSource, find_sources
+from opvet.source.files import HEADER_SUFFIXES, SOURCE_SUFFIXES, UnreadableSource, find_sources, walk
 from opvet.source.tree import SourceTree
+from opvet.source.users import users_of
 
 
 @dataclass(frozen=True)
@@ -105,15 +106,30 @@ def run(job: Job, overlay: Mapping[str, bytes] | None = None) -> Outcome:
         except UnreadableSource as error:
             outcome.skipped[path] = error.reason
     rules = [name for name in job.rules if name in all_rules()]
-    checker = Checker(outcome.tree, outcome.files, job.paths, rules, job.config)
+    checker = Checker(outcome.tree, outcome.files, job.paths, rules, job.config, _callers(job, outcome))
     results, outcome.cached = check_all(checker, jobs=job.jobs, use_cache=job.cache)
-    outcome.unread = {path: result.unread for path, result in results.items() if result.unread}
+    outcome.unread = {
+        path: result.unread for path in outcome.files if (result := results.get(path)) and result.unread
+    }
     outcome.notes = results[PROJECT].notes if PROJECT in results else []
     _suppress(job, outcome, _merge(results, set(outcome.files)))
     outcome.raised.sort(
         key=lambda raised: (raised.diagnostic.site[:2], raised.rule, raised.diagnostic.identity)
     )
     return outcome
+
+
+def _callers(job: Job, outcome: Outcome) -> list[str]:
+    """What is wrong in a header depends on its users, so a header that is named is read with all of them."""
+    named = set(map(str, job.paths))
+    headers = [path for path in outcome.files if path in named and path.endswith(HEADER_SUFFIXES)]
+    if not headers or not any(
+        rule.subject == "file" for name, rule in all_rules().items() if name in job.rules
+    ):
+        return []
+    candidates = _not_excluded(list(walk(job.root, SOURCE_SUFFIXES, skip_closed=True)), job.config)
+    audited = set(outcome.files)
+    return [path for path in users_of(headers, candidates, outcome.tree) if path not in audited]
 
 
 def _merge(results: Mapping[str, Result], audited: set[str]) -> list[Raised]:
@@ -167,12 +183,9 @@ def _suppress(job: Job, outcome: Outcome, raised: list[Raised]) -> None:
             outcome.raised.append(each)
     if UNUSED_SUPPRESSION.name not in job.rules:
         return
-    named = set(map(str, job.paths))
     for path in outcome.files:
-        # A header's findings may show only through sources that were not named.
-        judged = () if path.endswith(HEADER_SUFFIXES) and path in named else job.rules
         for comment in comments[path]:
-            for diagnostic in UNUSED_SUPPRESSION.check((comment, judged)):
+            for diagnostic in UNUSED_SUPPRESSION.check((comment, job.rules)):
                 outcome.raised.append(
                     Raised(UNUSED_SUPPRESSION.name, UNUSED_SUPPRESSION.severity, diagnostic)
                 )

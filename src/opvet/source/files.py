@@ -62,7 +62,12 @@ def find_sources(
 
 
 def walk(
-    folder: Path, suffixes: tuple[str, ...], *, gitignore: bool = True, strict: bool = True
+    folder: Path,
+    suffixes: tuple[str, ...],
+    *,
+    gitignore: bool = True,
+    strict: bool = True,
+    skip_closed: bool = False,
 ) -> Iterator[str]:
     """The files below an absolute folder, in no order.
 
@@ -74,7 +79,7 @@ def walk(
         try:
             entries = list(os.scandir(current))
         except OSError as error:
-            if not strict:
+            if skip_closed or not strict:
                 continue
             raise OpvetError(f"{current}: {error.strerror}") from error
         if gitignore and any(entry.name == ".gitignore" for entry in entries):

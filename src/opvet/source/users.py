@@ -1,0 +1,55 @@
+"""Find the files that use what some headers declare."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+
+from opvet.source.files import HEADER_SUFFIXES, UnreadableSource
+from opvet.source.macros import WORD
+from opvet.source.mask import includes
+from opvet.source.outline import SourceFile
+from opvet.source.tree import SourceTree
+
+
+def users_of(headers: Collection[str], candidates: Iterable[str], tree: SourceTree) -> list[str]:
+    """The candidates that include a header, and name something in it or something that leads to it."""
+    includers = _includers(headers, candidates, tree)
+    words = {path: frozenset(WORD.findall(tree.content(path).decode("latin-1"))) for path in includers}
+    names = {name for path in headers for name, _ in _definitions(path, tree)}
+    users: set[str] = set()
+    leads: list[tuple[str, frozenset[str]]] = []
+    fresh = names
+    while fresh:
+        for path in [path for path in includers - users if not fresh.isdisjoint(words[path])]:
+            users.add(path)
+            if path.endswith(HEADER_SUFFIXES):
+                leads += [(name, frozenset(WORD.findall(code))) for name, code in _definitions(path, tree)]
+        fresh = {name for name, used in leads if name not in names and not used.isdisjoint(names)}
+        names = names | fresh
+    return sorted(path for path in users - set(headers) if not tree.closure(path).isdisjoint(headers))
+
+
+def _includers(headers: Collection[str], candidates: Iterable[str], tree: SourceTree) -> set[str]:
+    """Going by file names alone gives a few too many, and spares resolving every include in the tree."""
+    by_included: dict[str, list[str]] = defaultdict(list)
+    for path in candidates:
+        with suppress(UnreadableSource):
+            for name, _ in includes(tree.content(path)):
+                by_included[name.rpartition("/")[2]].append(path)
+    found: set[str] = set()
+    pending = list(headers)
+    while pending:
+        direct = by_included.pop(pending.pop().rpartition("/")[2], [])
+        found.update(direct)
+        pending += direct
+    return found
+
+
+def _definitions(path: str, tree: SourceTree) -> Iterator[tuple[str, str]]:
+    """The name by which each outermost declaration or macro is reached, and its code."""
+    file = SourceFile(path, tree.content(path))
+    for declaration in file.declarations:
+        if declaration.parent is None:
+            yield declaration.owner or declaration.name, file.text[declaration.start : declaration.end]
+    for macro in file.macros:
+        yield macro.name, macro.body
