@@ -10,7 +10,9 @@ from opvet.audit import audit
 INT32 = FIXTURES / "int32"
 
 
-@pytest.mark.parametrize("name", ["narrowing.cc", "product.cu", "loop.cu", "across"])
+@pytest.mark.parametrize(
+    "name", ["narrowing.cc", "product.cu", "loop.cu", "argument.cu", "constants.cc", "across"]
+)
 def test_marked_lines_are_reported_and_no_others(name):
     assert assert_marks(INT32 / name, "int32-*").findings
 
@@ -34,6 +36,7 @@ def test_one_finding_shows_the_way_from_the_size_to_its_use():
         ("launch.cu", 5),
         ("kernel.cuh", 5),
         ("kernel.cuh", 6),
+        ("kernel.cuh", 7),
     ]
     assert launch.locations[0].source.strip().startswith("x->numel());")
     assert "template parameter" in launch.details["advice"]
@@ -62,6 +65,12 @@ def test_an_alias_that_sets_the_width_is_shown():
 def test_severity_and_smallest_tensor(tmp_path, statement, severity, smallest):
     [finding] = findings_in(tmp_path, f"void f(const DenseTensor& x) {{ {statement} }}")
     assert (finding.severity, finding.details["breaks at"]) == (severity, smallest)
+
+
+def test_a_thread_index_kept_in_an_int_breaks_at_the_signed_limit(tmp_path):
+    code = "__global__ void K(float* p, size_t n) { %s i = blockIdx.x * blockDim.x; if (i < n) p[i] = 0; }"
+    limits = [findings_in(tmp_path, code % type)[0].details["breaks at"] for type in ("int", "size_t")]
+    assert limits == ["2,147,483,649 elements", "4,294,967,297 elements"]
 
 
 def test_dimensions_that_make_a_product_are_its_locations_unless_that_rule_is_off(tmp_path):
@@ -102,9 +111,7 @@ def test_a_loop_macro_in_a_header_is_checked_without_a_user(tmp_path):
 def test_real_headers():
     """Paddle's own headers, where the kernels' helpers live."""
     funcs = Path(importlib.util.find_spec("paddle").origin).parent / "include/paddle/phi/kernels/funcs"
-    report = audit(
-        [funcs / "axis_utils.h", funcs / "gather.h", funcs / "sequence2batch.h"], rules=["int32-*"]
-    )
+    report = audit([funcs / "values_vectors_functor.h", funcs / "sequence2batch.h"], rules=["int32-*"])
     assert not report.summary["unparsed"]
-    assert report.findings
+    assert any("`i` counts up to" in finding.message for finding in report.findings)
     assert not [f for f in report.findings if re.search(r"\b(rank|axis) =", f.locations[0].source)]

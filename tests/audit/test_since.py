@@ -40,7 +40,8 @@ def test_only_the_new_finding_is_reported_and_fixed():
     assert introduced() == [("src/a.cc", 2)]
     assert git("status", "--porcelain") == status
     fix(["src"], rules=["int32-*"], since="HEAD").write()
-    assert Path("src/a.cc").read_text() == NEW.replace("int n", "int64_t n") + "\n\n" + OLD
+    mended = "#include <stdint.h>\n" + NEW.replace("int n", "int64_t n")
+    assert Path("src/a.cc").read_text() == mended + "\n\n" + OLD
 
 
 def test_an_untracked_file_is_new():

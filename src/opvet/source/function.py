@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 _DECORATION = re.compile(
     r"""UNUSED|HOST|(?:\w*_|HOST)?DEVICE|\w*(?:INLINE|DEVICE_FUNC|PRAGMA_\w*UNROLL|RESTRICT)\w*|CUDART_CB
       |\w+_(?:API|EXPORT|UNUSED)|__restrict(?:__)?|__(?:force|no)inline__|__grid_constant__|__device__
-      |_+global_ptr_+|__local__|__simd__|typename
+      |_+(?:global|shared|group_shared)_ptr_+|__local__|__simd__|typename
       |(?P<call>__attribute__|__launch_bounds__|\w*LAUNCH_BOUNDS\w*|_Pragma|__align__|alignas)""",
     re.VERBOSE,
 )
 _LONGEST = 500_000
 _MESSAGE = re.compile(r"errors::\w+(?=\()")
+# A type as a macro's argument, and `x.template F(` with no template arguments.
+_OFF_GRAMMAR = re.compile(r"(?<=_GET_CONST\()[^,()]+(?=,)|(?<=[.>])template (?=\w+\()")
 _DEFAULTED = re.compile(r"=\s*(?:0|default|delete)\s*$")
 _INNER_BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}")
 _EMPTY_DEFAULT = re.compile(r"=\s*\{[^{}]*\}")
@@ -217,7 +219,9 @@ def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def _parsable(text: str, has_body: bool) -> str:
-    """Make a prototype a definition, and hide braced default values, which the grammar lacks."""
+    """Make a prototype a definition, and hide what the grammar lacks, such as braced default values."""
+    if "_GET_CONST(" in text or "template " in text:
+        text = _OFF_GRAMMAR.sub(lambda match: ("T" * (match[0] != "template ")).ljust(len(match[0])), text)
     if not has_body:
         text = _DEFAULTED.sub("", text) + " {}"
     head, bracket, rest = text.partition(")")

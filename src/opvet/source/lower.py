@@ -131,6 +131,10 @@ class Lowering:
         if len(parts) == 3 and parts[1].type == "kernel_call_syntax":
             grid = Node("list", "(", self._all(parts[1].named_children), *parts[1].byte_range)
             return Node("launch", name, (callee, grid, *arguments), start, end)
+        if name == "hipLaunchKernelGGL" and len(arguments) >= 5:
+            kernel = arguments[0].children[-1] if arguments[0].kind == "call" else arguments[0]
+            grid = Node("list", "(", arguments[1:5], arguments[1].start, arguments[4].end)
+            return Node("launch", kernel.text.rpartition("::")[2], (kernel, grid, *arguments[5:]), start, end)
         if len(arguments) == 1 and callee.kind == "name":
             if name in _CASTS and callee.arguments:
                 return Node("cast", name, arguments, start, end, self._spelled(callee, callee.arguments[0]))
@@ -185,8 +189,13 @@ class Lowering:
         return node
 
     def _lambda(self, raw: Raw) -> Node:
-        parameters = self._parameters(raw.child_by_field_name("declarator"))
-        return Node("lambda", "", (*parameters, self.node(raw.child_by_field_name("body"))), *raw.byte_range)
+        declarator = raw.child_by_field_name("declarator")
+        parts = (*self._parameters(declarator), self.node(raw.child_by_field_name("body")))
+        node = Node("lambda", "", parts, *raw.byte_range)
+        if declarator and (arrow := _last(declarator)) and arrow.type == "trailing_return_type":
+            written = arrow.named_children[-1]
+            node.type = self._spelled(Node("name", "", (), *written.byte_range), self._text(written))
+        return node
 
     def _block(self, raw: Raw) -> Node:
         return Node("block", "{", self._all(raw.named_children), *raw.byte_range)
@@ -264,7 +273,7 @@ class Lowering:
         elif kind == "function_declarator":
             # `dim3 grid(a, b);` reads as a prototype.
             parts = raw.named_children
-            names = tuple(self._qualified(part) for part in parts[-1].named_children)
+            names = tuple(self._misread_argument(part) for part in parts[-1].named_children)
             raw, value = parts[0], (Node("list", "(", names, *parts[-1].byte_range),)
         while raw and (kind := kinds[raw.kind_id]) in _WRAPPERS:
             if declared and "reference" in kind:
@@ -275,6 +284,19 @@ class Lowering:
                 )
             raw = raw.child_by_field_name("declarator") or (None if "abstract" in kind else _last(raw))
         return Node("decl", self._text(raw), value, start, end, declared)
+
+    def _misread_argument(self, raw: Raw) -> Node:
+        """`rows * cols` and `dims[0]`, which read as a pointer and an array."""
+        parts = raw.named_children
+        inner = parts[1].named_children if len(parts) == 2 else []
+        if len(inner) != 1 or parts[0].type != "type_identifier":
+            return self._qualified(raw)
+        operands = (self._identifier(parts[0]), self.node(inner[0]))
+        if parts[1].type == "pointer_declarator" and inner[0].type == "identifier":
+            return Node("binary", "*", operands, *raw.byte_range)
+        if parts[1].type == "abstract_array_declarator":
+            return Node("index", "", operands, *raw.byte_range)
+        return self._qualified(raw)
 
     def _parameters(self, declarator: Raw | None) -> tuple[Node, ...]:
         listed = declarator.child_by_field_name("parameters") if declarator else None

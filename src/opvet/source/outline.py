@@ -81,7 +81,7 @@ class SourceFile:
 
 
 def _with_defining_macros(text: str, macros: list[Macro]) -> str:
-    """Put back the macros that define whole functions, so that those are read once, where they are written."""
+    """Put back the macros that define whole functions, so that those are read once, where they stand."""
     pieces, position = [], 0
     for macro in macros:
         body = macro.body

@@ -15,7 +15,7 @@
 | `cast` | the target is in `type` | operand |
 | `sizeof` | what is measured | |
 | `list` | `{` or `(`: a braced list, or a constructor's arguments | items... |
-| `lambda` | | `decl` for each parameter..., `block` |
+| `lambda` | a result written after `->` is in `type` | `decl` for each parameter..., `block` |
 | `decl` | the variable; its type is in `type` | the initial value, if any |
 | `alias` | a `using` or `typedef` name; its meaning is in `type` | |
 | `block` | `{`, `case`, or empty where it opens no scope, as for `int a, b;` | statements... |
@@ -29,6 +29,7 @@
 | `empty` | stands for a part that is left out, such as an `else` | |
 
 An expression that is a statement stands for itself, and parentheses leave no node.
+`hipLaunchKernelGGL(...)` is a `launch`.
 """
 
 import re

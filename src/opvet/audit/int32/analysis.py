@@ -1,5 +1,6 @@
 """Walk a file's functions, and gather what is found into one `Overflow` for each cause."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -14,12 +15,14 @@ from opvet.findings import Severity
 from opvet.source.files import HEADER_SUFFIXES
 from opvet.source.syntax import Node
 
+# A test makes its own tensors, so their sizes are fixed.
+_UNIT_TEST = re.compile(r"(?:TYPED_)?TEST(?:_[FP]|_CASE)?")
 _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
     "name": expressions.name,
     "number": expressions.number,
     "string": expressions.nothing,
     "empty": expressions.nothing,
-    "other": expressions.other,
+    "other": calls.other,
     "member": names.member,
     "call": calls.call,
     "launch": calls.launch,
@@ -30,7 +33,7 @@ _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
     "ternary": expressions.ternary,
     "cast": expressions.cast,
     "sizeof": expressions.sizeof,
-    "list": expressions.items,
+    "list": calls.items,
     "lambda": statements.closure,
     "decl": statements.declaration,
     "alias": statements.alias,
@@ -66,7 +69,8 @@ def analyse(unit: Unit) -> Analysis:
         walk = Walk(unit, words, _EVALUATORS, analysis.bodies.argument_types)
         with unit.contained(*function.lines):
             following.run_alone(walk, function)
-            analysis.overflows += _causes(walk, function)
+            if function.head or not _UNIT_TEST.fullmatch(function.name):
+                analysis.overflows += _causes(walk, function)
     # A step that wraps near the limit is no second defect in a counter that must be widened anyway.
     chained = {node for each in analysis.overflows if not each.lead.near_limit for node in each.lead.slots}
     analysis.overflows = [

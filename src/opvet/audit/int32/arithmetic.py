@@ -17,6 +17,7 @@ from opvet.audit.int32.values import (
     Thing,
     Value,
     constant,
+    fixed_size,
     joined,
     uncovered,
     vague,
@@ -60,7 +61,13 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
         return UNKNOWN
     type = common_type(left.type, left.type if symbol in ("<<", ">>") else right.type)
     if left.exact is not None and right.exact is not None and abs(left.exact) < 2**65:
-        return constant(_EXACT[symbol](left.exact, right.exact), type)
+        result = constant(_EXACT[symbol](left.exact, right.exact), type)
+        if symbol != "*" or type[:2] != (32, True) or result.factor <= INT32_MAX + 1:
+            return result
+        left, right = (
+            fixed_size(value, frame.function.source(part))
+            for value, part in zip((left, right), node.children, strict=True)
+        )
     if type.bits == 64:
         for operand, child in zip((left, right), node.children, strict=False):
             if operand.hazards and operand.type.bits == 32:

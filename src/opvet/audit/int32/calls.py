@@ -32,7 +32,19 @@ _RELATIONS = {"eq": "==", "ne": "!=", "le": "<=", "lt": "<", "ge": ">=", "gt": "
 _GIVES_UP = re.compile(r"\w*(?:THROW|ABORT|_ERROR|FATAL|UNREACHABLE)\w*|abort|exit|__trap")
 _SAME_OBJECT = frozenset({"get", "get_ptr", "value", "begin", "cbegin", "contiguous", "GetData"})
 _SAME_VALUE = frozenset(
-    {"abs", "labs", "llabs", "move", "forward", "UNLIKELY", "LIKELY", "C10_LIKELY", "C10_UNLIKELY"}
+    {
+        "abs",
+        "labs",
+        "llabs",
+        "move",
+        "forward",
+        "begin",
+        "cbegin",
+        "UNLIKELY",
+        "LIKELY",
+        "C10_LIKELY",
+        "C10_UNLIKELY",
+    }
 )
 _POINTERS = frozenset(
     {"data", "data_ptr", "mutable_data", "Alloc", "HostAlloc", "const_data_ptr", "mutable_data_ptr"}
@@ -72,19 +84,58 @@ def call(frame: Frame, node: Node) -> Value:
         return known
     if callee.kind != "member" and (callee.kind != "name" or callee.text in frame.variables):
         return _call_object(frame, node, frame.evaluate(callee), arguments)
-    scope = frame.scope
-    if receiver is None and any(declaration.kind == "record" for declaration in scope.lookup(name)):
-        made = Thing(f"{name}@{node.start}", name)
-        construct(frame, made, node, arguments)
-        return made
+    if name in frame.words.wide_calls:
+        _use_as_counts(frame, node, arguments)
+    is_factory = name in ("make_unique", "make_shared") and callee.arguments
+    made = parse_type(callee.arguments[0]).last_name if is_factory else name
+    if receiver is None and _is_record(frame, made):
+        return _made(frame, made, node, arguments)
     record = receiver.record if isinstance(receiver, Thing) and receiver.record not in frame.types else ""
-    if record and not any(declaration.kind == "record" for declaration in scope.lookup(record)):
+    if record and not _is_record(frame, record):
         return following.opaque(frame, node, arguments)
-    callees = scope.callees(frame.function, node, record)
+    callees = frame.scope.callees(frame.function, node, record)
     return following.invoke(frame, node, callees, arguments, receiver or frame.this)
 
 
+def items(frame: Frame, node: Node) -> Value:
+    """A braced list, which may follow a type: `int64_t{1}`, `Params{n, data}`."""
+    values = [frame.evaluate(child) for child in node.children]
+    if written := node.type:
+        if len(values) == 1 and (type := frame.type_of(written)):
+            return store(frame, values[0], Slot("cast", "", type, frame.function, node, written), node)
+        if _is_record(frame, written.last_name):
+            return _made(frame, written.last_name, node, values)
+    return Items(tuple(values))
+
+
+def other(frame: Frame, node: Node) -> Value:
+    values = [frame.evaluate(child) for child in node.children]
+    frame.left = ""
+    if not values:
+        return UNKNOWN
+    if node.text == "initializer_pair":  # `.count = n`
+        return values[-1]
+    if node.text == "new_declarator":  # `new float[n]`
+        frame.use(values[0], Use.COUNT, node.children[0])
+    elif node.text == "new_expression" and isinstance(values[-1], Items):
+        record = node.children[0].text.rpartition("::")[2]
+        if _is_record(frame, record):
+            _made(frame, record, node.children[-1], list(values[-1].values))
+    return UNKNOWN
+
+
+def _is_record(frame: Frame, name: str) -> bool:
+    return any(declaration.kind == "record" for declaration in frame.scope.lookup(name))
+
+
+def _made(frame: Frame, record: str, node: Node, arguments: list[Value]) -> Thing:
+    made = Thing(f"{record}@{node.start}", record)
+    construct(frame, made, node, arguments)
+    return made
+
+
 def launch(frame: Frame, node: Node) -> Value:
+    node = _through_variable(frame, node)
     shape = [frame.evaluate(part) for part in node.children[1].children]
     arguments = [frame.evaluate(argument) for argument in node.call_arguments]
     for value, part in zip(shape[:1], node.children[1].children, strict=False):
@@ -96,6 +147,15 @@ def launch(frame: Frame, node: Node) -> Value:
     following.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
     frame.launch = outer
     return UNKNOWN
+
+
+def _through_variable(frame: Frame, node: Node) -> Node:
+    """After `auto kernel = &Scale<T>`, a launch of `kernel` is one of `Scale<T>`."""
+    variable = frame.variables.get(node.text)
+    kernel = variable.value.closure if variable and isinstance(variable.value, Thing) else None
+    if not kernel or kernel.kind != "name":
+        return node
+    return Node("launch", kernel.text.rpartition("::")[2], (kernel, *node.children[1:]), node.start, node.end)
 
 
 def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float, ...]:
@@ -116,6 +176,8 @@ def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float
 def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> None:
     """`node` is the call or list that holds the arguments."""
     scope = frame.scope
+    if made.record == "vector" and node.text == "(":
+        _use_as_counts(frame, node, arguments[:1])
     if made.element and not made.pointer and node.text != "{":
         return
     if made.element:
@@ -131,10 +193,15 @@ def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> 
         following.opaque(frame, node, arguments, made.record)
 
 
+def _use_as_counts(frame: Frame, node: Node, arguments: list[Value]) -> None:
+    for value in arguments:
+        frame.use(value, Use.COUNT, node)
+
+
 def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]) -> Value:
     if not isinstance(target, Thing):
         return following.opaque(frame, node, arguments)
-    if target.closure:
+    if target.closure and target.closure.kind == "lambda":
         for declared, value, part in zip(
             target.closure.children[:-1], arguments, node.call_arguments, strict=False
         ):
@@ -197,7 +264,7 @@ def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -
 
 def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value | None:
     name, callee = node.text, node.children[0]
-    if name == "max" and not arguments and callee.arguments and "limits" in callee.text:
+    if not arguments and callee.arguments and callee.text.endswith(("limits::max", "Traits::highest")):
         type = frame.type_of(parse_type(callee.arguments[0]))
         return constant(type.largest, type) if type else UNKNOWN
     if (name in _MINIMA or name in _MAXIMA) and arguments:

@@ -99,7 +99,7 @@ def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
     steps = steps if lead.severity is Severity.ERROR else list(lead.steps.values())[:1]
     after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
     kept = {primary[:2]: primary}
-    for site in before + here + after[:3] + again + after[3:]:
+    for site in before + here + again + after:
         if len(kept) < _MOST_LOCATIONS or site.label == LIKEWISE or site in before:
             kept.setdefault(site[:2], site)
     order = {site[:2]: at for at, site in reversed(list(enumerate(before + here + after + again)))}
@@ -116,7 +116,9 @@ def _sites(where: Fragment, node: Node, label: str) -> list[Site]:
 
 
 def _smallest_tensor(hazard: Hazard) -> str:
-    value, first_bad = hazard.value, hazard.type.largest + 1
+    value = hazard.value
+    # An unsigned product that is kept in an `int` goes wrong at the `int`'s limit.
+    first_bad = 1 + min([hazard.type.largest, *(slot.type.largest for slot in hazard.slots.values())])
     if hazard.near_limit:
         return f"a count within one step of {first_bad:,}"
     sized = [atom for atom in value.atoms if atom.kind >= Kind.OPEN]

@@ -1,5 +1,6 @@
 """Evaluate expressions and assignments."""
 
+import re
 from dataclasses import replace
 
 from opvet.audit.int32 import conditions, names, sizes
@@ -27,6 +28,7 @@ from opvet.source.integers import UINT64, common_type
 from opvet.source.syntax import Node, parse_type
 
 _ELEMENT_BYTES = 4.0
+_FEW_OF_THEM = re.compile(r"Tensor$|_ptr$")  # what a list holds, when it cannot be as long as the data
 
 
 def name(frame: Frame, node: Node) -> Value:
@@ -40,17 +42,6 @@ def number(frame: Frame, node: Node) -> Value:
 
 def nothing(frame: Frame, node: Node) -> Value:
     return UNKNOWN
-
-
-def other(frame: Frame, node: Node) -> Value:
-    for child in node.children:
-        frame.evaluate(child)
-    frame.left = ""
-    return UNKNOWN
-
-
-def items(frame: Frame, node: Node) -> Value:
-    return Items(tuple([frame.evaluate(child) for child in node.children]))
 
 
 def sizeof(frame: Frame, node: Node) -> Value:
@@ -173,7 +164,7 @@ def index(frame: Frame, node: Node) -> Value:
         )
     if not isinstance(base, Thing):
         return UNKNOWN
-    if not base.local:
+    if not base.local and not _FEW_OF_THEM.search(base.holds):
         frame.use(position, Use.OFFSET, node.children[1])
     if not base.element:
         return Thing(

@@ -10,7 +10,7 @@ from opvet.source.integers import enclosing_parameters, integer_type
 from opvet.source.outline import Declaration
 
 # Stricter than sizes.toml's `count-names`, since here the name is all the evidence there is.
-_WHOLE_TENSOR = re.compile(r"(?i)\w*(?:numel|batch_?stride)_?")
+_WHOLE_TENSOR = re.compile(r"(?i)\w*(?:numel|num_elements|batch_?stride|chw|hwc)_?")
 
 
 def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:

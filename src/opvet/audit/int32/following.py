@@ -1,5 +1,6 @@
 """Pass arguments to a callee's parameters, and walk its body with them where that can tell something."""
 
+import math
 import re
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from opvet.audit.int32.hazards import DEDUCED, Slot
 from opvet.audit.int32.storing import store
 from opvet.audit.int32.values import (
     FLOAT,
+    INT32_MAX,
     TYPICAL,
     UNKNOWN,
     Items,
@@ -18,6 +20,7 @@ from opvet.audit.int32.values import (
     Thing,
     Truth,
     Value,
+    fixed_size,
     is_limit_check,
     vague,
 )
@@ -111,6 +114,7 @@ def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") 
 def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Value], this: Value) -> Value:
     if not callees:
         return opaque(frame, node, arguments)
+    arguments = _constants_as_sizes(frame, node, arguments)
     numbers = [value for value in arguments if isinstance(value, Number)]
     if not _is_worth_reading(frame, node, callees[0], arguments, numbers):
         for callee in callees:
@@ -136,6 +140,18 @@ def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Va
         if len(owners) == 1
         else _unseen_result(frame, node, best.function, arguments)
     )
+
+
+def _constants_as_sizes(frame: Frame, node: Node, arguments: list[Value]) -> list[Value]:
+    """Constant arguments clear a callee only while they are small. `Pool(p, 46352, 46352)` is followed."""
+    numbers = [value for value in arguments if isinstance(value, Number)]
+    if any(n.atoms for n in numbers) or math.prod(max(n.exact or 1, 1) for n in numbers) < INT32_MAX / 2:
+        return arguments
+    parts = node.children if node.kind == "list" else node.call_arguments
+    return [
+        fixed_size(value, frame.function.source(part)) if isinstance(value, Number) else value
+        for value, part in zip(arguments, parts, strict=True)
+    ]
 
 
 def _is_worth_reading(
@@ -355,6 +371,10 @@ def fill_fields(frame: Frame, node: Node, made: Thing, arguments: list[Value]) -
     record = records[0]
     fields = [d for d in record.file.declarations if d.parent is record and d.kind == "variable"]
     fields = [d for d in fields if "static" not in record.file.text[d.start : d.end]]
-    for field, value, part in zip(fields, arguments, node.children, strict=False):
+    by_name = {field.name: field for field in fields}
+    for placed, value, part in zip(fields, arguments, node.children, strict=False):
+        field = placed
+        if part.text == "initializer_pair" and part.children[0].children:
+            field = by_name.get(part.children[0].children[0].text, placed)
         if slot := names.slot_of_field(frame, [field]):
             frame.walk.fields[names.field_key(made, field.name)] = store(frame, value, slot, part)

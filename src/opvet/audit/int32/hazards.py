@@ -85,13 +85,15 @@ class Hazard:
         kinds = [atom.kind for atom in self.value.atoms]
         sized = sum(kind >= Kind.GRID for kind in kinds)
         if self.value.is_thread_index:
-            return use in (Use.OFFSET, Use.WIDENED)
+            return varies and use in (Use.OFFSET, Use.WIDENED)
         if self._is_bounded_by_its_meaning():
             return False
         if sized >= 2:
             return use is not Use.SCALED or Kind.GRID in kinds
         if use is Use.OFFSET:
-            return varies and (sized == 1 or kinds.count(Kind.OPEN) >= 2)
+            # What a kernel multiplies by a stride is an index, wherever it came from.
+            by_stride = self.function.on_device and any("stride" in atom.key for atom in self.value.atoms)
+            return (sized == 1 and (varies or by_stride)) or (varies and kinds.count(Kind.OPEN) >= 2)
         return use is Use.WIDENED and sized == 1 and Kind.VAGUE not in kinds
 
     def _is_bounded_by_its_meaning(self) -> bool:
@@ -102,7 +104,7 @@ class Hazard:
         return (
             minor.kind is Kind.GRID
             and minor.limit <= 65535
-            and (other.kind < Kind.GRID or other.key.endswith("_size"))
+            and (other.kind < Kind.GRID or "group" in other.key)
         )
 
     @property

@@ -15,8 +15,12 @@ def enter(frame: Frame, loop: Node) -> list[str]:
     """Evaluate the condition, give each counter its range, and return the counters' names."""
     _, condition, step, body = loop.children
     steps = dict(_steps(step)) or dict(_steps(body) if loop.text != "for" or step.kind == "empty" else ())
-    counters = []
-    for test in _conjuncts(condition):
+    if loop.text != "for":
+        steps = dict(_increments(condition, body)) | steps
+    counters: list[str] = []
+    # In `i < n && i < 10` the constant is the bound, and the other test only ends the loop sooner.
+    tests = sorted(_conjuncts(condition), key=lambda test: not _is_below_constant(test))
+    for test in tests:
         sides = test.children if test.text in ("<", "<=", "!=") else test.children[::-1]
         counter = (
             _leading_name(sides[0])
@@ -24,7 +28,9 @@ def enter(frame: Frame, loop: Node) -> list[str]:
             else ""
         )
         variable = frame.variables.get(counter)
-        if counter in steps and variable and variable.slot and isinstance(variable.value, Number):
+        if counter in counters and test.text in ("<", "<=") and _is_below_constant(tests[0]):
+            frame.evaluate(sides[1])
+        elif counter in steps and variable and variable.slot and isinstance(variable.value, Number):
             counters += _count_to(frame, loop, test, sides[1], variable.slot, steps)
         else:
             frame.assume(truth(frame, test).holds)
@@ -41,9 +47,21 @@ def _conjuncts(node: Node) -> list[Node]:
     return [node]
 
 
+def _is_below_constant(test: Node) -> bool:
+    return test.kind == "binary" and test.text in ("<", "<=") and test.children[1].kind == "number"
+
+
+def _increments(*parts: Node) -> Iterator[tuple[str, Node]]:
+    """As in `while (i < n) out[i++] = 0;`."""
+    for part in parts:
+        for node in part.walk():
+            if node.kind == "unary" and node.text == "++" and node.children[0].kind == "name":
+                yield node.children[0].text, node
+
+
 def _leading_name(node: Node) -> str:
-    """`i`, also in `i + 3 < n`."""
-    while (node.kind == "binary" and node.text == "+") or node.kind == "cast":
+    """`i`, also in `i + 3 < n` and `++i < n`."""
+    while (node.kind, node.text) in (("binary", "+"), ("unary", "++")) or node.kind == "cast":
         node = node.children[0]
     return node.text if node.kind == "name" else ""
 

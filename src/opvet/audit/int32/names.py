@@ -35,6 +35,9 @@ _LIMITS = {
 }
 _CONSTANT_NAME = re.compile(r"k[A-Z]\w*|[A-Z][A-Z0-9_]+")
 _SHAPE_NAME = re.compile(r"(?:\w*_)?(?:dims|shape|dim_vec|dims_vec|shape_vec)_?")
+_AS_AXIS = (
+    r"\b{name} *< *0\b|(?:size|stride|wrap_dim)\({name}[,)]|(?:dims|shape|sizes|strides)(?:\(\))?\[{name}\]"
+)
 _FLOATS = frozenset({"float", "double", "half", "float16", "bfloat16"})
 _CONTAINERS = frozenset({"vector", "array", "Array", "SmallVector", "counting_iterator"})
 _AXES = {"x": 0, "y": 1, "z": 2}
@@ -65,9 +68,16 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
         return Number(type, TYPICAL)
     if role == "count" and name.lower() == "n" and re.search(r"(?i)\bint\w* [mkc]\b", where.text[:1500]):
         role = "dimension"  # as in a matrix's m, n and k
+    if name.endswith("dim") and _is_used_as_axis(name, where.text):
+        return Number(type, TYPICAL)
     atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED))
     trail = (Step(where, declared, f"`{name}` has {type.bits} bits"),)
-    return Number(type, 1.0, (atom,), None, False, trail)
+    return Number(type, 1.0, (atom,), None, not role and "index" in frame.words.meanings(name), trail)
+
+
+def _is_used_as_axis(name: str, code: str) -> bool:
+    """`dim` is a length to some authors, and an axis to others."""
+    return bool(re.search(_AS_AXIS.format(name=re.escape(name)), code))
 
 
 def described(frame: Frame, written: TypeRef | None, element: IntType | None, name: str) -> Value:
@@ -88,7 +98,8 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
                 name, Kind.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
             )
         return Thing(name, record, element, holds=inner.last_name)
-    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, written.array)
+    local = written.array or "shared-memory" in frame.words.meanings(name)
+    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, local)
 
 
 def free_name(frame: Frame, node: Node) -> Value:

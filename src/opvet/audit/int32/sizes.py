@@ -53,7 +53,9 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
         is_tensor = isinstance(subject, Thing) and subject.record in frame.words.tensor_types
-        return _count(frame, node, tensor) if is_tensor else Number(UINT64, TYPICAL)
+        # In device code a `Tensor` is CuTe's: one thread's or one block's tile.
+        is_whole = is_tensor and receiver is not None and not frame.function.on_device
+        return _count(frame, node, tensor) if is_whole else Number(UINT64, TYPICAL)
     if (
         meaning == "strides"
         and node.text == "stride"
@@ -140,9 +142,12 @@ def _reshaped(frame: Frame, node: Node, source: Value) -> Value:
 def running_product(frame: Frame, factor: Number, type: IntType, node: Node) -> Number | None:
     """The product of all the dimensions that `factor` runs through, if it is one."""
     sized = next((atom for atom in factor.atoms if atom.tensor), None)
-    if sized is None:
+    owner = sized.tensor if sized else ""
+    if not sized and factor.type.bits == 64 and len(factor.atoms) == 1 and "[" in factor.atoms[0].key:
+        owner = factor.atoms[0].key.partition("[")[0]  # a list of 64-bit numbers that are multiplied up
+    if not owner:
         return None
-    atom = Atom(Kind.COUNT, f"{sized.tensor}[{node.start}:]", UNBOUNDED, sized.tensor)
+    atom = Atom(Kind.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, owner)
     return Number(type, 1.0, (atom,), None, False, factor.trail, factor.hazards)
 
 
@@ -158,7 +163,7 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
         isinstance(first, Thing)
         and first.element
         and first.element.bits == 64
-        and frame.words.role(name) != "small"
+        and (frame.words.role(name) != "small" or "size" in name)
     ):
         # Whatever a list of 64-bit numbers holds, its owner did not expect 32 bits to be enough.
         first = Shape(name, Kind.COUNT, first.element)

@@ -1,5 +1,7 @@
 """Run through statements once, joining branches, and treating a loop's counter as its bound."""
 
+from functools import reduce
+
 from opvet.audit.int32 import calls, loops, names
 from opvet.audit.int32.conditions import truth
 from opvet.audit.int32.frame import Frame, Variable
@@ -8,6 +10,7 @@ from opvet.audit.int32.sizes import element
 from opvet.audit.int32.storing import store
 from opvet.audit.int32.values import (
     FLOAT,
+    INT32_MAX,
     NOTHING_KNOWN,
     TYPICAL,
     UNKNOWN,
@@ -91,13 +94,19 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
                 made.pointer or value.pointer,
                 value.local,
                 value.holds,
-                value.closure,
+                value.closure or _function_named(frame, node),
             )
         made.local = made.local or (value.local and bool(value.pointer))
         made.name = value.name if value.name and made.record in frame.words.tensor_types else made.name
     elif isinstance(made, Thing) and isinstance(value, Items):
         calls.construct(frame, made, node.children[0], list(value.values))
     return made
+
+
+def _function_named(frame: Frame, declared: Node) -> Node | None:
+    first = declared.children[0] if declared.children else declared
+    first = first.children[0] if (first.kind, first.text) == ("unary", "&") else first
+    return first if first.kind == "name" and first.text not in frame.variables else None
 
 
 def branch(frame: Frame, node: Node) -> Value:
@@ -117,6 +126,8 @@ def branch(frame: Frame, node: Node) -> Value:
         frame.evaluate(body)
         left = frame.left or left
         if not frame.left:
+            if outlook.facts:
+                _cap_assigned(frame, mark)
             ends.append((frame.variables, frame.facts, frame.dispatched))
     frame.left = "" if ends else left
     frame.variables, frame.facts, frame.dispatched = ends[0] if ends else (before, facts, dispatched)
@@ -128,6 +139,18 @@ def branch(frame: Frame, node: Node) -> Value:
         frame.dispatched = dispatched
     frame.close_scope(scope)
     return UNKNOWN
+
+
+def _cap_assigned(frame: Frame, mark: int) -> None:
+    """In `if (n > limit) n = limit;`, the side that leaves `n` alone has shown that it is no larger."""
+    for name in dict.fromkeys(frame.assigned[mark:]):
+        value = frame.variables[name].value if name in frame.variables else None
+        if (
+            isinstance(value, Number)
+            and not value.hazards
+            and frame.upper(value) <= INT32_MAX < value.ceiling
+        ):
+            frame.set(name, Number(value.type, frame.upper(value), varies=value.varies))
 
 
 def _is_dispatch(outlook: Outlook, other: Node) -> bool:
@@ -170,7 +193,10 @@ def foreach(frame: Frame, node: Node) -> Value:
     if isinstance(range_, Shape) and not range_.nested:
         item = element(frame, range_, source, declared)
     elif isinstance(range_, Thing):
-        item = vague(range_.element) if range_.element else Thing(f"{range_.name}[]", range_.holds)
+        key = f"{range_.name}[]"
+        item = vague(range_.element, key) if range_.element else Thing(key, range_.holds)
+    elif isinstance(range_, Items) and range_.values:
+        item = reduce(larger, range_.values)
     bind(frame, declared, item)
     frame.evaluate(body)
     frame.loops -= 1
@@ -212,7 +238,8 @@ def jump(frame: Frame, node: Node) -> Value:
 def closure(frame: Frame, node: Node) -> Value:
     """A lambda's body is checked where it is written, since that is where its captures are known."""
     scope, saved = len(frame.shadowed), (frame.result, frame.result_slot, frame.facts, frame.dispatched)
-    frame.result_slot = None
+    returns = frame.type_of(node.type) if node.type and not node.type.pointers else None
+    frame.result_slot = returns and Slot("return", "lambda", returns, frame.function, node, None)
     for parameter in node.children[:-1]:
         type = frame.type_of(parameter.type)
         is_number = type and parameter.type and not parameter.type.pointers

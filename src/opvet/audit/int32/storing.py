@@ -22,6 +22,8 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
     stored = value.typed(slot.type)
     if slot.type.bits == 64 and value.type.bits == 32:
         frame.use(value, Use.WIDENED, node)
+    elif value.hazards and slot.role == "variable" and frame.words.role(slot.name) == "count":
+        frame.use(value, Use.COUNT, node)
     if slot.type.bits == 32 and frame.exceeds(value, slot.type):
         stored.hazards = _narrow(frame, value, slot, node)
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:

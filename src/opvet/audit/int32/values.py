@@ -111,7 +111,7 @@ class Thing:
     pointer: int = 0  # how many stars
     local: bool = False  # an array on the stack or in shared memory, too small for an offset to wrap in
     holds: str = ""  # the record that a container's elements are
-    closure: Node | None = None
+    closure: Node | None = None  # the lambda that it is, or the name of the function
     declared: tuple[Fragment, Node] | None = None
     target: "tuple[Frame, str] | None" = None  # the variable that it points to
 
@@ -156,6 +156,16 @@ ALL_FITS = Outlook((Fact((), INT32_MAX),))
 
 def constant(value: int, type: IntType = INT32) -> Number:
     return Number(type, float(min(abs(value), 2**64)), (), value)
+
+
+def fixed_size(value: Number, spelled: str) -> Number:
+    """A constant, taken as a size that goes up to it. One near a type's limit is more likely a sentinel."""
+    size = value.exact or 0
+    if not 1 < size < 2**44 or size in (INT32_MAX, 2**32 - 1):
+        return value
+    kind = Kind.COUNT if size > 2**30 else Kind.DIMENSION
+    limit = INT32_MAX if INT32_MAX - 1024 < size < INT32_MAX else size
+    return Number(value.type, 1.0, (Atom(kind, spelled, limit),))
 
 
 def vague(type: IntType, key: str = "?") -> Number:

@@ -61,8 +61,9 @@ def _widen_slot(plan: Plan, slot: Slot) -> None:
     elif slot.type.parameter:
         raise Unsafe(f"the type of `{slot.name or (written and written.name)}` is a template argument")
     elif written is None:
-        what = "a lambda's parameter" if slot.role == "parameter" else "an array, a pointer or one of several"
-        raise Unsafe(f"`{slot.name}` is {what}")
+        if slot.role in ("parameter", "return"):
+            raise Unsafe("a lambda's signature would have to change")
+        raise Unsafe(f"`{slot.name}` is an array, a pointer or one of several")
     elif written.reference and not written.const:
         raise Unsafe(f"`{slot.name}` is a reference")
     else:
