@@ -88,6 +88,14 @@ def test_a_project_adds_its_own_sizes(tmp_path):
     assert sorted(f.severity for f in findings_in(tmp_path, code, settings)) == ["error", "error", "warning"]
 
 
+def test_the_helpers_in_a_file_of_tests_are_passed_over(tmp_path):
+    code = "void Check(const Tensor& x) { int n = x.numel(); }\nTEST(Copy, Small) { Check(Make(3)); }"
+    for name in ("copy_test.cc", "copy.cc"):
+        (tmp_path / name).write_text(code)
+    [finding] = audit([tmp_path], rules=["int32-*"]).findings
+    assert finding.locations[0].path.endswith("copy.cc")
+
+
 def test_a_project_can_call_a_name_small(tmp_path):
     code = "void f(int64_t count) { int n = count; }"
     assert findings_in(tmp_path, code)

@@ -69,8 +69,7 @@ def analyse(unit: Unit) -> Analysis:
         walk = Walk(unit, words, _EVALUATORS, analysis.bodies.argument_types)
         with unit.contained(*function.lines):
             following.run_alone(walk, function)
-            if function.head or not _UNIT_TEST.fullmatch(function.name):
-                analysis.overflows += _causes(walk, function)
+            analysis.overflows += _causes(walk, function)
     # A step that wraps near the limit is no second defect in a counter that must be widened anyway.
     chained = {node for each in analysis.overflows if not each.lead.near_limit for node in each.lead.slots}
     analysis.overflows = [
@@ -82,8 +81,14 @@ def analyse(unit: Unit) -> Analysis:
 def _roots(unit: Unit) -> Iterator[Function]:
     """Callers come after callees in a file. Taking them first spares a walk of each callee by itself."""
     is_header = unit.scope.file.path.endswith(HEADER_SUFFIXES)
+    functions = [f for f in unit.scope.functions if f.head or not _UNIT_TEST.fullmatch(f.name)]
+    if (
+        len(functions) < len(unit.scope.functions)
+        and "test" in unit.scope.file.path.rpartition("/")[2].lower()
+    ):
+        return  # the rest of such a file is the tests' helpers
     waiting = []
-    for function in reversed(unit.scope.functions):
+    for function in reversed(functions):
         if following.key_of(function) in unit.followed and (function.on_device or not is_header):
             waiting.append(function)
         else:
@@ -99,6 +104,9 @@ def _causes(walk: Walk, root: Function) -> list[Overflow]:
     }
     # Where one thread index is held to a bound that fits, the grid is no larger than that.
     found = [hazard for hazard in found if not (hazard.is_thread_index and hazard.function in held)]
+    for hazard in found:
+        if hazard.is_doubtful:
+            hazard.severity = Severity.WARNING
     absorbed = {
         cause
         for hazard in found

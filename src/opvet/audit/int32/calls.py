@@ -84,7 +84,7 @@ def call(frame: Frame, node: Node) -> Value:
         return known
     if callee.kind != "member" and (callee.kind != "name" or callee.text in frame.variables):
         return _call_object(frame, node, frame.evaluate(callee), arguments)
-    if name in frame.words.wide_calls:
+    if name in frame.words.wide_calls and name not in ("resize", "reserve"):  # those are mostly bookkeeping
         _use_as_counts(frame, node, arguments)
     is_factory = name in ("make_unique", "make_shared") and callee.arguments
     made = parse_type(callee.arguments[0]).last_name if is_factory else name

@@ -1,5 +1,6 @@
 """A place where 32 bits may have to hold more, and all that is learnt about it afterwards."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from opvet.source.syntax import Node, TypeRef
 
 NARROWING, PRODUCT, LOOP, ARGUMENT = "int32-narrowing", "int32-product", "int32-loop", "int32-argument"
 DEDUCED = "deduced"  # as an `IntType.parameter`: the type follows the argument, so it needs no edit
+_PART_SIZE = re.compile(r"(?:group|part|partition|split|chunk)_size")
 
 
 class Slot(NamedTuple):
@@ -104,8 +106,20 @@ class Hazard:
         return (
             minor.kind is Kind.GRID
             and minor.limit <= 65535
-            and (other.kind < Kind.GRID or "group" in other.key)
+            and (other.kind < Kind.GRID or _PART_SIZE.search(other.key) is not None)
         )
+
+    @property
+    def is_doubtful(self) -> bool:
+        """A product for which too little is seen to say that a real tensor breaks it."""
+        atoms = self.value.atoms
+        if self.rule != PRODUCT or any(atom.tensor for atom in atoms):
+            return False
+        if self.is_thread_index:
+            # A block's number times a constant may be a head's or a tile's place in a small table.
+            return "lockDim" not in self.subject
+        # On the host, an object's own numbers are as often settings as sizes.
+        return not self.function.on_device and any("." in a.key or a.key.endswith("_") for a in atoms)
 
     @property
     def is_finding(self) -> bool:

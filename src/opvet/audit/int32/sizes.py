@@ -75,18 +75,19 @@ def _is_tensor(frame: Frame, subject: Thing | Shape) -> bool:
     return known or not frame.function.on_device
 
 
-def _is_small(frame: Frame, tensor: str) -> bool:
+def _is_named_as(frame: Frame, tensor: str, meaning: str) -> bool:
     last = _LAST_WORD.search(tensor)
-    return bool(last and "small-tensor" in frame.words.meanings(last[1]))
+    return bool(last and meaning in frame.words.meanings(last[1]))
 
 
 def _count(frame: Frame, node: Node, tensor: str) -> Number:
-    if _is_small(frame, tensor):
+    if _is_named_as(frame, tensor, "small-tensor"):
         return Number(INT64, TYPICAL)
     is_part = any(argument.text == "slice_ddim" for argument in node.children[1:])
     key = f"{tensor}[{node.start}:]" if is_part else tensor
     step = Step(frame.function, node, f"the element count of `{tensor}`")
-    return Number(INT64, 1.0, (Atom(Kind.COUNT, key, UNBOUNDED, tensor),), trail=(step,))
+    kind = Kind.DIMENSION if _is_named_as(frame, tensor, "vector-tensor") else Kind.COUNT
+    return Number(INT64, 1.0, (Atom(kind, key, UNBOUNDED, tensor),), trail=(step,))
 
 
 def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
@@ -94,7 +95,9 @@ def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
     spelled = position.text if position.kind in ("number", "name") else frame.function.source(position)
     is_stride = shape.kind is Kind.COUNT
     innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.factor > 1))
-    if innermost or (_is_small(frame, shape.tensor) and not shape.tensor.endswith("shape")):
+    if innermost or (
+        _is_named_as(frame, shape.tensor, "small-tensor") and not shape.tensor.endswith("shape")
+    ):
         return Number(shape.element, TYPICAL)
     atom = Atom(shape.kind, f"{shape.tensor}{'.stride' * is_stride}[{spelled}]", shape.limit, shape.tensor)
     step = Step(frame.function, node, f"a {'stride' if is_stride else 'dimension'} of `{shape.tensor}`")

@@ -122,7 +122,7 @@ def describe(value: Number) -> str:
     atom = sized[0]
     if not atom.tensor:
         return f"the size `{atom.key}`"
-    if atom.kind is Kind.DIMENSION:
+    if atom.kind is Kind.DIMENSION and atom.key != atom.tensor:
         return f"a dimension of `{atom.tensor}`"
     whole = atom.key == atom.tensor and not atom.over and value.factor == 1
     return f"the element count of `{atom.tensor}`" if whole else f"a count that grows with `{atom.tensor}`"
