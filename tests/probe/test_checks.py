@@ -16,6 +16,7 @@ FIRES = [
     ("grad-dtype", "exp", "for float16"),
     ("gradient", "prod", "wrong gradient at zero"),
     ("gradient", "as_strided", "wrong gradient"),
+    ("gradient", "nll_loss", "dies"),  # ignore_index writes past the end of the result
     ("composite", "square", "wrong gradient when decomposed for complex input"),
     ("inplace", "add_", "under to_static"),
     ("inplace", "equal_", "on a view"),
@@ -46,7 +47,7 @@ SILENT = [
 def report(tmp_path_factory):
     top = "argmax full view unstack exp prod as_strided square equal_ unbind maximum strided_slice"
     apis = [f"paddle.{name}" for name in top.split()]
-    apis += [F + name for name in ("avg_pool2d", "relu", "dropout")]
+    apis += [F + name for name in ("avg_pool2d", "nll_loss", "relu", "dropout")]
     apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
     return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opvet.probe.knowledge import short_name
 from opvet.probe.outcome import Failure
 from opvet.probe.repro import write_script
 from opvet.probe.shrink import shrink
@@ -36,8 +37,10 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     call = failure.case.call
     indirect = call.api.startswith("paddle.Tensor.") + call.api.endswith("_")
     size = sum(spec.size for spec in call.tensors)
+    namesake = {short_name(call.api), f"{short_name(call.api)}_grad"} & set(failure.kernels)
     return (
         len(failure.kernels),
+        not namesake,
         indirect,
         len(failure.trial["when"]),
         len(call.kwargs),

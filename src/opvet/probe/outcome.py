@@ -41,6 +41,11 @@ class Failure:
         return str(by_kind.get(self.kind, "error"))
 
     @property
+    def may_be_heap_damage(self) -> bool:
+        """Then the process dies at some later allocation, and where it dies says little."""
+        return self.kind == "signal" and (not self.frame or self.happened == "SIGABRT")
+
+    @property
     def cause(self) -> str:
         """The same for failures that one fix would mend. It is the finding's id."""
         return finding_id(self.case.check, self.severity, *self._identity())
@@ -56,6 +61,8 @@ class Failure:
         if self.kind == "wrong":
             working = set(self.kernels) - PLUMBING_KERNELS
             working = working - _LOSS_REDUCTIONS or working
+            if self.case.call.kwargs.get("reduction") == "sum":
+                working = working - {"sum"} or working
             return self.fault, working.pop() if len(working) == 1 else own
         place = _OPERATOR_SOURCE.search(self.happened)
         return self.fault, place[1] if place else own

@@ -14,6 +14,7 @@ from opvet.probe.worker.case import MOST_LITERAL_VALUES, Call, TensorSpec
 
 _KIT = "opvet.probe.worker.kit"
 _WIDTH = 110
+_NO_HANDLER = "paddle.disable_signal_handler()  # it can hang on a damaged heap"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def write_script(failure: Failure) -> str:
     arguments = [f"{k}={k if k in functions else literal(v)}" for k, v in trial["arguments"].items()]
     arguments += [f"{key}={name}" for key, (_, _, name) in named.items()]
     inputs = "".join(f"{_wrap(_array_source(spec, call.seed))},\n" for spec in call.tensors)
-    ending = ["poison_memory(0xA5)"] * (not trial["huge"])
+    ending = [_NO_HANDLER] * failure.may_be_heap_damage + ["poison_memory(0xA5)"] * (not trial["huge"])
     ending.append(_wrap(f"{oracle}({', '.join(['call', 'inputs', *arguments])})").lstrip())
     parts = [
         _heading(failure) + "\n" + _import_block(imports, call.api),

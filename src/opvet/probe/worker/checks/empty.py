@@ -116,7 +116,8 @@ def trials(case: Case) -> Iterator[Trial]:
     if axes and all(twin_agrees(twin, full) for full in (case.call, *longer)):
         yield from _numpy_trials(twin, call, when, bool(longer))
     if wrt and runs(call):
-        yield Trial(backward_is_sound, call, {"wrt": wrt, "strict": valid}, when, "then backward", safe)
+        expected = "gradients, since forward runs" if valid else safe
+        yield Trial(backward_is_sound, call, {"wrt": wrt, "strict": valid}, when, "then backward", expected)
 
 
 def _numpy_trials(name: str, call: Call, when: str, consistent: bool) -> Iterator[Trial]:
@@ -202,11 +203,11 @@ def backward_is_sound(call: Function, inputs: list[Array], wrt: list[int], stric
         seen.append([values_of(tensors[i].grad) for i in wrt if tensors[i].grad is not None])
     require_written("leaves a gradient uninitialised", *seen)
     for i in wrt if strict else ():
-        got, want = tensors[i].grad, f"a gradient of shape {tensors[i].shape}"
+        got, want = tensors[i].grad, f"a gradient of shape {list(tensors[i].shape)}"
         if got is None:
             raise Defect("gives no gradient", f"input {i} has none", want)
         if got.shape != tensors[i].shape:
-            raise Defect("gives a misshapen gradient", f"shape {got.shape} for input {i}", want)
+            raise Defect("gives a misshapen gradient", f"shape {list(got.shape)} for input {i}", want)
         if all(0 in output.shape for output in differentiable(outputs)):
             require_same("gives a gradient that is not zero", [values_of(got)], [np.zeros(got.shape)], 0)
     return None

@@ -1,4 +1,4 @@
-"""Backward fails, or disagrees with finite differences.
+"""Backward fails, or disagrees with finite differences; or forward does not even survive.
 
 Each call runs in float64, and in complex128 where it takes complex input. It runs again with zeros among
 its values, and with each input as the only one that wants a gradient. A slope counts only where four
@@ -11,6 +11,7 @@ needs the conjugate of the derivative.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from opvet.probe.worker.kit import (
     Function,
     backward,
     differentiable,
+    evaluate,
     outputs_of,
     tensors_of,
     values_of,
@@ -49,6 +51,8 @@ def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, d
 
 def trials(case: Case) -> Iterator[Trial]:
     call, wrt = case.call, list(case.params["wrt"])
+    if not case.params["zeros"]:
+        yield Trial(forward_survives, call)
     try:
         baseline(call)
     except NotRun:
@@ -63,6 +67,13 @@ def trials(case: Case) -> Iterator[Trial]:
         how += f" to {call.tensors[wrt[0]].name} alone"
     arguments = {"wrt": wrt, "symmetric": symmetric_inputs(call)}
     yield Trial(agrees_with_differences, call, arguments, when, how, "a gradient")
+
+
+def forward_survives(call: Function, inputs: list[Array]) -> None:
+    """A write past the end of a buffer kills only when that memory is used again."""
+    with contextlib.suppress(Exception):
+        for _ in range(4):
+            evaluate(call, inputs)
 
 
 def agrees_with_differences(
