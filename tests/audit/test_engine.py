@@ -39,6 +39,7 @@ def test_json_and_exit_codes(opvet, tree):
     assert (finding["locations"][0]["path"], finding["locations"][0]["line"]) == ("src/bad.cc", 2)
     assert opvet("audit", "good.cc").returncode == 0
     assert opvet("audit", "src", "--diff", "--fix").returncode == 2
+    assert opvet("audit", "src", "--diff", "--format", "json").returncode == 2
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,7 @@ def test_unreadable_files_are_named_and_the_run_goes_on(tree):
             "huge.h": b" " * 5_000_000,
             "wide.cc": BAD.encode("utf-16"),
             "deep.cc": deep + BAD,
+            "mac.cc": "// a comment\r" + BAD.replace("\n", "\r"),
         }
     )
     os.mkfifo("pipe.cc")
@@ -74,6 +76,7 @@ def test_unreadable_files_are_named_and_the_run_goes_on(tree):
     assert "blob.cc: skipped: a binary file" in text
     assert "huge.h: skipped: too large" in text
     assert "wide.cc: skipped: saved as UTF-16" in text
+    assert "mac.cc: skipped: its lines end in CR alone" in text
     assert "pipe.cc: skipped: not a regular file" in text
     assert "deep.cc:1: not checked: nested too deeply" in text
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from opvet.audit.checking import paused_collector
 from opvet.audit.engine import Outcome, plan, run
 from opvet.audit.fixing import Patch, make_patch
-from opvet.audit.report import build_report, plural
+from opvet.audit.report import build_report
 from opvet.audit.since import introduced_since
 from opvet.errors import OpvetError
 from opvet.findings import Report, Scope
+from opvet.findings.wording import plural
 
 
 @paused_collector()

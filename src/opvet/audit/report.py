@@ -11,6 +11,7 @@ from opvet.audit.engine import Job, Outcome
 from opvet.audit.manual import rule_docs
 from opvet.findings import Finding, Location, Report, Scope, Severity
 from opvet.findings.model import finding_id
+from opvet.findings.wording import plural
 from opvet.source.files import UnreadableSource
 
 _LONGEST_LINE = 240
@@ -121,7 +122,3 @@ def _summary_lines(summary: dict[str, Any]) -> list[str]:
 def describe_unparsed(part: dict[str, Any]) -> str:
     lines = part["line"] if part["line"] == part["end_line"] else f"{part['line']}-{part['end_line']}"
     return f"{part['path']}:{lines}: not checked: {part['reason']}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

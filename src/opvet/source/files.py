@@ -39,6 +39,8 @@ def read_source(path: str | Path) -> bytes:
         raise UnreadableSource(path, "saved as UTF-16; save it as UTF-8")
     if b"\0" in content:
         raise UnreadableSource(path, "a binary file")
+    if b"\n" not in content and b"\r" in content.rstrip():
+        raise UnreadableSource(path, "its lines end in CR alone; save it with LF or CRLF")
     return content
 
 

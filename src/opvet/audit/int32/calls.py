@@ -22,14 +22,14 @@ from opvet.audit.int32.values import (
     constant,
     larger,
 )
-from opvet.source.integers import INT32, common_type
+from opvet.source.integers import INT32, INT64, common_type
 from opvet.source.syntax import Node, parse_type
 
 _ASSERTION = re.compile(
     r"(?i)^(?!static).*?(?:enforce|assert|^D?CHECK|_CHECK)(?:_?(eq|ne|le|lt|ge|gt)$|_?(le_int_max|le_uint32_max)|\w*$)"
 )
 _RELATIONS = {"eq": "==", "ne": "!=", "le": "<=", "lt": "<", "ge": ">=", "gt": ">"}
-_GIVES_UP = re.compile(r"\w*(?:THROW|ABORT|_ERROR|FATAL|UNREACHABLE)\w*|abort|exit|__trap")
+_GIVES_UP = re.compile(r"\w*(?:THROW|ABORT|_ERROR|FATAL|UNREACHABLE)\w*|abort|exit|terminate|__trap")
 _SAME_OBJECT = frozenset({"get", "get_ptr", "value", "begin", "cbegin", "contiguous", "GetData"})
 _SAME_VALUE = frozenset(
     {
@@ -56,14 +56,14 @@ _MINIMA, _MAXIMA = (
 
 
 def gives_up(node: Node) -> bool:
-    return (node.kind, node.text) == ("jump", "throw") or (
-        node.kind == "call" and bool(_GIVES_UP.fullmatch(node.text))
-    )
+    if node.kind != "call":
+        return (node.kind, node.text) == ("jump", "throw")
+    return bool(_GIVES_UP.fullmatch(node.text)) or (node.text, node.children[-1].text) == ("LOG", "FATAL")
 
 
 def call(frame: Frame, node: Node) -> Value:
     callee, name = node.children[0], node.text
-    if name.isupper() or name in ("assert", "abort", "exit"):
+    if name.isupper() or name in ("assert", "abort", "exit", "terminate"):
         if gives_up(node):
             frame.left = "throw"
             return UNKNOWN
@@ -223,7 +223,10 @@ def _assert(frame: Frame, node: Node, relation: str) -> Value:
     """The rest of the arguments are a message, which narrows nothing that matters."""
     first, *rest = node.call_arguments
     if relation in _RELATIONS and rest:
-        outcome = conditions.compare(frame, _RELATIONS[relation], first, rest[0])
+        left, right = frame.evaluate(first), frame.evaluate(rest[0])
+        outcome = conditions.compared(frame, _RELATIONS[relation], (first, left), (rest[0], right))
+        if relation == "eq" and isinstance(left, Number) and isinstance(right, Number):
+            frame.equate(left, right)
     elif relation:
         outcome = conditions.compared(
             frame, "<=", (first, frame.evaluate(first)), (node, constant(INT32.largest))
@@ -269,6 +272,11 @@ def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value
         return constant(type.largest, type) if type else UNKNOWN
     if (name in _MINIMA or name in _MAXIMA) and arguments:
         return _extreme(frame, node, arguments)
+    if name == "in_range" and len(arguments) == 1 and callee.arguments:
+        type = frame.type_of(parse_type(callee.arguments[0])) or INT64
+        return conditions.compared(
+            frame, "<=", (node.children[1], arguments[0]), (node, constant(type.largest))
+        )
     if name == "clamp" and len(arguments) == 3:
         return smaller(as_number(arguments[0]), as_number(arguments[2]))
     if name in _SAME_VALUE and len(arguments) == 1:

@@ -59,7 +59,8 @@ def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[N
     if not isinstance(left[1], Number) and not isinstance(right[1], Number):
         return UNKNOWN
     if symbol in ("==", "!="):
-        equal = Outlook(_at_most(frame, left, right, 0).facts + _at_most(frame, right, left, 0).facts)
+        facts = _at_most(frame, left, right, 0).facts + _at_most(frame, right, left, 0).facts
+        equal = Outlook(facts + _round_trip(left[1], right[1]))
         return Truth(equal, NOTHING_KNOWN) if symbol == "==" else Truth(NOTHING_KNOWN, equal)
     if symbol[0] == ">":
         left, right = right, left
@@ -67,6 +68,15 @@ def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[N
     _hold_index(frame, left[1], right)
     _hold_index(frame, right[1], left)
     return Truth(_at_most(frame, left, right, strict), _at_most(frame, right, left, not strict))
+
+
+def _round_trip(left: Value, right: Value) -> tuple[Fact, ...]:
+    """A size that equals its own 32-bit copy fits."""
+    if not isinstance(left, Number) or not isinstance(right, Number) or left.varies or right.varies:
+        return ()
+    narrow, wide = sorted((left, right), key=lambda value: value.type.bits)
+    is_copy = narrow.hazards and narrow.atoms == wide.atoms and (narrow.type.bits, wide.type.bits) == (32, 64)
+    return (Fact(wide.atoms, narrow.type.largest),) if is_copy else ()
 
 
 def _at_most(frame: Frame, small: tuple[Node, Value], big: tuple[Node, Value], gap: int) -> Outlook:
@@ -83,18 +93,29 @@ def _at_most(frame: Frame, small: tuple[Node, Value], big: tuple[Node, Value], g
     if not isinstance(bound, Number) or bound.varies or any(atom.kind is Kind.VAGUE for atom in bound.atoms):
         return NOTHING_KNOWN
     limit = frame.upper(bound) - gap
+    if (big[0].kind, big[0].text) == ("binary", "/") and not bound.atoms and 2**24 < limit <= 2**32:
+        divisor = frame.evaluate(big[0].children[1])
+        if isinstance(divisor, Number) and divisor.atoms:  # `rows <= INT_MAX / cols`
+            return Outlook((Fact(value.atoms + divisor.atoms, limit),))
     # A value that is already in 32 bits passes any test against INT_MAX.
     if limit > 2**32 or (value.type.bits == 32 and limit >= INT32_MAX - 1):
         return NOTHING_KNOWN
     facts = [Fact(value.atoms, max(limit, 1) / max(value.factor, 2.0**-40))]
-    if node.kind == "binary" and node.text == "+":
-        facts = [Fact(term.atoms, max(limit - 1024, 1) / max(term.factor, 1)) for term in _parts(frame, node)]
-    elif node.kind == "call" and node.text == "max":
-        facts = [Fact(term.atoms, limit / max(term.factor, 1)) for term in _parts(frame, node)]
+    whole = _first_value(frame, node) if limit >= 2**24 else node
+    if (whole.kind, whole.text) in (("binary", "+"), ("call", "max")):
+        room = max(limit - 1024, 1) if whole.text == "+" else limit
+        facts = [Fact(term.atoms, room / max(term.factor, 1)) for term in _parts(frame, whole)] or facts
     clamped = (
         ((node.text, Number(value.type, max(limit, 1))),) if node.kind == "name" and limit < 2**24 else ()
     )
     return Outlook(tuple(facts), clamped)
+
+
+def _first_value(frame: Frame, node: Node) -> Node:
+    """The expression that a variable was declared with, if it still holds that."""
+    variable = frame.variables.get(node.text) if node.kind == "name" else None
+    slot = variable.slot if variable and node.text not in frame.assigned else None
+    return slot.node.children[0] if slot and slot.role == "variable" and slot.node.children else node
 
 
 def _parts(frame: Frame, node: Node) -> list[Number]:

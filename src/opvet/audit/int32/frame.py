@@ -9,6 +9,7 @@ from opvet.audit.int32.hazards import Hazard, Slot, Use
 from opvet.audit.int32.values import (
     INT32_MAX,
     UNKNOWN,
+    Atom,
     Fact,
     Number,
     Outlook,
@@ -71,6 +72,7 @@ class Frame:
         self.launch: Launch = caller.launch if caller else Launch()
         self.dispatched: bool = caller.dispatched if caller else False  # in the 32-bit branch of a dispatch
         self.muted: bool = self.dispatched  # called from there
+        self._equal: dict[tuple[Atom, ...], tuple[Atom, ...]] = {}
         self._evaluators = walk.evaluators
 
     def evaluate(self, node: Node) -> Value:
@@ -99,9 +101,15 @@ class Frame:
 
     def assume(self, outlook: Outlook) -> None:
         if outlook.facts:
-            self.facts = (*self.facts[-24:], *outlook.facts)
+            twins = [Fact(self._equal[f.atoms], f.bound) for f in outlook.facts if f.atoms in self._equal]
+            self.facts = (*self.facts[-24:], *outlook.facts, *twins)
         for name, value in outlook.bounds:
             self.set(name, value)
+
+    def equate(self, left: Number, right: Number) -> None:
+        """From here on, a check of one size holds for the other."""
+        if left.atoms and right.atoms and left.factor == right.factor:
+            self._equal |= {left.atoms: right.atoms, right.atoms: left.atoms}
 
     def merge(self, other: dict[str, Variable], mark: int) -> None:
         """Join with another path's variables. The two differ only in what was assigned since `mark`."""

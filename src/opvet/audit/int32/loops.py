@@ -6,7 +6,7 @@ from opvet.audit.int32.conditions import bound_severity, compared, held_to, trut
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import LOOP, Hazard, Slot, Use
 from opvet.audit.int32.storing import describe
-from opvet.audit.int32.values import INT32_MAX, Kind, Number, Value, vague
+from opvet.audit.int32.values import Kind, Number, Value, vague
 from opvet.findings import Severity
 from opvet.source.syntax import Node
 
@@ -149,19 +149,21 @@ def _check_stride(
     frame: Frame, step: Node, slot: Slot, index: Number, stride: Number, bound: Number
 ) -> tuple[Hazard, ...]:
     """The last `i += blockDim.x * gridDim.x` passes the bound, and so may pass INT_MAX."""
-    if (
-        slot.type[:2] != (32, True)
-        or not stride.is_thread_index
-        or stride.factor < 2
-        or len(bound.atoms) != 1
-    ):
+    if slot.type.bits != 32 or not stride.is_thread_index or stride.factor < 2 or len(bound.atoms) != 1:
         return ()
     atom = bound.atoms[0]
-    if atom.kind not in (Kind.COUNT, Kind.OPEN, Kind.GRID) or atom.over or frame.upper(bound) < INT32_MAX - 1:
+    if (
+        atom.kind not in (Kind.COUNT, Kind.OPEN, Kind.GRID)
+        or atom.over
+        or frame.upper(bound) < slot.type.largest - 1
+    ):
         return ()
     if atom.kind is not Kind.COUNT and stride.atoms[0].key != "blockIdx.x":
         return ()
-    message = f"the grid-stride step of 32-bit `{slot.name}` wraps when the bound is just under 2^31"
+    if not slot.type.signed and bound.type[:2] != (32, False):
+        return ()
+    limit = f"2^{32 - slot.type.signed}"
+    message = f"the grid-stride step of 32-bit `{slot.name}` wraps when the bound is just under {limit}"
     hazard = Hazard(
         LOOP, frame.function, step, bound, slot.type, Severity.ERROR, slot.name, message, proven=True
     )

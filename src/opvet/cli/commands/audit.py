@@ -9,9 +9,12 @@ import typer
 
 from opvet import OpvetError
 from opvet.audit import Patch, audit, fix
-from opvet.audit.report import describe_unparsed, plural
+from opvet.audit.report import describe_unparsed
 from opvet.cli.reporting import reporting_command
 from opvet.findings import Report
+from opvet.findings.wording import plural
+
+_REPORT_OPTIONS = ("report_files", "baseline", "write_baseline")
 
 
 @reporting_command
@@ -34,6 +37,8 @@ def command(
     """Find defects in C++ and CUDA kernel sources, with no build and no GPU."""
     if diff and write:
         raise OpvetError("choose --diff or --fix, not both")
+    if diff and (context.params["output_format"] != "text" or any(map(context.params.get, _REPORT_OPTIONS))):
+        raise OpvetError("--diff prints only a patch, so it takes no --format, --report or baseline")
     lines: list[str] = []
     if diff or write:
         patch = fix(paths, rules=rule or (), since=since, config=config, jobs=jobs, cache=cache)
