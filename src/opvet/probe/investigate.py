@@ -39,6 +39,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     size = sum(spec.size for spec in call.tensors)
     namesake = {short_name(call.api), f"{short_name(call.api)}_grad"} & set(failure.kernels)
     return (
+        failure.may_be_heap_damage,
         len(failure.kernels),
         not namesake,
         indirect,

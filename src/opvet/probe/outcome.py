@@ -1,13 +1,16 @@
 """How a case ended, and for a failure, what caused it."""
 
+import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from opvet.findings.model import finding_id
 from opvet.probe.knowledge import family, short_name
+from opvet.probe.settings import REPLAY
 from opvet.probe.supervisor import Death, Worker
-from opvet.probe.worker.case import PLUMBING_KERNELS, Case, dumps, loads
+from opvet.probe.worker.case import PLUMBING_KERNELS, Call, Case, dumps, loads
 
 STATUSES = ("passed", "failed", "refused", "not_run")
 
@@ -33,6 +36,7 @@ class Failure:
     expected: str
     frame: str = ""
     kernels: tuple[str, ...] = ()
+    sole_kernel: str = ""  # for a death: the one kernel that does the call's work, if there is one
 
     @property
     def severity(self) -> str:
@@ -43,7 +47,8 @@ class Failure:
     @property
     def may_be_heap_damage(self) -> bool:
         """Then the process dies at some later allocation, and where it dies says little."""
-        return self.kind == "signal" and (not self.frame or self.happened == "SIGABRT")
+        late = not self.frame or self.happened == "SIGABRT" or self.trial.get("repeated", False)
+        return self.kind == "signal" and late and not self.trial["huge"]
 
     @property
     def cause(self) -> str:
@@ -53,17 +58,15 @@ class Failure:
     def _identity(self) -> tuple[str, ...]:
         own = family(self.case.call.api)
         if self.kind not in ("wrong", "raises"):
-            return "dies", self.frame or own
+            # The frame comes second, since a damaged heap kills in any frame.
+            in_frame = self.kernels[0].removesuffix("_grad") if self.kernels else self.frame
+            return "dies", self.sole_kernel or in_frame or own
         if missing := _MISSING_KERNEL.search(self.happened):
             return "no kernel", missing["kernel"]
         if self.trial["cause"]:
             return "shared", self.trial["cause"]
         if self.kind == "wrong":
-            working = set(self.kernels) - PLUMBING_KERNELS
-            working = working - _LOSS_REDUCTIONS or working
-            if self.case.call.kwargs.get("reduction") == "sum":
-                working = working - {"sum"} or working
-            return self.fault, working.pop() if len(working) == 1 else own
+            return self.fault, _sole_kernel(self.case.call, self.kernels) or own
         place = _OPERATOR_SOURCE.search(self.happened)
         return self.fault, place[1] if place else own
 
@@ -72,6 +75,13 @@ class Failure:
         api = self.case.call.api
         words = [short_name(api) if ":" in api else api, self.fault, self.trial["when"]]
         return " ".join(filter(None, words)) + (f" ({self.happened})" if self.kind == "signal" else "")
+
+
+def _sole_kernel(call: Call, kernels: Sequence[str]) -> str:
+    working = set(kernels) - PLUMBING_KERNELS
+    reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else _LOSS_REDUCTIONS
+    working = working - reductions or working
+    return working.pop() if len(working) == 1 else ""
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ def run_encoded(worker: Worker, text: str) -> Outcome:
     try:
         reply = worker.ask("run", case=text)
     except Death as death:
-        return _outcome_of_death(loads(text), death)
+        return _outcome_of_death(worker, loads(text), death)
     if reply["status"] != "failed":
         return Outcome(reply["status"], reply["reason"])
     case, trial, kernels = loads(text), reply["trial"], tuple(reply["kernels"])
@@ -106,7 +116,7 @@ def run_encoded(worker: Worker, text: str) -> Outcome:
     return Outcome("failed", failure.fault, failure)
 
 
-def _outcome_of_death(case: Case, death: Death) -> Outcome:
+def _outcome_of_death(worker: Worker, case: Case, death: Death) -> Outcome:
     if death.kind == "killed":
         return Outcome("not_run", f"its worker was killed from outside ({death.detail})", doubtful=True)
     if death.note is None:
@@ -120,8 +130,12 @@ def _outcome_of_death(case: Case, death: Death) -> Outcome:
     fault = _VERBS[death.kind] + (" in backward" if in_backward else "")
     frame, kernel = blame(death.log)
     kernels = (kernel,) if kernel else ()
+    sole = ""
+    if worker.settings.device == "cpu" and case.check != REPLAY:  # a device's process takes seconds to start
+        with contextlib.suppress(Death):
+            sole = _sole_kernel(case.call, worker.ask("kernels", call=case.call))
     failure = Failure(
-        case, death.note, death.kind, fault, death.detail, death.note["expected"], frame, kernels
+        case, death.note, death.kind, fault, death.detail, death.note["expected"], frame, kernels, sole
     )
     return Outcome("failed", fault, failure)
 

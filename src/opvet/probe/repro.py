@@ -10,11 +10,14 @@ import opvet
 from opvet.probe.notation import call_source, literal
 from opvet.probe.outcome import Failure
 from opvet.probe.worker.arrays import array_for
-from opvet.probe.worker.case import MOST_LITERAL_VALUES, Call, TensorSpec
+from opvet.probe.worker.case import MOST_LITERAL_VALUES, REPEATS_TO_DIE, Call, TensorSpec
 
 _KIT = "opvet.probe.worker.kit"
 _WIDTH = 110
-_NO_HANDLER = "paddle.disable_signal_handler()  # it can hang on a damaged heap"
+_UNTIL_DEATH = f"""paddle.disable_signal_handler()  # it can hang on a damaged heap
+for _ in range({REPEATS_TO_DIE}):  # and the damage may take a few rounds to kill
+    with contextlib.suppress(Exception):
+"""
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,12 @@ def write_script(failure: Failure) -> str:
     arguments = [f"{k}={k if k in functions else literal(v)}" for k, v in trial["arguments"].items()]
     arguments += [f"{key}={name}" for key, (_, _, name) in named.items()]
     inputs = "".join(f"{_wrap(_array_source(spec, call.seed))},\n" for spec in call.tensors)
-    ending = [_NO_HANDLER] * failure.may_be_heap_damage + ["poison_memory(0xA5)"] * (not trial["huge"])
-    ending.append(_wrap(f"{oracle}({', '.join(['call', 'inputs', *arguments])})").lstrip())
+    question = _wrap(f"{oracle}({', '.join(['call', 'inputs', *arguments])})").lstrip()
+    ending = ["poison_memory(0xA5)"] * (not trial["huge"])
+    if failure.may_be_heap_damage:
+        imports.add("import contextlib")
+        ending.append(_UNTIL_DEATH + textwrap.indent(question, " " * 8))
+    ending.append(question)
     parts = [
         _heading(failure) + "\n" + _import_block(imports, call.api),
         *(_function(name, other) for name, other in {"call": call, **functions}.items()),

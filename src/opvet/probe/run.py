@@ -219,7 +219,6 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
 
 def conclude(run: Run, out: Path) -> Report:
     """Close a run that has all its results, and write what a person reads."""
-    run.fold_stray_deaths()
     run.finish()
     report = report_of(run, out)
     if not run.fact("selection")["shard"]:  # one shard of many may well be empty

@@ -140,19 +140,6 @@ class Run:
         for cause, text, script in self.query("SELECT * FROM evidence ORDER BY cause"):
             yield Evidence(cause, Failure(**loads(text)) if text else None, script)
 
-    def fold_stray_deaths(self) -> None:
-        """Heap damage kills with or without a C++ frame, by chance. Where an API shows both, they are one."""
-        deaths = {
-            e.cause: e.failure.frame for e in self.evidence() if e.failure and e.failure.kind == "signal"
-        }
-        neighbours = """SELECT DISTINCT other.cause FROM cases AS own JOIN cases AS other USING (job, rule)
-            WHERE own.cause = ? AND other.cause NOT NULL ORDER BY 1"""
-        for stray in [cause for cause, frame in deaths.items() if not frame]:
-            framed = [cause for (cause,) in self.query(neighbours, stray) if deaths.get(cause)]
-            if len(framed) == 1:
-                self._db.execute("UPDATE cases SET cause = ? WHERE cause = ?", (framed[0], stray))
-                self._db.execute("DELETE FROM evidence WHERE cause = ?", (stray,))
-
     def query(self, sql: str, *values: Any) -> sqlite3.Cursor:
         return self._db.execute(sql, values)
 

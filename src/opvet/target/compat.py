@@ -77,7 +77,7 @@ def uses_onednn(config: Any) -> bool:
 
 
 def has_pir_inference() -> bool:
-    return paddle.__version__[0] != "2"
+    return not paddle.__version__.startswith("2.")
 
 
 def dense_tensor(array: Any, place: Any) -> Any:

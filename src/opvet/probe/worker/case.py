@@ -18,6 +18,7 @@ FLOATING_DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
 DTYPES = (*FLOATING_DTYPES, *INTEGER_DTYPES, "bool")
 MOST_LITERAL_VALUES = 600
+REPEATS_TO_DIE = 12  # glibc looks for damage around a freed block only once it has cached seven of that size
 # Kernels that carry data to the one that does the work.
 PLUMBING_KERNELS = frozenset(
     ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")

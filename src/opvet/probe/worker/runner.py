@@ -15,12 +15,13 @@ import paddle
 
 from opvet.probe.worker.arrays import arrays_for
 from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import Call, Case
+from opvet.probe.worker.case import REPEATS_TO_DIE, Call, Case
 from opvet.probe.worker.kit import Defect, poison_memory
 from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, error_summary
 from opvet.target.compat import kernels_launched
 
 POISON = 0xA5
+_SLOW_CHECKS = ("composite", "amp")
 _DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n't support|only support", re.I)
 Announce = Callable[[Any], None]
 
@@ -37,7 +38,9 @@ def run_case(case: Case, announce: Announce) -> dict[str, Any]:
             announce(trial.as_data())
             result = _run_trial(trial)
             if result["status"] == "failed":
-                return {**result, "trial": trial.as_data(), "kernels": _kernels(case.call)}
+                if case.check not in _SLOW_CHECKS and not (trial.huge or trial.cause):
+                    _flush_out_heap_damage(trial, announce)
+                return {**result, "trial": trial.as_data(), "kernels": kernels_of(case.call)}
             announce(None)
             if outcome["status"] in ("not_applicable", "passed"):
                 outcome = result
@@ -52,6 +55,13 @@ def run_case(case: Case, announce: Announce) -> dict[str, Any]:
         if not paddle.in_dynamic_mode():
             paddle.disable_static()
     return outcome
+
+
+def _flush_out_heap_damage(trial: Trial, announce: Announce) -> None:
+    """A trial that also writes out of bounds should die every time, and not as luck has it."""
+    announce({**trial.as_data(), "repeated": True})
+    for _ in range(REPEATS_TO_DIE):
+        _run_trial(trial)
 
 
 def _run_trial(trial: Trial) -> dict[str, Any]:
@@ -78,7 +88,7 @@ def _run_trial(trial: Trial) -> dict[str, Any]:
     return {"status": "refused", "reason": error_summary(refusal)}
 
 
-def _kernels(call: Call) -> list[str]:
+def kernels_of(call: Call) -> list[str]:
     with kernels_launched() as kernels, contextlib.suppress(NotRun):
         baseline(call)
     return kernels

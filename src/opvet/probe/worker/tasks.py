@@ -19,7 +19,7 @@ from opvet.probe.worker.case import Call, Case, Operator, digest_text, dumps, lo
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.kit import poison_memory
 from opvet.probe.worker.observe import Observer
-from opvet.probe.worker.runner import POISON, Announce, check_module, run_case
+from opvet.probe.worker.runner import POISON, Announce, check_module, kernels_of, run_case
 from opvet.probe.worker.trial import error_summary
 from opvet.probe.worker.warmup import warm_up
 
@@ -83,6 +83,9 @@ class Tasks:
 
     def run(self, case: str) -> dict[str, Any]:
         return run_case(loads(case), self._announce)
+
+    def kernels(self, call: Call) -> list[str]:
+        return kernels_of(call)
 
     def has_results(self, call: Call) -> bool:
         return Observer((), self._announce).has_results(call)

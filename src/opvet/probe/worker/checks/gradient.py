@@ -15,7 +15,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from opvet.probe.worker.case import Call, Case, Operator
+from opvet.probe.worker.case import REPEATS_TO_DIE, Call, Case, Operator
 from opvet.probe.worker.kit import (
     Array,
     Defect,
@@ -72,7 +72,7 @@ def trials(case: Case) -> Iterator[Trial]:
 def forward_survives(call: Function, inputs: list[Array]) -> None:
     """A write past the end of a buffer kills only when that memory is used again."""
     with contextlib.suppress(Exception):
-        for _ in range(4):
+        for _ in range(REPEATS_TO_DIE):
             evaluate(call, inputs)
 
 
