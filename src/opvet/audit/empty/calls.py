@@ -7,8 +7,8 @@ from opvet.audit.empty.state import Call, Fault, Step
 from opvet.audit.empty.values import (
     CONSIDERED,
     LOCAL,
-    NOTHING,
     OPAQUE,
+    WHOLE,
     Buffer,
     Instance,
     Shape,
@@ -22,6 +22,13 @@ from opvet.source.function import Function
 from opvet.source.syntax import Node
 
 _ENFORCED = {"EQ": "==", "NE": "!=", "GT": ">", "GE": ">=", "LT": "<", "LE": "<="}
+
+
+def _measured(value: Value) -> list[str]:
+    """The tensor whose shape or element count this is."""
+    if isinstance(value, Shape):
+        return [value.owner]
+    return [each.owner for each in value.zero_with if each.axis == WHOLE] if isinstance(value, Size) else []
 
 
 class CallEvaluator(Evaluator):
@@ -53,6 +60,8 @@ class CallEvaluator(Evaluator):
     def _enforce(self, node: Node) -> None:
         operator = _ENFORCED.get(node.text.rpartition("_")[2])
         operands = [self.evaluate(argument) for argument in node.call_arguments[: 2 if operator else 1]]
+        if operator == "==":
+            self.summary.same_size.add(frozenset(name for each in operands for name in _measured(each)))
         if len(operands) == 2 and operator and not isinstance(operands[0], values.Test):
             self.state.facts |= values.compare(operator, *operands).if_true
         elif operands:
@@ -111,13 +120,8 @@ class CallEvaluator(Evaluator):
         if node.children[0].text.startswith(("xpu::", "baidu::xpu::")) and arguments[:1] == [None]:
             self.hazard(Fault.VENDOR, vocabulary.vendor_extents(arguments), node)
             return None
-        if not worth_following(arguments):
-            return None
-        if "Strided" in node.text and vocabulary.STRIDED_COPY.search(node.text):
-            source = next((value for value in arguments if isinstance(value, Tensor)), None)
-            self.hazard(
-                Fault.COPY, vocabulary.elements(source, self.state).empty_with if source else NOTHING, node
-            )
+        self.hazard(Fault.COPY, vocabulary.copied(node.text, arguments, self.state), node)
+        if not worth_following(arguments) or vocabulary.is_strided_copy(node.text):
             return None
         return self._enter(self._callees(node), node, arguments)
 

@@ -67,11 +67,13 @@ class Evaluator:
         if len(known) < _MOST_HAZARDS and all(other[:3] != hazard[:3] for other in known):
             known.append(hazard)
 
-    def write(self, value: Value, node: Node) -> None:
+    def write(self, value: Value, node: Node, *, first_only: bool = False) -> None:
         name = value.name if isinstance(value, Tensor) else value.tensor if isinstance(value, Buffer) else ""
         if name in self.summary.outputs:
             self.state.written |= {name}
             self.summary.writes[name] = node
+            if not first_only:
+                self.summary.filled_in_bulk.add(name)
 
     def _number(self, node: Node) -> Value:
         digits = node.text.rstrip("uUlL")
@@ -186,8 +188,9 @@ class Evaluator:
         if node.text != "=":
             value = self._arithmetic(node.text[:-1], old, value, node)
         if target.kind in ("index", "unary"):
-            base = self.state.variables.get(_root_name(target))
-            self.write(base, node)
+            holder = target.children[0]
+            base = self.evaluate(holder) if holder.kind == "call" else self._assigned(target)
+            self.write(base, node, first_only=isinstance(base, Buffer) and self._is_first(base, target))
             if isinstance(base, Shape):
                 self.state.variables[_root_name(target)] = Shape(f"{LOCAL}{_root_name(target)}")
         elif target.kind == "member" and isinstance(value, Size):
@@ -198,6 +201,12 @@ class Evaluator:
         elif not isinstance(value, Size):
             self.store(target, value)
         return value
+
+    def _is_first(self, buffer: Buffer, target: Node) -> bool:
+        """Whether `target` is `p[0]` or `*p`, for a pointer that has not moved."""
+        holder, *subscript = target.children
+        unmoved = holder.kind in ("name", "call") and bool(buffer.empty_with)
+        return unmoved and OPAQUE not in self.state.facts and all(each.text == "0" for each in subscript)
 
     def _assigned(self, target: Node) -> Value:
         return self.state.variables.get(_root_name(target))

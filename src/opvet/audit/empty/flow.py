@@ -2,6 +2,7 @@
 
 from opvet.audit.empty import declared, values, vocabulary
 from opvet.audit.empty.calls import CallEvaluator
+from opvet.audit.empty.operators import FIRST_INPUTS, is_kernel
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
 from opvet.audit.empty.values import (
     CONSIDERED,
@@ -74,13 +75,11 @@ class _Reader(CallEvaluator):
         return summary
 
     def _drop_one_element_tensors(self) -> None:
-        """Reading `learning_rate[0]` is right. It is a fault only in a buffer that is also walked."""
-        kept = []
+        """Reading `learning_rate[0]` is right. It is a fault in a kernel's operand, or a walked buffer."""
+        kept, sized = [], self.indexed | (FIRST_INPUTS if is_kernel(self.function) else set())
         for hazard in self.summary.hazards:
             if hazard.fault is Fault.ELEMENT and len(hazard.path) == 1:
-                hazard = hazard._replace(
-                    extents=frozenset(e for e in hazard.extents if e.owner in self.indexed)
-                )
+                hazard = hazard._replace(extents=frozenset(e for e in hazard.extents if e.owner in sized))
             if hazard.extents:
                 kept.append(hazard)
         self.summary.hazards = kept

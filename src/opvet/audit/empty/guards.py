@@ -108,6 +108,7 @@ def _skipped(
         node if node and node.start >= guard.node.end else None
         for node in (summary.allocations.get(output), summary.writes.get(output))
     )
+    is_scalar = summary.has_one_element(output) and not operator.is_backward
     tested = [name for name in _tensors(guard.tested) if name in (*summary.inputs, *summary.outputs)]
     # A helper's caller may have dealt with the case where the output has elements.
     alone = [
@@ -115,7 +116,11 @@ def _skipped(
         for name in tested
         if Extent(name) in guard.tested
         and is_kernel(function)
-        and (output in early.fixed_size or operator.can_be_empty_alone(name, output))
+        and (
+            output in early.fixed_size
+            or (is_scalar and name in summary.inputs)
+            or operator.can_be_empty_alone(name, output)
+        )
     ]
     is_allocated = output in early.allocated
     work = (None if is_allocated else allocation) or (write if alone else None)

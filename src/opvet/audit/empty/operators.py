@@ -16,9 +16,9 @@ _KERNEL = re.compile(r"Kernel\d?$")
 _NAME_ENDING = re.compile(
     r"(?:_(?:kernel\d?|grad|backward|forward|raw|op|compute|cuda|[cgx]pu|strided|impl))+$"
 )
-_NAMED_ANYWHERE = ("select", "update", "same")
+_NAMED_ANYWHERE = ("select", "update", "assign", "same")
 _RESULTS = frozenset({"out", "output", "outs", "outputs", "res", "result", "loss"})
-_FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
+FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
 
 
 class Role(Enum):
@@ -29,10 +29,12 @@ class Role(Enum):
     PARAMETER = auto()
 
 
+_UPDATES = {(a, b) for a in (Role.INDEX, Role.UPDATE) for b in (Role.OPERAND, Role.RESULT)}
 # For each family, the roles (a, b) such that a can be empty while b is not.
 _ALONE = {
     "select": {(Role.RESULT, Role.OPERAND), (Role.INDEX, Role.OPERAND), (Role.INDEX, Role.PARAMETER)},
-    "update": {(a, b) for a in (Role.INDEX, Role.UPDATE) for b in (Role.OPERAND, Role.RESULT)},
+    "update": _UPDATES,
+    "assign": _UPDATES | {(Role.OPERAND, Role.UPDATE), (Role.RESULT, Role.UPDATE)},
     "reduce": {(Role.OPERAND, Role.RESULT)},
     "contract": {(Role.OPERAND, Role.RESULT), (Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
     "broadcast": {(Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
@@ -112,14 +114,18 @@ class Operator:
             return False
         if self._name.count("grad") > 1 or _has_word(self._name, ["double", "triple"]):
             return False
+        if frozenset({empty, other}) in self._summary.same_size:
+            return False
+        if not (self._family or self.is_backward) and {empty, other} == {"x", "y"} <= {*self._summary.inputs}:
+            return True  # nothing ties the two operands' shapes together
         roles = (self._role(empty), self._role(other))
         return roles in _ALWAYS_ALONE or roles in _ALONE.get(self._family, ())
 
     def _subject(self, tensor: str) -> str:
         """A gradient has the shape of what it is the gradient of."""
         name = _GRADIENT.sub("", _snake(tensor))
-        if name in _FIRST_INPUTS and name not in self._summary.inputs:
-            operands = [each for each in self._summary.inputs if each in _FIRST_INPUTS]
+        if name in FIRST_INPUTS and name not in self._summary.inputs:
+            operands = [each for each in self._summary.inputs if each in FIRST_INPUTS]
             return operands[0] if operands else "x"
         return "out" if name in _RESULTS or not name else name
 

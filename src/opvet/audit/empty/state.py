@@ -66,8 +66,13 @@ class Summary:
     enforced: Extents = NOTHING  # not zero if it returns at all
     allocations: dict[str, Node] = field(default_factory=dict)  # the last, for each tensor
     writes: dict[str, Node] = field(default_factory=dict)
+    filled_in_bulk: set[str] = field(default_factory=set)  # written otherwise than by `out[0] = ...`
+    same_size: set[frozenset[str]] = field(default_factory=set)  # pairs of tensors, by a check
     zero_filled: set[str] = field(default_factory=set)
     calls: dict[str, Call] = field(default_factory=dict)  # all that it reaches, by qualified name
+
+    def has_one_element(self, output: str) -> bool:
+        return output in self.writes and output not in self.filled_in_bulk
 
     def reaches(self, name: str, call: Call) -> None:
         other = self.calls.get(name, call)

@@ -6,6 +6,7 @@ WHOLE = "numel"
 ANY_AXIS = "?"
 SCALAR = "scalar"
 LOCAL = "local "  # starts the name of a tensor whose shape is not that of any parameter
+VIEW = f"{LOCAL}view of "
 
 
 class Extent(NamedTuple):

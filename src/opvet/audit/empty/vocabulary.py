@@ -6,7 +6,9 @@ from opvet.audit.empty.state import State
 from opvet.audit.empty.values import (
     ANY_AXIS,
     INTEGER,
+    NOTHING,
     RANK,
+    VIEW,
     WHOLE,
     Buffer,
     Extent,
@@ -30,11 +32,27 @@ _AXIS_PRODUCTS = frozenset({"SizeToAxis", "SizeFromAxis", "SizeOutAxis"})
 _BLOCK_COUNT = re.compile(r"(?i)GetGpuLaunchConfig1D|(get_?|num_?)+blocks|div_?up|ceil_?div")
 ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
 ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
-STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
+_STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
+_TENSOR_COPIES = frozenset({"Copy", "TensorCopy", "TensorCopySync"})
+_MEMORY_COPY = re.compile(r"memcpy|memmove|Copy|(?:cuda|hip|Gpu)Memcpy\w*")
 
 
 def elements(tensor: Tensor, state: State) -> Buffer:
     return Buffer(tensor.name, frozenset({Extent(state.shape(tensor.name).owner)}))
+
+
+def is_strided_copy(name: str) -> bool:
+    return "Strided" in name and bool(_STRIDED_COPY.search(name))
+
+
+def copied(name: str, arguments: list[Value], state: State) -> Extents:
+    """What leaves a copy's source with no data. NOTHING if the call is no copy into a part of a tensor."""
+    tensors = [value for value in arguments if isinstance(value, Tensor)]
+    into_view = name in _TENSOR_COPIES and len(tensors) == 2 and tensors[1].name.startswith(VIEW)
+    if tensors and (into_view or is_strided_copy(name)):
+        return elements(tensors[0], state).empty_with
+    buffers = [value for value in arguments if isinstance(value, Buffer) and value.tensor]
+    return buffers[1].empty_with if len(buffers) == 2 and _MEMORY_COPY.fullmatch(name) else NOTHING
 
 
 def axis_size(shape: Shape, axis: Value) -> Size:
@@ -53,6 +71,8 @@ def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: St
         return axis_size(shape, arguments[0]) if arguments else INTEGER
     if method in ("data", "data_ptr"):
         return elements(tensor, state)
+    if method == "Slice":
+        return Tensor(f"{VIEW}{tensor.name}")
     return tensor if method in SAME_TENSOR or method in _SPARSE_PARTS else None
 
 
