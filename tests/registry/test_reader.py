@@ -173,7 +173,7 @@ GAPS = st.sampled_from(["", " ", "\n  ", " /* a, (b */ ", " // c)\n", " // ä¸­æ–
 @given(
     dtypes=st.lists(st.sampled_from(sorted(CPP_TYPES)), min_size=1, unique=True),
     gap=GAPS,
-    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    newline=st.sampled_from(["\n", "\r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "gbk"]),
     blank_lines=st.integers(0, 3),
 )

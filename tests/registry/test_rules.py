@@ -1,5 +1,5 @@
 import pytest
-from registry.trees import backward_op, op, register, write
+from registry.trees import backward_op, kernel, op, register, write
 
 from opvet.audit import audit, fix
 
@@ -121,8 +121,10 @@ class TestMissingAmpDtype:
             op("norm", args="Tensor x, Tensor mean", inplace="(mean -> mean_out)"),
             op("sgd_", "sgd", args="Tensor param, Tensor learning_rate", inplace="(param -> out)"),
             op("nop", inplace="(x -> out)"),
+            op("put_", "put", args="Tensor input, Tensor value", inplace="(input -> out)"),
         ]
-        source = "".join(register(name, "GPU") for name in ("erf", "sort", "norm", "sgd", "nop"))
+        source = "".join(register(name, "GPU") for name in ("erf", "sort", "norm", "sgd", "put"))
+        source += kernel("nop", backend="GPU")
         source += (
             register("erf") + register("erf", "XPU") + register("relu", "GPU", f"float, {HALF}, {BRAIN}")
         )
@@ -130,7 +132,19 @@ class TestMissingAmpDtype:
         assert [message.partition(";")[0] for message in found] == [
             "erf lacks float16 and bfloat16 on GPU",
             "erf lacks float16 on XPU",
+            "put lacks float16 and bfloat16 on GPU",
         ]
+
+    @pytest.mark.parametrize(("yaml", "given"), [("ops.yaml", "src/k.cu"), ("../spec/my_ops.yaml", ".")])
+    def test_ops_yaml_outside_a_paddle_tree(self, tmp_path, yaml, given):
+        (tmp_path / "src").mkdir()
+        files = {
+            f"src/{yaml}": op("erf", inplace="(x -> out)"),
+            "src/devops.yaml": "{ not: [ops",
+            "src/k.cu": register("erf", "GPU", f"float, {HALF}"),
+        }
+        (found,) = messages(write(tmp_path, files) / given, "missing-amp-dtype")
+        assert found.startswith("erf lacks bfloat16 on GPU")
 
     def test_in_place_ops_by_the_older_inferer(self, tmp_path):
         files = {

@@ -1,14 +1,16 @@
 """The kernel registry around the audited files, for the rules that compare registrations."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from opvet.audit.api import Edit, Project, Site
 from opvet.registry.edit import can_rewrite, site_edits
-from opvet.registry.ops import YAML_FOLDERS, yaml_files
+from opvet.registry.ops import YAML_FOLDERS, only_ops, yaml_files
 from opvet.registry.reader import Registration
 from opvet.registry.sources import SourceTree, paddle_root
 from opvet.registry.tree import TreeRegistry
@@ -45,6 +47,14 @@ class AuditedTree:
         # A loose file's neighbour that registers the same kernel is another version of it.
         asked = {each.backends for each in found if self.audits(self.site(each))}
         return [each for each in found if each.backends not in asked or self.audits(self.site(each))]
+
+    def does_nothing(self, registration: Registration) -> bool:
+        """Whether the registered function's body is empty."""
+        file = registration.site.file
+        empty = re.compile(
+            rf"\b{re.escape(registration.function.rpartition('::')[2])}\([^;{{}}]*\)\s*{{\s*}}"
+        )
+        return any(empty.search(each.bare) for each in (file, *self.registry.sources.included(file)))
 
     def adding(self, registration: Registration, dtypes: Sequence[str]) -> tuple[Edit, ...]:
         """The edits that add dtypes to a registration; none if they would be outside the audited files."""
@@ -90,10 +100,12 @@ def _loose(project: Project, files: list[Path]) -> AuditedTree:
     """A kernel's gradient is usually registered beside it, so the files' neighbours are read too."""
     folders = {file.parent for file in files}
     beside = [path for folder in folders for path in folder.iterdir() if path.name.endswith(SOURCE_SUFFIXES)]
-    project.watch(*folders, *beside)
     sources = SourceTree(Path(os.path.commonpath(list(folders))), filter(Path.is_file, beside))
-    yaml = yaml_files(sources.root)
-    project.watch(*yaml)
+    named = [path for path in project.paths if path.is_dir() and not paddle_root(path)]
+    yaml = only_ops(
+        chain(*(yaml_files(path) for path in named), *(folder.glob("*.yaml") for folder in folders))
+    )
+    project.watch(*folders, *named, *beside, *yaml)
     return AuditedTree(TreeRegistry(sources, yaml), files, project.paths, is_paddle=False)
 
 

@@ -56,15 +56,14 @@ def demands(registry: TreeRegistry) -> Iterator[Demand]:
 
 def _overwrites_its_input(op: Op) -> bool:
     """Whether the tensor that selects the kernel is written in place, in a layer that AMP reaches."""
-    if op.is_backward or op.is_sparse or not op.kernels or not op.inputs:
+    if op.is_backward or op.is_sparse or not op.kernels or not op.in_place:
         return False
     # `adam_` and its like update float32 state, outside any `auto_cast` block.
-    is_state_update = op.name.endswith("_") and len(op.inputs) > 1 and op.inputs[0] != "x"
     is_optimizer = "learning_rate" in op.inputs or "param" in op.inputs or "found_infinite" in op.inputs
     # Process groups, not layers, call a collective that has no gradient.
     is_plumbing = op.is_communication and not op.backward
-    key = op.key_input if op.key_input in op.inputs else op.inputs[0]
-    return key in op.in_place and not (is_state_update or is_optimizer or is_plumbing)
+    key = op.key_input if op.key_input in op.inputs else (op.inputs or op.in_place)[0]
+    return key in op.in_place and not (is_optimizer or is_plumbing)
 
 
 def _inferred_in_place(registry: TreeRegistry) -> Iterator[tuple[SourceFile, int, str]]:

@@ -1,12 +1,13 @@
 """Operators as the ops YAML describes them: their kernels, their gradients and what they write in place."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
+from opvet.registry.sources import files_under
 
 # Newest first. A tree of 2023 has two of these.
 YAML_FOLDERS = (
@@ -17,6 +18,7 @@ YAML_FOLDERS = (
     "python/paddle/utils/code_gen",
 )
 _NOT_OPS = re.compile(r"compat|version|exclude|extra|operants|parsed")
+_OPS_FILE = re.compile(r"(\w*(ops|api|backward)|op_compat)\.yaml")
 _ENTRY = re.compile(r"^- *(?:backward_)?(?:op|api) *: *(\w+)", re.MULTILINE)
 _TENSOR = re.compile(r"\bTensor(?:\[\])?\s+(\w+)")
 _RENAMED = re.compile(r"^- *(?:op|api) *: *(\w+) *\((\w+)\)", re.MULTILINE)
@@ -41,12 +43,15 @@ class Op:
 
 
 def yaml_files(root: Path) -> list[Path]:
-    """The ops YAML of a Paddle tree, or of a folder that holds such files itself."""
+    """The ops YAML of a Paddle tree or, under any other folder, the files that look like it."""
     folders = [root / folder for folder in YAML_FOLDERS]
     found = [path for folder in folders for path in sorted(folder.rglob("*.yaml"))]
-    if found or not any(root.glob("*backward.yaml")):
-        return found
-    return sorted(root.rglob("*.yaml"))
+    return found or only_ops(map(Path, files_under(root, (".yaml",))))
+
+
+def only_ops(paths: Iterable[Path]) -> list[Path]:
+    """Those that are named as Paddle names its ops YAML, and describe an operator."""
+    return sorted({path for path in paths if _OPS_FILE.fullmatch(path.name) and _ENTRY.search(_text(path))})
 
 
 def read_ops(files: list[Path]) -> list[Op]:

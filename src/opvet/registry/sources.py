@@ -94,7 +94,7 @@ class SourceFile:
         return any(branch.test for branch in self.branches_at(offset))
 
     def line(self, offset: int) -> int:
-        return self.text.count("\n" if "\n" in self.text else "\r", 0, offset) + 1
+        return self.text.count("\n", 0, offset) + 1
 
     def directive_after(self, offset: int) -> int:
         """The index of the first directive that ends after `offset`."""
@@ -171,7 +171,7 @@ class SourceTree:
         self.unreadable: dict[str, str] = {}  # a file's name, and why
         starts = set(paths)
         outermost = [start for start in starts if starts.isdisjoint(start.parents)]
-        for path in sorted(found for start in outermost for found in _sources(start)):
+        for path in sorted(found for start in outermost for found in files_under(start, _SUFFIXES)):
             name = path.removeprefix(os.fspath(root)).lstrip(os.sep).replace(os.sep, "/")
             try:
                 self.files[name] = SourceFile(name, read_source(path))
@@ -237,8 +237,8 @@ class SourceTree:
         return dict(files)
 
 
-def _sources(start: Path) -> list[str]:
-    """The sources under `start`, less hidden ones, other projects' and those in build folders."""
+def files_under(start: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """The files under `start`, less hidden ones, other projects' and those in build folders."""
 
     @cache
     def is_skipped(path: str) -> bool:
@@ -250,7 +250,7 @@ def _sources(start: Path) -> list[str]:
 
     if not start.is_dir():
         return [os.fspath(start)]
-    found = (path.rpartition(os.sep) for path in walk(start, _SUFFIXES, gitignore=False))
+    found = (path.rpartition(os.sep) for path in walk(start, suffixes, gitignore=False))
     return ["".join(parts) for parts in found if not (parts[2].startswith(".") or is_skipped(parts[0]))]
 
 

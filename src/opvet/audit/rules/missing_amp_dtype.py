@@ -56,8 +56,9 @@ def _backends_with_bfloat16(tree: AuditedTree) -> set[str]:
 
 def _is_placeholder(tree: AuditedTree, name: str) -> bool:
     """Whether the kernel, like `nop`, is registered for one dtype because it never reads its tensor."""
-    ops = tree.registry.roles.users(name)
-    return bool(ops) and not any(op.backward for op in ops) and dtypes_of(tree.named(name)) == {"float32"}
+    found = tree.named(name)
+    has_gradient = any(op.backward for op in tree.registry.roles.users(name))
+    return not has_gradient and dtypes_of(found) == {"float32"} and any(map(tree.does_nothing, found))
 
 
 def _check(

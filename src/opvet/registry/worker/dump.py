@@ -6,17 +6,8 @@ from pathlib import Path
 
 import paddle
 
-
-def registered_keys() -> dict[str, list[str]]:
-    """Each kernel name with its keys, as text such as "(CPU, Undefined(AnyLayout), float32)"."""
-    core = (getattr(paddle, "base", None) or paddle.fluid).core
-    keys: dict[str, list[str]] = {}
-    for kind in ("function", "structure"):
-        for name, found in core._get_registered_phi_kernels(kind).items():
-            keys.setdefault(name, []).extend(found)
-    return keys
-
+from opvet.target.compat import registered_kernels
 
 if __name__ == "__main__":
-    answer = {"paddle": paddle.__version__, "kernels": registered_keys()}
+    answer = {"paddle": paddle.__version__, "kernels": registered_kernels()}
     Path(sys.argv[1]).write_text(json.dumps(answer), encoding="utf-8")
