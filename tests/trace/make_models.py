@@ -1,6 +1,7 @@
 """Saves the models that the trace tests use, with the Paddle that runs this: make_models.py FOLDER NAME..."""
 
 import sys
+import zlib  # noqa: F401 - loaded after Paddle 2, it binds to the copy in that and crashes
 
 import paddle
 from paddle.static import InputSpec

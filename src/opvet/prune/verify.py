@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from opvet.findings.wording import plural
 from opvet.prune.anchors import key_of
 from opvet.prune.plan import FileChange, Verification
 from opvet.registry.conditions import implies
@@ -61,7 +62,7 @@ def verify_registry(
         f"the pruned tree has exactly the {len(planned):,} planned registrations",
         "CMake's declaration for each changed file names a kernel that the file registers",
     )
-    unchecked = (f"{len(unread)} files have registrations that could not be read",) if unread else ()
+    unchecked = (f"registrations that could not be read, in {plural(len(unread), 'file')}",) if unread else ()
     return Verification(tuple(problems), () if problems else checked, unchecked)
 
 

@@ -1,6 +1,5 @@
 """`opvet trace`: the kernels that saved models need."""
 
-import difflib
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,6 +17,7 @@ from opvet.prune.tracing.logs import Request, Use, any_variant
 from opvet.prune.tracing.models import find_model
 from opvet.prune.tracing.session import Run, Session
 from opvet.prune.tracing.verify import Verification, verify_kernels
+from opvet.registry.suggest import did_you_mean
 from opvet.target.interpreter import Interpreter
 
 StrPath = str | os.PathLike[str]
@@ -86,8 +86,7 @@ def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
     if not run.failure or all(fed.values()):
         _check_input_names(session, fed)
     if run.failure:
-        hint = "\nGive sample inputs with --input or --shape." if run.failure.startswith("cannot run") else ""
-        raise OpvetError(run.failure + hint)
+        raise OpvetError(run.failure + _remedy(run.failure))
     version, registry = run.registry()
     requests = [*run.requests(), *_branch_requests(session, run)]
     for index, model in enumerate(session.models):
@@ -106,6 +105,14 @@ def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
         if lacking := sorted({key.name for key in needed.keys() - set(kept)}):
             warnings.append(f"the given list lacks traced kernels, or variants of them: {', '.join(lacking)}")
     return Trace(traced, len(registry.names), fed, tuple(warnings), verification)
+
+
+def _remedy(failure: str) -> str:
+    if not failure.startswith("cannot run"):
+        return ""
+    if "/onednn/" in failure or "/mkldnn/" in failure:
+        return "\nPaddle failed in its oneDNN code. Try --no-onednn, and turn it off in the application too."
+    return "\nGive sample inputs with --input or --shape."
 
 
 def _array_file(path: StrPath) -> str:
@@ -180,7 +187,6 @@ def _entries(needed: Mapping[Key, Use]) -> tuple[KeptKernel, ...]:
 
 def _listed_keys(given: KeepList, registry: LiveRegistry, version: str) -> list[Key]:
     if unknown := sorted(given.names - registry.names):
-        close = difflib.get_close_matches(unknown[0], registry.names, 1)
-        hint = f"; did you mean {close[0]}?" if close else ""
+        hint = did_you_mean(unknown[0], registry.names)
         raise OpvetError(f"Paddle {version} has no kernel {unknown[0]}{hint}")
     return [key for kernel in given.kernels for key in registry.matching(kernel)]

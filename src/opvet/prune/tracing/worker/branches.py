@@ -22,6 +22,7 @@ from paddle import inference
 from opvet.prune.tracing.worker.inputs import dtype_name
 from opvet.prune.tracing.worker.marks import leave, mark
 from opvet.prune.tracing.worker.predict import configure, core
+from opvet.target import compat
 
 
 def in_fork(action: Any, *arguments: Any) -> None:
@@ -57,20 +58,12 @@ def start(block: Any, op: Any, device: str) -> None:
         declared = block.find_var_recursive(name.encode())
         ones = np.ones([abs(size) for size in declared.shape()], dtype_name(declared))
         if "ARRAY" in declared.type().name:
-            variable = scope.var(name)
-            get = getattr(variable, "get_dense_tensor_array", None) or variable.get_lod_tensor_array
-            get().append(_tensor(ones, place))
+            compat.tensor_array(scope.var(name)).append(compat.dense_tensor(ones, place))
         else:
             scope.var(name).get_tensor().set(ones, place)
     for name in set(op.output_arg_names()) - set(op.input_arg_names()):
         scope.var(name)
     core.Operator.create(op.serialize_to_string()).run(scope, place)
-
-
-def _tensor(array: Any, place: Any) -> Any:
-    tensor = (getattr(core, "DenseTensor", None) or core.LoDTensor)()
-    tensor.set(array, place)
-    return tensor
 
 
 def main() -> None:

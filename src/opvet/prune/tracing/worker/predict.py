@@ -18,23 +18,16 @@ from paddle import inference
 
 from opvet.prune.tracing.worker.inputs import declared_inputs, sample
 from opvet.prune.tracing.worker.marks import leave, mark
+from opvet.target import compat
 
 core: Any = paddle.base.core
-
-
-def registered_kernels() -> dict[str, list[str]]:
-    kernels: dict[str, list[str]] = {}
-    for kind in ("function", "structure"):
-        for name, keys in core._get_registered_phi_kernels(kind).items():
-            kernels.setdefault(name, []).extend(keys)
-    return kernels
 
 
 def keep_only(library: str, kept: list[str]) -> None:
     # The library takes its symbols from the Paddle that is already loaded, wherever that keeps them.
     ctypes.CDLL(paddle.base.libpaddle.__file__, mode=os.RTLD_GLOBAL | os.RTLD_NOLOAD)
     ctypes.CDLL(library).opvet_keep_only("\n".join(kept).encode())
-    left = {f"{name} {key}" for name, keys in registered_kernels().items() for key in keys}
+    left = {f"{name} {key}" for name, keys in compat.registered_kernels().items() for key in keys}
     if left != set(kept):
         raise RuntimeError(f"erasing left {len(left)} kernels in the registry where {len(kept)} should be")
 
@@ -46,10 +39,9 @@ def configure(model: dict[str, str], request: dict[str, Any]) -> Any:
             raise RuntimeError("this Paddle was built without GPU support")
         config.enable_use_gpu(256, 0)
     if request["onednn"] is not None:
-        action = "enable" if request["onednn"] else "disable"
-        getattr(config, f"{action}_onednn" if hasattr(config, "enable_onednn") else f"{action}_mkldnn")()
+        compat.use_onednn(config, request["onednn"])
     if request["new_ir"]:
-        if not hasattr(config, "enable_new_ir"):
+        if not compat.has_pir_inference():
             raise RuntimeError(f"--new-ir needs Paddle 3.0 or later, and this is {paddle.__version__}")
         config.enable_new_ir(True)
         config.enable_new_executor()
@@ -62,7 +54,7 @@ def describe_old_program(model: dict[str, str], config: Any) -> dict[str, Any]:
     program = core.ProgramDesc(Path(model["program"]).read_bytes())
     main_block = program.block(0)
     types = {main_block.op(index).type() for index in range(main_block.op_size())}
-    onednn = (getattr(config, "onednn_enabled", None) or config.mkldnn_enabled)() and not config.use_gpu()
+    onednn = compat.uses_onednn(config) and not config.use_gpu()
     return {
         "has_branches": program.num_blocks() > 1,
         # A pass places an op on oneDNN if it finds a kernel there, even if the op is then fused away.
@@ -73,7 +65,7 @@ def describe_old_program(model: dict[str, str], config: Any) -> dict[str, Any]:
 def run(index: int, request: dict[str, Any], folder: Path) -> None:
     model = request["models"][index]
     mark("load", index)
-    if model["program"].endswith(".json") and paddle.__version__.startswith("2."):
+    if model["program"].endswith(".json") and not compat.has_pir_inference():
         raise RuntimeError(f"a .json model needs Paddle 3.0 or later, and this is {paddle.__version__}")
     paddle.seed(0)
     config = configure(model, request)
@@ -98,7 +90,7 @@ def main() -> None:
     folder = Path(sys.argv[1]).parent
     request = json.loads(Path(sys.argv[1]).read_bytes())
     try:
-        registry = {"paddle": paddle.__version__, "kernels": registered_kernels()}
+        registry = {"paddle": paddle.__version__, "kernels": compat.registered_kernels()}
         (folder / "registry.json").write_text(json.dumps(registry))
         if request["eraser"]:
             keep_only(request["eraser"], request["kept"])
