@@ -8,7 +8,7 @@ from opvet.audit.int32.analysis import Analysis, Overflow, analyse
 from opvet.audit.int32.following import key_of
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, NARROWING, PRODUCT, Hazard
 from opvet.audit.int32.rewriting import Unsafe
-from opvet.audit.int32.values import Kind
+from opvet.audit.int32.values import TYPICAL, Kind
 from opvet.audit.int32.widening import widen
 from opvet.source.function import Fragment
 from opvet.source.syntax import Node
@@ -126,7 +126,8 @@ def _smallest_tensor(hazard: Hazard) -> str:
     if needed > 16 * first_bad:
         return f"a product of {first_bad:,}"
     if len(sized) == 1 and sized[0].kind is Kind.COUNT and not value.varies:
-        needed = math.ceil(first_bad / value.factor)
+        # A larger factor may only stand in for a number that is not known.
+        needed = math.ceil(first_bad / value.factor) if value.factor < TYPICAL else needed
     if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Kind.DIMENSION]:
         return f"a dimension of {needed:,}"
     # An offset is one less than the count that it indexes.

@@ -126,6 +126,11 @@ def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Va
     fitting = [callee for callee in callees[:12] if _accepts(frame, callee, arguments)]
     if not fitting:
         return opaque(frame, node, arguments)
+    if frame.dispatched:
+        # Its specializations for a 32-bit index type are behind the same check.
+        frame.walk.unit.followed.update(
+            key_of(each, parameters_only=True) for each in fitting if _is_specialized(each)
+        )
     frames = [_bound_frame(frame, node, callee, arguments) for callee in fitting]
     # Among overloads, one that takes the sizes whole is the one that the compiler picks.
     best = min(frames, key=lambda inner: _narrowed(inner, arguments))
@@ -140,6 +145,10 @@ def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Va
         if len(owners) == 1
         else _unseen_result(frame, node, best.function, arguments)
     )
+
+
+def _is_specialized(function: Function) -> bool:
+    return f"{function.name}<" in function.head
 
 
 def _constants_as_sizes(frame: Frame, node: Node, arguments: list[Value]) -> list[Value]:

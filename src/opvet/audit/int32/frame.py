@@ -64,6 +64,7 @@ class Frame:
         self.this: Value = UNKNOWN
         self.result: Value | None = None
         self.result_slot: Slot | None = None
+        self.short_tensors: set[str] = set()  # made here, with a 32-bit length
         self.loops = 0
         self.left = ""  # how the current path ended: return, break, continue or throw
         self.assigned: list[str] = []

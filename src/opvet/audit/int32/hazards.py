@@ -93,10 +93,14 @@ class Hazard:
         if sized >= 2:
             return use is not Use.SCALED or Kind.GRID in kinds
         if use is Use.OFFSET:
-            # What a kernel multiplies by a stride is an index, wherever it came from.
-            by_stride = self.function.on_device and any("stride" in atom.key for atom in self.value.atoms)
-            return (sized == 1 and (varies or by_stride)) or (varies and kinds.count(Kind.OPEN) >= 2)
+            return (sized == 1 and (varies or self._is_by_stride())) or (
+                varies and kinds.count(Kind.OPEN) >= 2
+            )
         return use is Use.WIDENED and sized == 1 and Kind.VAGUE not in kinds
+
+    def _is_by_stride(self) -> bool:
+        """What a kernel multiplies by a stride is an index, wherever it came from."""
+        return self.function.on_device and any("stride" in atom.key for atom in self.value.atoms)
 
     def _is_bounded_by_its_meaning(self) -> bool:
         """`blockIdx.y * group_size` is as a rule a head or channel number: that axis has few blocks."""
@@ -118,6 +122,9 @@ class Hazard:
         if self.is_thread_index:
             # A block's number times a constant may be a head's or a tile's place in a small table.
             return "lockDim" not in self.subject
+        if all(atom.kind is not Kind.GRID for atom in atoms) and sum(a.kind > Kind.GRID for a in atoms) < 2:
+            is_index = self.value.varies or self._is_by_stride()
+            return not is_index or all(atom.kind < Kind.GRID for atom in atoms)
         # On the host, an object's own numbers are as often settings as sizes.
         return not self.function.on_device and any("." in a.key or a.key.endswith("_") for a in atoms)
 

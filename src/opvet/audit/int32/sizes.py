@@ -22,6 +22,7 @@ from opvet.audit.int32.values import (
     Thing,
     Truth,
     Value,
+    vague,
 )
 from opvet.findings import Severity
 from opvet.source.integers import INT32, INT64, UINT64, IntType
@@ -80,7 +81,24 @@ def _is_named_as(frame: Frame, tensor: str, meaning: str) -> bool:
     return bool(last and meaning in frame.words.meanings(last[1]))
 
 
+def note_made_tensor(frame: Frame, declared: Node) -> None:
+    """`Empty<T>(context, {n})` has no more elements than a 32-bit `n` can count."""
+    frame.short_tensors.discard(declared.text)
+    made = declared.children[0] if declared.children else declared
+    if (
+        made.kind == "call"
+        and made.text in ("Empty", "empty")
+        and f"{declared.text}.Resize" not in frame.function.text
+    ):
+        shape = next((part.children for part in made.call_arguments if part.kind == "list"), ())
+        length = frame.evaluate(shape[0]) if len(shape) == 1 else None
+        if isinstance(length, Number) and length.type[:2] == (32, True):
+            frame.short_tensors.add(declared.text)
+
+
 def _count(frame: Frame, node: Node, tensor: str) -> Number:
+    if tensor in frame.short_tensors:
+        return vague(INT64, tensor)
     if _is_named_as(frame, tensor, "small-tensor"):
         return Number(INT64, TYPICAL)
     is_part = any(argument.text == "slice_ddim" for argument in node.children[1:])

@@ -6,7 +6,7 @@ from opvet.audit.int32 import calls, loops, names
 from opvet.audit.int32.conditions import truth
 from opvet.audit.int32.frame import Frame, Variable
 from opvet.audit.int32.hazards import Slot
-from opvet.audit.int32.sizes import element
+from opvet.audit.int32.sizes import element, note_made_tensor
 from opvet.audit.int32.storing import store
 from opvet.audit.int32.values import (
     FLOAT,
@@ -68,6 +68,7 @@ def bind(frame: Frame, node: Node, value: Value | None) -> Value:
         value = value.typed(UNKNOWN_WIDTH)
     else:
         value = _object(frame, node, written, value)
+        note_made_tensor(frame, node)
     frame.declare(node.text, value, slot)
     return value
 
