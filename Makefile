@@ -19,7 +19,6 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# PyTorch is pinned without its dependencies, which differ between its CPU and CUDA builds.
 lock: .venv/.dev
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --no-header --no-annotate \
 		--python-version 3.11 --output-file requirements.lock
@@ -31,6 +30,7 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[paddle]'
 	touch $@
 
+# PyTorch is pinned here and not in the lock: its dependencies differ between its CPU and CUDA builds.
 .venv/.dev: .venv/.paddle
 	$(INSTALL) --editable '.[paddle,cluster,dev]' torch==2.13.0
 	touch $@

@@ -98,3 +98,14 @@ def test_square_has_no_rule_on_2_6_2_and_one_on_3_3_1(report, paddle_python, tmp
     (note,) = findings(old, "composite", "square", "note")
     assert note.message == "paddle.square has no composite rule for square_grad"
     assert not findings(report, "composite", "square", "note")
+
+
+def test_broadcasting_overflows_on_3_0_0_and_ops_that_share_the_cause_share_a_finding(
+    paddle_python, tmp_path
+):
+    apis, checks = ["paddle.bitwise_and", "paddle.bitwise_or"], ["large-shape", "large-tensor"]
+    old = probe(apis, checks=checks[:1], python=paddle_python("3.0.0"), out=tmp_path)
+    (finding,) = old.findings
+    assert set(apis) <= set(finding.apis)
+    old = probe(apis[:1], checks=checks[1:], python=paddle_python("3.0.0"), out=tmp_path)
+    assert "[[46344, 1], [1, 46344]]" in findings(old, "large-tensor", "bitwise_and")[0].details["call"]

@@ -255,6 +255,10 @@ exempt:
   - apis: copy_ set_value set_
     checks: gradient amp
     reason: it replaces storage, outside autograd by design
+  - apis: bernoulli
+    checks: inplace
+    when: {ask: [twin]}
+    reason: the in-place form draws with one probability, and the other with those in its input
   - apis: set_
     checks: inplace
     reason: it points its target at other storage, and writes nothing

@@ -10,13 +10,13 @@ from opvet.findings.model import finding_id
 from opvet.probe.knowledge import family, short_name
 from opvet.probe.settings import REPLAY
 from opvet.probe.supervisor import Death, Worker
-from opvet.probe.worker.case import PLUMBING_KERNELS, Call, Case, dumps, loads
+from opvet.probe.worker.case import NEEDS_MEMORY, NEEDS_NAMING, PLUMBING_KERNELS, Call, Case, dumps, loads
 
 STATUSES = ("passed", "failed", "refused", "not_run")
 
 _LOSS_REDUCTIONS = {"mean", "mean_all"}
 _MISSING_KERNEL = re.compile(r"(kernel `|data type error for op: )(?P<kernel>\w+)(` is not registered|,)")
-_OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+)\)$")
+_OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+):\d+\)$")
 _VERBS = {
     "signal": "dies",
     "exit": "exits",
@@ -68,7 +68,9 @@ class Failure:
         if self.kind == "wrong":
             return self.fault, _sole_kernel(self.case.call, self.kernels) or own
         place = _OPERATOR_SOURCE.search(self.happened)
-        return self.fault, place[1] if place else own
+        # The wording stands in for the line, which moves with every edit above it.
+        wording = " ".join(re.findall(r"\b[a-z]+\b", self.happened)[:5])
+        return (self.fault, place[1], wording) if place else (self.fault, own)
 
     @property
     def headline(self) -> str:
@@ -123,9 +125,8 @@ def _outcome_of_death(worker: Worker, case: Case, death: Death) -> Outcome:
         return Outcome("not_run", f"the process {_VERBS[death.kind]} on the unchanged call", doubtful=True)
     if death.kind in ("hang", "memory") and death.note["huge"]:
         # A huge tensor may honestly need more than it was given.
-        return Outcome(
-            "not_run", "it needs more than " + ("--timeout" if death.kind == "hang" else "--max-memory")
-        )
+        slow = NEEDS_NAMING if death.note.get("hurried") else "it needs a longer --timeout"
+        return Outcome("not_run", slow if death.kind == "hang" else NEEDS_MEMORY)
     in_backward = bool(re.search(r"^  File .* in backward$", death.log, re.MULTILINE))
     fault = _VERBS[death.kind] + (" in backward" if in_backward else "")
     frame, kernel = blame(death.log)

@@ -24,6 +24,7 @@ _POLL_SECONDS = 0.02
 _LOG_TAIL_BYTES = 64_000
 _DEADLOCK_SECONDS = 0.5
 _HUGE_TRIAL_FACTOR = 6
+_HURRIED_TRIAL_FACTOR = 0.4
 _SIGNALS = {"Segmentation fault": "SIGSEGV", "Aborted": "SIGABRT", "Bus error": "SIGBUS"}
 
 
@@ -154,10 +155,8 @@ class Worker:
                 latest, note = self._read_note()
                 if latest != number:
                     number, heard, self._overdue_at = latest, time.monotonic(), None
-                factor = _HUGE_TRIAL_FACTOR if isinstance(note, dict) and note["huge"] else 1
-                verdict = verdict or self._enforce_limits(
-                    self.settings.timeout * factor, time.monotonic() - heard
-                )
+                allowance = self.settings.timeout * _share_of_timeout(note)
+                verdict = verdict or self._enforce_limits(allowance, time.monotonic() - heard)
             elif "reply" in message and verdict is None:
                 return message["reply"]
             elif "ended" in message:
@@ -236,6 +235,12 @@ class Worker:
         size = self._log.seek(0, os.SEEK_END)
         self._log.seek(max(0, size - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")
+
+
+def _share_of_timeout(note: Any) -> float:
+    if not isinstance(note, dict) or not note["huge"]:
+        return 1
+    return _HURRIED_TRIAL_FACTOR if note.get("hurried") else _HUGE_TRIAL_FACTOR
 
 
 def _environment(device: str) -> dict[str, str]:

@@ -9,7 +9,7 @@ from opvet.probe.catalog import Build
 from opvet.probe.outcome import Outcome, confirm, run_encoded
 from opvet.probe.settings import REPLAY
 from opvet.probe.supervisor import Death, Worker
-from opvet.probe.worker.case import Call, Case, Operator, dumps, loads
+from opvet.probe.worker.case import NEEDS_MEMORY, Call, Case, Operator, dumps, loads
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _why_not_replayed(worker: Worker, build: Build, call: Call) -> str:
     if not catalog.is_operator(build, call.api):
         return knowledge.why_not_probed(call.api) or "it names no tensor operator of this build"
     if sum(spec.size for spec in call.tensors) * 16 > worker.settings.max_memory:
-        return "it needs more than --max-memory"
+        return NEEDS_MEMORY
     return ""
 
 

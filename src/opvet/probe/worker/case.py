@@ -19,6 +19,8 @@ INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
 DTYPES = (*FLOATING_DTYPES, *INTEGER_DTYPES, "bool")
 MOST_LITERAL_VALUES = 600
 REPEATS_TO_DIE = 12  # glibc looks for damage around a freed block only once it has cached seven of that size
+NEEDS_NAMING = "it takes seconds, so it runs only when --api selects it"
+NEEDS_MEMORY = "it needs more than --max-memory"
 # Kernels that carry data to the one that does the work.
 PLUMBING_KERNELS = frozenset(
     ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")

@@ -49,6 +49,8 @@ def evaluate(call: Function, inputs: Sequence[Array]) -> list[Array]:
 
 def weights_for(output: Tensor) -> Tensor:
     """An incoming gradient whose elements all differ."""
+    if 0 in output.shape:  # some builds give an empty array another shape as they convert it
+        return paddle.zeros(output.shape, output.dtype)
     steps = np.arange(1.0, 1 + np.prod(output.shape)).reshape(output.shape)
     weights = np.exp(1j * steps) if output.is_complex() else np.cos(steps)
     return paddle.to_tensor(np.asarray(weights), dtype=output.dtype)

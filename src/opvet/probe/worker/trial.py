@@ -37,6 +37,7 @@ class Trial:
     raising_severity: str = "error"
     cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs
     huge: bool = False  # it gets more time and no poisoning, which would touch every page
+    hurried: bool = False  # a huge trial that gets less time instead, and is not run if that is too little
     helpers: dict[str, Function] = field(default_factory=dict)  # arguments that are top-level functions
 
     def as_data(self) -> dict[str, Any]:

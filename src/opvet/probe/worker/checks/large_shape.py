@@ -9,6 +9,7 @@ Remedy: keep dimensions in int64_t throughout the InferMeta function.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -71,9 +72,16 @@ def _trials(case: Case) -> Iterator[Trial]:
         shapes = resized_shapes(call, dimension, size)
         if max(map(math.prod, [*shapes, *expected])) < 2**60:
             how = f"inferred for shapes {shapes}"
-            yield Trial(
-                infers_shapes, call, {"shapes": shapes, "expected": expected}, "past 2^31", how, huge=True
-            )
+            arguments, cause = {"shapes": shapes, "expected": expected}, _shared_cause(shapes, expected)
+            yield Trial(infers_shapes, call, arguments, "past 2^31", how, cause=cause, huge=True)
+
+
+def _shared_cause(shapes: list[list[int]], expected: list[list[int]]) -> str:
+    """One helper infers the shape of nearly every op that broadcasts."""
+    columns = list(itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1))[::-1]
+    compatible = all(len(set(column) - {1}) <= 1 for column in columns)
+    unequal = any(shape != shapes[0] for shape in shapes) and all(shapes)
+    return "broadcast" if compatible and unequal and expected == [[max(c) for c in columns]] else ""
 
 
 def _large_sizes(call: Call, dimension: Dimension, step: int) -> list[int]:

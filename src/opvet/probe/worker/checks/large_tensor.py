@@ -5,8 +5,8 @@ memory. It grows by one large plane, by a large batch, and for two inputs by bro
 row. The results' corners must follow the law that three small sizes give. Pooling is compared with the
 reference operators at its last windows. Each call runs in the narrowest dtype that the op takes, just over
 and just under 2^31, and backward where memory allows. A case that a smaller run shows to need more than
-`--max-memory`, or four times `--timeout`, is not run. A sweep with no `--api` keeps to the quick cases and
-the broadcasts, and counts the rest as not run.
+`--max-memory`, or four times `--timeout`, is not run. A sweep with no `--api` keeps to the quick cases,
+and counts the rest as not run.
 
 Remedy: index in 64 bits, or dispatch on the index type. `opvet audit` finds the line.
 """
@@ -23,7 +23,15 @@ import paddle
 
 from opvet.probe.worker.arrays import arrays_for
 from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import MOST_LITERAL_VALUES, Call, Case, Operator, Variant
+from opvet.probe.worker.case import (
+    MOST_LITERAL_VALUES,
+    NEEDS_MEMORY,
+    NEEDS_NAMING,
+    Call,
+    Case,
+    Operator,
+    Variant,
+)
 from opvet.probe.worker.footprint import footprint
 from opvet.probe.worker.huge import corners, planted, wrap
 from opvet.probe.worker.kit import (
@@ -49,8 +57,6 @@ _LIMIT = 2**31
 # Elements, and the slack for fixed costs. The first only spares the second a cubic op.
 _REHEARSALS = ((2**17, 20), (2**21, 1))
 _OVERHEAD = 400 << 20  # Paddle itself
-_NEEDS_NAMING = "it takes seconds, so it runs only when --api selects it"
-_NEEDS_MEMORY = "it needs more than --max-memory"
 
 Shapes = list[list[int]]
 
@@ -144,9 +150,9 @@ def _law_trials(case: Case) -> Iterator[Trial]:
     call, params = case.call, case.params
     broadcast, train = params["growth"] == "broadcast", params["side"] == "backward"
     if train and params["max_memory"] < 4 * _LIMIT + _OVERHEAD:
-        raise NotRun(_NEEDS_MEMORY)
+        raise NotRun(NEEDS_MEMORY)
     if params["repeats"] and not params["thorough"]:
-        raise NotRun(_NEEDS_NAMING)
+        raise NotRun(NEEDS_NAMING)
     if broadcast:
         x, y = call.tensors
         call = call.with_tensors([x.resized((3, 1)), y.resized((1, 3))])
@@ -158,29 +164,32 @@ def _law_trials(case: Case) -> Iterator[Trial]:
         return size * size if broadcast else max(map(math.prod, shapes_at(size)))
 
     over, under = _size_for(count_at, _LIMIT + 4096), _size_for(count_at, _LIMIT) - _PERIOD
-    # A sweep of the whole build has time for the broadcasts, and otherwise for small results alone.
+    # A sweep of the whole build has time for small results alone. It tries a broadcast all the same, briefly:
+    # one whose count wraps skips its loop, and so comes back at once however slow the op is.
     roomy = params["thorough"] or broadcast
     arguments, result_bytes = _predict(call, shapes_at, over, train)
     _require_room(result_bytes, params["max_memory"], roomy)
-    allowed = params["timeout"] * (4 if roomy else 0.5)
+    allowed = math.inf if broadcast else params["timeout"] * (4 if roomy else 0.5)
+    hurried = broadcast and not params["thorough"]
     for count, slack in _REHEARSALS:
         size = _size_for(count_at, count)
         memory, seconds = _rehearse(call, shapes_at(size), train, count_at(over) / count_at(size))
         if seconds > allowed * slack:
-            raise NotRun("it needs a longer --timeout" if roomy else _NEEDS_NAMING)
+            raise NotRun("it needs a longer --timeout" if roomy else NEEDS_NAMING)
     _require_room(memory, params["max_memory"], roomy)
     for size in (over, under) if params["thorough"] or seconds < params["timeout"] / 10 else (over,):
         arguments = arguments if size == over else _predict(call, shapes_at, size, train)[0]
         how = f"grown to {shapes_at(size)}" + ", then backward" * train
         expected = "the corners that small sizes predict"
-        yield Trial(corners_follow_law, call, arguments, _when(size == over), how, expected, huge=True)
+        when = _when(size == over)
+        yield Trial(corners_follow_law, call, arguments, when, how, expected, huge=True, hurried=hurried)
 
 
 def _require_room(needed: float, max_memory: int, roomy: bool) -> None:
     if needed + _OVERHEAD > max_memory:
-        raise NotRun(_NEEDS_MEMORY)
+        raise NotRun(NEEDS_MEMORY)
     if needed > _LIMIT / 3 and not roomy:
-        raise NotRun(_NEEDS_NAMING)
+        raise NotRun(NEEDS_NAMING)
 
 
 def _size_for(count_at: Callable[[int], int], count: int) -> int:
