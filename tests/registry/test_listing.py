@@ -147,3 +147,13 @@ def test_a_live_build(paddle_python, version):
     assert found["relu6", "OneDNN", "ONEDNN"].gradients == ("relu6_grad",)
     assert found["adam_dense_param_sparse_grad", "CPU", "ALL_LAYOUT"].role == "forward"
     assert ("reshape", "CPU", "STRIDED") in found
+
+
+def test_a_named_file_is_read_whatever_its_suffix(tmp_path):
+    tree = write(tmp_path, {"kernels.inl.txt": register("f")})
+    assert [kernel.name for kernel in kernels(tree / "kernels.inl.txt").kernels] == ["f"]
+
+
+def test_a_tree_of_which_nothing_can_be_read_is_an_error(tmp_path):
+    with pytest.raises(OpvetError, match=r"a\.cc:1: .*Mine is not a known dtype"):
+        kernels(write(tmp_path, {"a.cc": register("f", dtypes="Mine")}))

@@ -44,7 +44,7 @@ def kernels(
         and (not wanted or wanted & {*kernel.dtypes})
         and (not roles or kernel.role in roles)
     ]
-    if registry.kernels and not selected:
+    if not selected:
         raise OpvetError(f"no kernel in {registry.origin} matches all of the filters")
     return replace(registry, kernels=tuple(selected))
 
@@ -76,7 +76,8 @@ def _read_source(tree: str | os.PathLike[str], ops_yaml: str | os.PathLike[str] 
         for kernel in registry.kernels(registration)
     ]
     unread = [unread for name, unread in registry.unread if is_under(registry.sources, name, path)]
-    if not found and not unread:
-        raise OpvetError(f"{tree} has no kernel registration")
+    if not found:
+        causes = "".join(f"\n  not read: {each.path}:{each.line}: {each.reason}" for each in unread[:10])
+        raise OpvetError(f"{tree} has no kernel registration{' that can be read' * bool(unread)}{causes}")
     found.sort(key=lambda kernel: (kernel.name, kernel.backend, kernel.layout))
     return Registry(tuple(found), tuple(unread), os.fspath(tree))

@@ -170,8 +170,9 @@ class SourceTree:
         self.files: dict[str, SourceFile] = {}
         self.unreadable: dict[str, str] = {}  # a file's name, and why
         starts = set(paths)
-        outermost = [start for start in starts if starts.isdisjoint(start.parents)]
-        for path in sorted(found for start in outermost for found in files_under(start, _SUFFIXES)):
+        # A file that is named is read whatever its suffix.
+        outermost = [start for start in starts if starts.isdisjoint(start.parents) or start.is_file()]
+        for path in sorted({found for start in outermost for found in files_under(start, _SUFFIXES)}):
             name = path.removeprefix(os.fspath(root)).lstrip(os.sep).replace(os.sep, "/")
             try:
                 self.files[name] = SourceFile(name, read_source(path))

@@ -96,7 +96,7 @@ def read_tree(path: Path, ops_yaml: str | os.PathLike[str] | None = None) -> Tre
     """Read `path`, and with it the rest of the Paddle tree that it is part of."""
     folder = path if path.is_dir() else path.parent
     root = paddle_root(path)
-    sources = SourceTree(root, [path, root / "paddle"]) if root else SourceTree(folder, [folder])
+    sources = SourceTree(root, [path, root / "paddle"]) if root else SourceTree(folder, [path, folder])
     return TreeRegistry(sources, chosen_yaml(ops_yaml) if ops_yaml else yaml_files(sources.root))
 
 
