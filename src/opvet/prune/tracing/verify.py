@@ -1,9 +1,11 @@
 """Check a keep-list: run the models again with every other kernel erased from the live registry."""
 
+import hashlib
 import os
 import shlex
 import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opvet.errors import OpvetError
+from opvet.files import cache_dir, write_atomically
 from opvet.prune.tracing.logs import last_phase
 from opvet.prune.tracing.session import Run, Session
+
+_SOURCE = Path(__file__).with_name("worker") / "erase.cc"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Verification:
 
 def verify_kernels(session: Session, baseline: Run, kept: Iterable[str]) -> Verification:
     """`kept` has each kernel as the live registry prints it."""
-    pruned = session.run(eraser=str(_build_eraser(session)), kept=sorted(set(kept)))
+    pruned = session.run(eraser=str(_eraser(session)), kept=sorted(set(kept)))
     if pruned.failure and not last_phase(pruned.lines("stdout")):
         raise OpvetError(f"could not verify: {pruned.failure}")
     if pruned.failure:
@@ -37,15 +42,25 @@ def verify_kernels(session: Session, baseline: Run, kept: Iterable[str]) -> Veri
     return Verification(False, f"with only the listed kernels, {difference}")
 
 
-def _build_eraser(session: Session) -> Path:
+def _eraser(session: Session) -> Path:
+    """Compiling takes longer than running most models, so it is done once for each installed Paddle."""
     include = session.interpreter.paddle_dir / "include"
-    library = session.scratch / "erase.so"
     compiler = shlex.split(os.environ.get("CXX") or "c++")
-    source = Path(__file__).with_name("worker") / "erase.cc"
+    headers = sorted((str(path), path.stat().st_ctime_ns) for path in include.glob("paddle/phi/core/*.h"))
+    key = hashlib.sha256(repr((compiler, headers, _SOURCE.read_bytes())).encode()).hexdigest()[:32]
+    if (cached := cache_dir() / f"erase-{key}.so").is_file():
+        return cached
+    library = _compile(compiler, include, session.scratch / "erase.so")
+    with suppress(OSError):
+        write_atomically(cached, library.read_bytes())
+    return library
+
+
+def _compile(compiler: list[str], include: Path, library: Path) -> Path:
     flags = ["-std=c++17", "-shared", "-fPIC", "-w", f"-I{include}", f"-I{include / 'third_party'}"]
     try:
         built = subprocess.run(
-            [*compiler, *flags, source, "-o", library], capture_output=True, text=True, errors="replace"
+            [*compiler, *flags, _SOURCE, "-o", library], capture_output=True, text=True, errors="replace"
         )
     except OSError as error:
         raise OpvetError(
