@@ -9,6 +9,7 @@ so the packages are mounted by hand. Their `__init__` files, which need other li
 import runpy
 import sys
 import types
+import zlib  # noqa: F401 - Paddle 2.6 crashes if this loads after it, as NumPy can make it
 from pathlib import Path
 
 
