@@ -33,7 +33,7 @@ SILENT = [
     ("gradient", "maximum"),  # ties at zero
     ("gradient", "cholesky"),  # a precondition
     ("gradient", "dropout"),
-    ("composite", "relu"),
+    ("composite", "gelu"),
     ("inplace", "relu"),
     ("amp", "__setitem__"),
     ("amp", "exp"),
@@ -47,7 +47,7 @@ SILENT = [
 def report(tmp_path_factory):
     top = "argmax full view unstack exp prod as_strided square equal_ unbind maximum strided_slice"
     apis = [f"paddle.{name}" for name in top.split()]
-    apis += [F + name for name in ("avg_pool2d", "nll_loss", "relu", "dropout")]
+    apis += [F + name for name in ("avg_pool2d", "nll_loss", "gelu", "relu", "dropout")]
     apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
     return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
 
@@ -83,12 +83,12 @@ def test_a_check_that_cannot_run_says_why(report):
 
 
 def test_planted_in_place_and_amp_defects(tmp_path):
-    names = ("scribbles", "halve_", "third_", "cancels", "sound")
+    names = ("scribbles", "double_", "third_", "cancels", "sound")
     op = python_op(*(f"{name}(float32[2, 3])" for name in names))
     report = probe(ops=[op], checks=["inplace", "amp"], out=tmp_path)
     assert findings(report, "inplace", "scribbles")[0].message == "scribbles changes its input"
     assert "third_ differs from its twin" in [f.message for f in findings(report, "inplace", "third_")]
-    assert not [f for f in findings(report, "inplace", "halve_") if "to_static" not in f.message]
+    assert not [f for f in findings(report, "inplace", "double_") if "to_static" not in f.message]
     assert "far from float32" in findings(report, "amp", "cancels")[0].message
     assert status(report, "amp", "sound") == status(report, "inplace", "sound") == "passed"
 

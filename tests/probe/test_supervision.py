@@ -20,11 +20,11 @@ SWEEP = ["--api", "paddle.*cat*", "--api", "paddle.unstack", "--check", "empty",
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    names = ["crashes", "hangs", "hoards", "exits", "killed_once", "sound"]
+    names = ["crashes", "hangs", "exits", "killed_once", "sound"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILLED_MARK", str(out / "killed"))
         op = python_op(*(f"{name}(int32[2])" for name in names))
-        found = probe(ops=[op], checks=["empty"], out=out, timeout=0.4, max_memory=600 << 20)
+        found = probe(ops=[op], checks=["empty"], out=out, timeout=0.4)
     assert (out / "killed").exists()
     return found
 
@@ -34,12 +34,17 @@ def report(tmp_path_factory):
     [
         ("crashes", "dies on an empty tensor (SIGSEGV)"),
         ("hangs", "hangs"),
-        ("hoards", "memory"),
         ("exits", "exits"),
     ],
 )
 def test_a_death_is_reported_as_what_it_is(report, name, words):
     assert any(words in finding.message for finding in findings(report, "empty", name))
+
+
+def test_so_is_running_out_of_memory(tmp_path):
+    op = python_op("hoards(int32[2])")
+    report = probe(ops=[op], checks=["empty"], out=tmp_path, timeout=60, max_memory=500 << 20)
+    assert [finding.message for finding in report.findings] == ["hoards exhausts memory on an empty tensor"]
 
 
 def test_a_worker_killed_from_outside_is_no_finding_and_loses_no_case(report):

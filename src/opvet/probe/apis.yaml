@@ -225,6 +225,10 @@ exempt:
     checks: gradient composite
     when: {complex: [true]}
     reason: the phase of a complex eigenvector or singular vector is arbitrary
+  - apis: cholesky_solve
+    checks: gradient
+    when: {wrt: [[0, 1], [1]]}
+    reason: the factor's gradient holds only along triangular matrices
   - apis: ctc_loss
     checks: gradient
     when: {norm_by_times: [true]}

@@ -10,6 +10,7 @@ from opvet.probe.outcome import Failure
 from opvet.probe.repro import write_script
 from opvet.probe.shrink import shrink
 from opvet.probe.supervisor import Death, Worker
+from opvet.probe.worker.case import COMPLEX_DTYPES
 
 _MOST_CANDIDATES = 3
 
@@ -41,6 +42,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     return (
         failure.may_be_heap_damage,
         len(failure.kernels),
+        any(spec.dtype in COMPLEX_DTYPES for spec in call.tensors),
         not namesake,
         indirect,
         len(failure.trial["when"]),

@@ -41,6 +41,9 @@ class Failure:
     @property
     def severity(self) -> str:
         """A death is always an error."""
+        lesser = self.trial.get("warns_of")
+        if lesser and self.kind in ("wrong", "raises") and re.search(lesser, self.happened):
+            return "warning"
         by_kind = {"wrong": self.trial["severity"], "raises": self.trial["raising_severity"]}
         return str(by_kind.get(self.kind, "error"))
 
@@ -60,7 +63,7 @@ class Failure:
         if self.kind not in ("wrong", "raises"):
             # The frame comes second, since a damaged heap kills in any frame.
             in_frame = self.kernels[0].removesuffix("_grad") if self.kernels else self.frame
-            return "dies", self.sole_kernel or in_frame or own
+            return self.kind, self.sole_kernel or in_frame or own
         if missing := _MISSING_KERNEL.search(self.happened):
             return "no kernel", missing["kernel"]
         if self.trial["cause"]:
@@ -80,6 +83,8 @@ class Failure:
 
 
 def _sole_kernel(call: Call, kernels: Sequence[str]) -> str:
+    if not call.api.startswith("paddle."):
+        return ""  # a user's op is not among the kernels, and is the first suspect
     working = set(kernels) - PLUMBING_KERNELS
     reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else _LOSS_REDUCTIONS
     working = working - reductions or working

@@ -50,16 +50,21 @@ class LocalPool:
                 endings.put(None)
 
         self._threads = [threading.Thread(target=work, args=(w,), daemon=True) for w in self._workers]
-        for thread in self._threads:
-            thread.start()
-        for _ in self._threads:
-            if (error := endings.get()) is not None:
-                raise error
+        try:
+            for thread in self._threads:
+                thread.start()
+            for _ in self._threads:
+                if (error := endings.get()) is not None:
+                    raise error
+        except BaseException:
+            self.close()  # no thread may go on calling `receive` while the caller closes what it writes to
+            raise
 
     def close(self) -> None:
         for worker in self._workers:
             worker.interrupt()
         for thread in self._threads:
-            thread.join()
+            if thread.is_alive():
+                thread.join()
         for worker in self._workers:
             worker.close()

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import opvet
+from opvet.probe.knowledge import short_name
 from opvet.probe.notation import call_source, literal
 from opvet.probe.outcome import Failure
 from opvet.probe.worker.arrays import array_for
@@ -45,6 +46,8 @@ def write_script(failure: Failure) -> str:
     arguments = [f"{k}={k if k in functions else literal(v)}" for k, v in trial["arguments"].items()]
     arguments += [f"{key}={name}" for key, (_, _, name) in named.items()]
     inputs = "".join(f"{_wrap(_array_source(spec, call.seed))},\n" for spec in call.tensors)
+    if "np.random" in inputs:
+        imports.add("import numpy.random")  # Paddle 2.6 crashes if this loads after it
     question = _wrap(f"{oracle}({', '.join(['call', 'inputs', *arguments])})").lstrip()
     ending = ["poison_memory(0xA5)"] * (not trial["huge"])
     if failure.may_be_heap_damage:
@@ -52,7 +55,7 @@ def write_script(failure: Failure) -> str:
         ending.append(_UNTIL_DEATH + textwrap.indent(question, " " * 8))
     ending.append(question)
     parts = [
-        _heading(failure) + "\n" + _import_block(imports, call.api),
+        _heading(failure) + "\n" + _import_block(imports, [c.api for c in (call, *functions.values())]),
         *(_function(name, other) for name, other in {"call": call, **functions}.items()),
         *_gather(needed_by_inputs)[1],
         f"inputs = [\n{inputs}]",
@@ -68,13 +71,15 @@ def _heading(failure: Failure) -> str:
     return "\n".join(f"# {piece}" for line in lines for piece in textwrap.wrap(line, _WIDTH - 2))
 
 
-def _import_block(imports: set[str], api: str) -> str:
+def _import_block(imports: set[str], apis: list[str]) -> str:
     lines = imports | {"import numpy as np", "import paddle"}
     ordered = sorted(lines, key=lambda line: ("numpy" in line or "paddle" in line, line[0] == "f", line))
-    if ":" in api:
-        path, _, name = api.rpartition(":")
-        ordered += ["import sys", "", f"sys.path.insert(0, {str(Path(path).parent)!r})"]
-        ordered.append(f"{name} = __import__({Path(path).stem!r}).{name}")
+    if ":" in apis[0]:
+        path = Path(apis[0].rpartition(":")[0])
+        ordered += ["import sys", "", f"sys.path.insert(0, {str(path.parent)!r})"]
+        ordered += [
+            f"{name} = __import__({path.stem!r}).{name}" for name in dict.fromkeys(map(short_name, apis))
+        ]
     return "\n".join(ordered)
 
 

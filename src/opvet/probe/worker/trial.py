@@ -35,6 +35,7 @@ class Trial:
     expected: str = "a result"  # for a crash or an error, where the oracle had no say
     severity: str = "error"
     raising_severity: str = "error"
+    warns_of: str = ""  # a pattern for what may happen that is only a warning
     cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs
     huge: bool = False  # it gets more time and no poisoning, which would touch every page
     hurried: bool = False  # a huge trial that gets less time instead, and is not run if that is too little

@@ -83,7 +83,8 @@ def trials(case: Case) -> Iterator[Trial]:
     if low is not None and not static:
         helpers["run"] = run_eager_in_place
     oracle = stays_near_float32 if low is None else keeps_its_target
-    how = f"under {level} {dtype}" + ", as a static program" * static
+    how = f"under {level} {dtype}" + " with use_promote=False" * (level == "O2" and low is None)
+    how += ", as a static program" * static
     yield Trial(oracle, call, arguments, "under AMP", how, "about what float32 gives", helpers=helpers)
 
 
@@ -123,7 +124,9 @@ def _require_static_casts(call: Call, plain: Call, wrt: list[int], level: str, d
 
 def under_amp(call: Function, level: str, dtype: str) -> Function:
     def cast_call(*tensors: Any) -> Any:
-        with paddle.amp.auto_cast(level=level, dtype=dtype, use_promote=False):
+        # Promotion is the default, but given float32 alone it leaves O2 nearly nothing to cast.
+        mixed = any(dtype_of(tensor) == dtype for tensor in tensors)
+        with paddle.amp.auto_cast(level=level, dtype=dtype, use_promote=mixed):
             return call(*tensors)
 
     return cast_call

@@ -5,7 +5,8 @@ sizes that give an empty result from full inputs are tried too. Forward and back
 
 It reports signals, uninitialised values, wrong output shapes, and gradients that are missing, misshapen or
 not zero. The right shape is extrapolated from the same call at small sizes. A clean refusal is no defect,
-but it is a warning where NumPy's function of the same meaning gives an answer.
+but it is a warning where NumPy's function of the same meaning gives an answer, or where only backward
+refuses. So is a gradient of NaN.
 
 Remedy: allocate every output, fill those that have elements, and only then return early. Test the tensor
 that the remaining work reads.
@@ -40,6 +41,8 @@ from opvet.probe.worker.variations import data_inputs
 
 # Options that count or bound the result's elements, so that zero asks for none.
 _COUNTS = ("ends", "length", "repeats", "repeat_times", "k")
+# In backward: 0/0, which PyTorch also gives for some ops, and a refusal that is late but deliberate.
+_ARGUABLE = r"^\[nan[na ]*\] at |/infermeta/"
 
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
@@ -117,7 +120,8 @@ def trials(case: Case) -> Iterator[Trial]:
         yield from _numpy_trials(twin, call, when, bool(longer))
     if wrt and runs(call):
         expected = "gradients, since forward runs" if valid else safe
-        yield Trial(backward_is_sound, call, {"wrt": wrt, "strict": valid}, when, "then backward", expected)
+        arguments = {"wrt": wrt, "strict": valid}
+        yield Trial(backward_is_sound, call, arguments, when, "then backward", expected, warns_of=_ARGUABLE)
 
 
 def _numpy_trials(name: str, call: Call, when: str, consistent: bool) -> Iterator[Trial]:

@@ -64,7 +64,7 @@ def trials(case: Case) -> Iterator[Trial]:
         raise NotRun("its result is too coarse for finite differences")
     how = "then backward"
     if len(wrt) < sum(spec.trainable for spec in call.tensors):
-        how += f" to {call.tensors[wrt[0]].name} alone"
+        how += f" to input {wrt[0]} alone"
     arguments = {"wrt": wrt, "symmetric": symmetric_inputs(call)}
     yield Trial(agrees_with_differences, call, arguments, when, how, "a gradient")
 

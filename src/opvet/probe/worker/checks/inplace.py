@@ -84,7 +84,8 @@ def trials(case: Case) -> Iterator[Trial]:
             cause=cause,
         )
     elif not np.array_equal(results[0], arrays_for(call)[0]):
-        yield Trial(updates_under_to_static, call, {}, "under to_static", cause="to_static")
+        how = "under to_static(full_graph=True)"
+        yield Trial(updates_under_to_static, call, {}, "under to_static", how, cause="to_static")
 
 
 def leaves_inputs_alone(call: Function, inputs: list[Array]) -> None:

@@ -75,8 +75,11 @@ def trials(case: Case) -> Iterator[Trial]:
     arguments = {"viewed": viewed, "layout": layout}
     expected = "the result for contiguous inputs"
     cause = shared_cause(call, viewed, results)
+    # Not every view can take another shape in place.
+    raising = "warning" if call.on_copy and results[0].shape != inputs[0].shape else "error"
+    direct = replace(call, on_copy=False)
     yield Trial(
-        same_for_views, replace(call, on_copy=False), arguments, "on a view", how, expected, cause=cause
+        same_for_views, direct, arguments, "on a view", how, expected, raising_severity=raising, cause=cause
     )
     if wrt:
         arguments = {**arguments, "wrt": wrt}
@@ -132,13 +135,16 @@ def same_for_gradient_views(call: Function, inputs: list[Array], wrt: list[int],
 
 
 def same_without_stride_kernels(call: Function, inputs: list[Array], wrt: list[int]) -> Exception | None:
-    def gradients() -> list[Array]:
+    def result() -> list[Array]:
+        return evaluate(call, inputs)
+
+    def gradient() -> list[Array]:
         tensors = tensors_of(inputs, wrt)
         if wrt:
             backward(outputs_of(call(*tensors)))
         return gradients_of(tensors, wrt)
 
-    for what, run in (("result", lambda: evaluate(call, inputs)), ("gradient", gradients)):
+    for run in (result, gradient):
         try:
             want = run()
             paddle.set_flags({"FLAGS_use_stride_kernel": False})
@@ -147,5 +153,5 @@ def same_without_stride_kernels(call: Function, inputs: list[Array], wrt: list[i
             return refusal
         finally:
             paddle.set_flags({"FLAGS_use_stride_kernel": True})
-        require_same(f"gives a wrong {what}", got, want)
+        require_same(f"gives a wrong {run.__name__}", got, want)
     return None
