@@ -100,6 +100,13 @@ def test_square_has_no_rule_on_2_6_2_and_one_on_3_3_1(report, paddle_python, tmp
     assert not findings(report, "composite", "square", "note")
 
 
+def test_2_6_2_gives_no_empty_tensor_a_gradient_which_is_one_finding(paddle_python, tmp_path):
+    old = probe(["paddle.sin", "paddle.cos"], checks=["empty"], python=paddle_python("2.6.2"), out=tmp_path)
+    (finding,) = old.findings
+    assert "gives no gradient" in finding.message
+    assert {"paddle.sin", "paddle.cos"} <= set(finding.apis)
+
+
 def test_broadcasting_overflows_on_3_0_0_and_ops_that_share_the_cause_share_a_finding(
     paddle_python, tmp_path
 ):

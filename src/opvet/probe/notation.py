@@ -78,8 +78,8 @@ def _expression(call: Call, tensors: list[str], spell: Callable[[str], str]) -> 
 
 
 def _index_text(index: Any) -> str:
-    if isinstance(index, tuple) and len(index) > 1:
-        return ", ".join(map(_index_text, index))
+    if isinstance(index, tuple) and index:
+        return ", ".join(map(_index_text, index)) + "," * (len(index) == 1)
     if not isinstance(index, slice):
         return literal(index)
     bounds = [index.start, index.stop] + ([] if index.step is None else [index.step])

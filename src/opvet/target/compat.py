@@ -22,6 +22,11 @@ def pir_program() -> Iterator[Any]:
         paddle.disable_static()
 
 
+def empty_tensors_get_gradients() -> bool:
+    """Paddle 2 reads every gradient with no elements as None, whatever the op."""
+    return bool(paddle.__version__[0] != "2")
+
+
 def has_static_amp() -> bool:
     """Paddle 2's auto_cast is eager only."""
     return hasattr(paddle.base.core, "_get_amp_attrs")

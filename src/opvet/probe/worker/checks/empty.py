@@ -38,6 +38,7 @@ from opvet.probe.worker.laws import extrapolate_shapes
 from opvet.probe.worker.numpy_twin import numpy_answer, twin_agrees
 from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, runs
 from opvet.probe.worker.variations import data_inputs
+from opvet.target.compat import empty_tensors_get_gradients
 
 # Options that count or bound the result's elements, so that zero asks for none.
 _COUNTS = ("ends", "length", "repeats", "repeat_times", "k")
@@ -120,7 +121,9 @@ def trials(case: Case) -> Iterator[Trial]:
         yield from _numpy_trials(twin, call, when, bool(longer))
     if wrt and runs(call):
         expected = "gradients, since forward runs" if valid else safe
-        arguments = {"wrt": wrt, "strict": valid}
+        arguments: dict[str, Any] = {"wrt": wrt, "strict": valid}
+        if not empty_tensors_get_gradients():
+            arguments["cause_if_none"] = "the autograd engine"
         yield Trial(backward_is_sound, call, arguments, when, "then backward", expected, warns_of=_ARGUABLE)
 
 
@@ -191,7 +194,9 @@ def forward_is_sound(call: Function, inputs: list[Array], shapes: list[list[int]
     return None
 
 
-def backward_is_sound(call: Function, inputs: list[Array], wrt: list[int], strict: bool) -> Exception | None:
+def backward_is_sound(
+    call: Function, inputs: list[Array], wrt: list[int], strict: bool, cause_if_none: str = ""
+) -> Exception | None:
     """Where the shapes may not match (`strict` is false), backward need only be safe."""
     seen = []
     for byte in (0xA5, 0x3C):
@@ -209,7 +214,9 @@ def backward_is_sound(call: Function, inputs: list[Array], wrt: list[int], stric
     for i in wrt if strict else ():
         got, want = tensors[i].grad, f"a gradient of shape {list(tensors[i].shape)}"
         if got is None:
-            raise Defect("gives no gradient", f"input {i} has none", want)
+            raise Defect(
+                "gives no gradient", f"input {i} has none", want, "" if inputs[i].size else cause_if_none
+            )
         if got.shape != tensors[i].shape:
             raise Defect("gives a misshapen gradient", f"shape {list(got.shape)} for input {i}", want)
         if all(0 in output.shape for output in differentiable(outputs)):
