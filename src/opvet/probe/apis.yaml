@@ -139,6 +139,11 @@ numpy:
   repeat_interleave: repeat
   tensor_split: array_split
   unsqueeze: expand_dims
+  # From an empty input, NumPy's own result is uninitialised memory.
+  hfft: ""
+  irfft: ""
+  irfft2: ""
+  irfftn: ""
 
 # Values to try, by parameter name. Booleans and Literal annotations need no entry.
 options:

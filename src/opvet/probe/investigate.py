@@ -40,6 +40,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     size = sum(spec.size for spec in call.tensors)
     namesake = {short_name(call.api), f"{short_name(call.api)}_grad"} & set(failure.kernels)
     return (
+        not failure.sole_kernel,
         failure.may_be_heap_damage,
         len(failure.kernels),
         any(spec.dtype in COMPLEX_DTYPES for spec in call.tensors),

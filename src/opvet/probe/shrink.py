@@ -16,6 +16,8 @@ _SMALL = 2  # size 1 broadcasts, which changes what a call means
 def shrink(worker: Worker, failure: Failure) -> Failure:
     if failure.trial["huge"] or failure.kind in ("hang", "memory"):
         return failure  # each attempt would take seconds
+    if failure.severity == "note":
+        return failure  # it is about the op, whatever the call
     tried = {failure.case.key}
     while len(tried) <= _MOST_ATTEMPTS:
         cases = (replace(failure.case, call=call) for call in _smaller(failure.case.call))

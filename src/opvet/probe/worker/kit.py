@@ -20,7 +20,7 @@ class Defect(AssertionError):
 
 def poison_memory(byte: int) -> None:
     """Make glibc fill fresh memory (M_PERTURB), so that a value never written stands out."""
-    getattr(ctypes.CDLL(None), "mallopt", max)(-6, byte)
+    getattr(ctypes.pythonapi, "mallopt", max)(-6, byte)
 
 
 def bfloat16(array: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import runpy
 import sys
 import warnings
@@ -41,6 +42,7 @@ def enter(settings: dict[str, Any]) -> None:
     """Start a process that runs cases."""
     paddle.set_device(settings["device"])
     poison_memory(POISON)
+    gc.set_threshold(20_000)  # most objects here die by their reference count
     sys.tracebacklimit = 1  # Paddle formats the Python stack for each op of a static program
 
 

@@ -48,6 +48,8 @@ _ARGUABLE = r"^\[nan[na ]*\] at |/infermeta/"
 
 def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
     for variant in operator.variants:
+        if variant.kind == "dtype" and not settings["thorough"] and _repeats_its_kind(operator, variant):
+            continue
         common: dict[str, Any] = {
             "wrt": variant.gradients,
             "numpy": operator.numpy * (variant.kind != "dtype"),
@@ -64,6 +66,12 @@ def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, d
                 yield call, {"axes": (), **common}
             for dimension in variant.call.dimensions if variant.call.least_size() == 1 else ():
                 yield variant.call.resized(dimension, 1), {"axes": (), "if_empty": True, **common}
+
+
+def _repeats_its_kind(operator: Operator, variant: Variant) -> bool:
+    """One template serves each kind of dtype, and a wrapper's kernels are tried under their own API."""
+    dtypes = {variant.call.tensors[i].dtype for i in data_inputs(variant.call)}
+    return operator.is_wrapper or bool(dtypes & {"complex128", "int32", "int16", "int8", "uint8"})
 
 
 def _gradients_of_siblings(operator: Operator, variant: Variant) -> tuple[int, ...]:
@@ -108,7 +116,6 @@ def trials(case: Case) -> Iterator[Trial]:
     if case.params.get("if_empty") and (not runs(call) or all(array.size for array in baseline(call))):
         raise NotApplicable
     if axes:
-        baseline(case.call)
         call = case.call.resized(axes, 0)
         valid, shapes = _learn(case.call, axes, call)
     when = "on an empty tensor" if axes else "when its result is empty"
@@ -116,7 +123,8 @@ def trials(case: Case) -> Iterator[Trial]:
     shapes = shapes if case.params["shape_law"] else None
     yield Trial(forward_is_sound, call, {"shapes": shapes}, when, expected=safe)
     # A square example can agree with NumPy by chance, so a longer one must too.
-    longer = [case.call.resized(d, 2 * case.call.size_of(d)) for d in case.call.dimensions if d == axes]
+    free = [d for d in case.call.dimensions if d == axes and twin]
+    longer = [case.call.resized(d, 2 * case.call.size_of(d)) for d in free]
     if axes and all(twin_agrees(twin, full) for full in (case.call, *longer)):
         yield from _numpy_trials(twin, call, when, bool(longer))
     if wrt and runs(call):
@@ -154,14 +162,16 @@ def _has_indices(call: Call) -> bool:
 
 def _learn(call: Call, axes: Dimension, emptied: Call) -> tuple[bool, list[list[int]] | None]:
     """Whether the call is still valid at size zero, and if these axes act as a batch, the shapes then."""
+    results = baseline(call)
     if axes not in call.dimensions:
         return False, None
     unit = call.size_of(axes)
     sizes = [unit, 2 * unit, 3 * unit, 5 * unit]
     try:
-        seen = [[array.shape for array in baseline(call.resized(axes, size))] for size in sizes]
+        larger = [baseline(call.resized(axes, size)) for size in sizes[1:]]
     except NotRun:
         return False, None
+    seen = [[array.shape for array in arrays] for arrays in (results, *larger)]
     shapes = extrapolate_shapes(sizes, seen, 0)
     # Any other law may bend before zero, as a window count does, or min(rows, columns) at size 1.
     follows = all(5 * unit in shape or 0 in shape for shape in seen[-1])

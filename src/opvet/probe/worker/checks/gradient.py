@@ -51,7 +51,8 @@ def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, d
 
 def trials(case: Case) -> Iterator[Trial]:
     call, wrt = case.call, list(case.params["wrt"])
-    if not case.params["zeros"]:
+    alone = len(wrt) < sum(spec.trainable for spec in call.tensors)
+    if not (case.params["zeros"] or alone or is_complex(call)):
         yield Trial(forward_survives, call)
     try:
         baseline(call)
@@ -63,7 +64,7 @@ def trials(case: Case) -> Iterator[Trial]:
     if any(array.dtype.kind in "fc" and array.real.itemsize < 8 for array in baseline(call)):
         raise NotRun("its result is too coarse for finite differences")
     how = "then backward"
-    if len(wrt) < sum(spec.trainable for spec in call.tensors):
+    if alone:
         how += f" to input {wrt[0]} alone"
     arguments = {"wrt": wrt, "symmetric": symmetric_inputs(call)}
     yield Trial(agrees_with_differences, call, arguments, when, how, "a gradient")

@@ -169,7 +169,7 @@ def _law_trials(case: Case) -> Iterator[Trial]:
     roomy = params["thorough"] or broadcast
     arguments, result_bytes = _predict(call, shapes_at, over, train)
     _require_room(result_bytes, params["max_memory"], roomy)
-    allowed = math.inf if broadcast else params["timeout"] * (4 if roomy else 0.5)
+    allowed = math.inf if broadcast else params["timeout"] * (4 if roomy else 0.1)
     hurried = broadcast and not params["thorough"]
     for count, slack in _REHEARSALS:
         size = _size_for(count_at, count)
@@ -177,7 +177,7 @@ def _law_trials(case: Case) -> Iterator[Trial]:
         if seconds > allowed * slack:
             raise NotRun("it needs a longer --timeout" if roomy else NEEDS_NAMING)
     _require_room(memory, params["max_memory"], roomy)
-    for size in (over, under) if params["thorough"] or seconds < params["timeout"] / 10 else (over,):
+    for size in (over, under) if params["thorough"] or seconds < params["timeout"] / 50 else (over,):
         arguments = arguments if size == over else _predict(call, shapes_at, size, train)[0]
         how = f"grown to {shapes_at(size)}" + ", then backward" * train
         expected = "the corners that small sizes predict"
