@@ -4,6 +4,7 @@ from functools import reduce
 
 from opvet.audit.int32 import calls, loops, names
 from opvet.audit.int32.conditions import truth
+from opvet.audit.int32.expressions import smaller
 from opvet.audit.int32.frame import Frame, Variable
 from opvet.audit.int32.hazards import Slot
 from opvet.audit.int32.sizes import element, note_made_tensor
@@ -133,13 +134,30 @@ def branch(frame: Frame, node: Node) -> Value:
     frame.left = "" if ends else left
     frame.variables, frame.facts, frame.dispatched = ends[0] if ends else (before, facts, dispatched)
     if len(ends) == 2:
+        name = _clamped_name(frame, node)
+        value, limit = (end[name].value if name in end else None for end in (before, frame.variables))
         frame.merge(ends[1][0], mark)
+        if isinstance(value, Number) and isinstance(limit, Number) and limit.atoms:
+            frame.set(name, smaller(value, limit).typed(value.type))
         frame.facts = (
             tuple(fact for fact in frame.facts if fact in ends[1][1]) if frame.facts is not facts else facts
         )
         frame.dispatched = dispatched
     frame.close_scope(scope)
     return UNKNOWN
+
+
+def _clamped_name(frame: Frame, node: Node) -> str:
+    """The `n` of `if (n > limit) n = limit;`, which is a minimum whatever the limit is."""
+    test, body, otherwise = node.children
+    body = body.children[0] if body.kind == "block" and len(body.children) == 1 else body
+    if otherwise.kind != "empty" or (body.kind, body.text) != ("assign", "=") or test.kind != "binary":
+        return ""
+    order = {">": 1, ">=": 1, "<": -1, "<=": -1}.get(test.text)
+    if order is None or body.children[0].kind != "name":
+        return ""
+    compared, assigned = ([*map(frame.function.source, each.children)] for each in (test, body))
+    return body.children[0].text if compared[::order] == assigned else ""
 
 
 def _cap_assigned(frame: Frame, mark: int) -> None:
