@@ -7,6 +7,7 @@ other device each child imports it, since the import alone can create a context 
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import importlib
 import itertools
@@ -19,6 +20,8 @@ import traceback
 from typing import Any
 
 from opvet.probe.worker.case import dumps, loads
+
+_SS_DISABLE = 2
 
 
 def main() -> None:
@@ -58,8 +61,17 @@ def _wait(alive: int, requests: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
+def _print_stacks_on_a_crash() -> None:
+    """Python's stack, then Paddle prints the C++ one."""
+    faulthandler.enable(all_threads=False)
+    if sys.platform == "linux":
+        # That sets a signal stack of 18 KB. Paddle's handler needs 25, and would write over the heap.
+        no_signal_stack = (ctypes.c_size_t * 3)(0, _SS_DISABLE, 0)
+        ctypes.pythonapi.sigaltstack(no_signal_stack, None)
+
+
 def _answer(requests: int, replies: int, notes: int, module: Any, settings: dict[str, Any]) -> None:
-    faulthandler.enable(all_threads=False)  # prints the Python stack, then Paddle prints the C++ one
+    _print_stacks_on_a_crash()
     module.enter(settings)
     numbers = itertools.count()
 
