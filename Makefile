@@ -3,14 +3,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 OLD_PADDLES := .venvs/paddle-3.0.0/.ready .venvs/paddle-2.6.2/.ready
 
-.PHONY: demo test lint lock
+MAKEFLAGS += --jobs=2
+
+.PHONY: demo test lint lock old-paddles
 
 # Findings are the point here, so they do not fail the target.
 demo: .venv/.paddle
 	$(BIN)/opvet probe --exit-zero --api paddle.unstack --api paddle.argmax --api paddle.prod \
 		--api paddle.full --api paddle.exp --api paddle.nn.functional.max_pool2d
 
-test: .venv/.dev $(OLD_PADDLES)
+test: .venv/.dev old-paddles
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 lint: .venv/.dev
@@ -36,7 +38,9 @@ $(BIN)/python:
 	touch $@
 
 # The tests show defects that older wheels have and newer ones do not.
-.venvs/paddle-%/.ready: | .venv/.dev
+old-paddles: $(OLD_PADDLES)
+
+.venvs/paddle-%/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock \
 		numpy protobuf setuptools

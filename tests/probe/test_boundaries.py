@@ -36,6 +36,16 @@ def test_worker_code_is_python_3_9_with_numpy_and_paddle_alone():
     assert imported - sys.stdlib_module_names == {"numpy", "opvet", "paddle"}
 
 
+def test_a_process_is_replaced_after_so_many_requests(tmp_path, monkeypatch):
+    monkeypatch.setattr("opvet.probe.supervisor._MOST_REQUESTS", 2)
+    (tmp_path / "who.py").write_text("import os; raise ValueError(os.getpid())")
+    with Worker(Settings(sys.executable, checks=())) as worker:
+        first, second, third = (
+            worker.ask("script", path=str(tmp_path / "who.py"), huge=False) for _ in "123"
+        )
+    assert first == second != third
+
+
 def test_examples_run_in_a_scratch_folder_with_no_sockets(tmp_path, monkeypatch):
     (tmp_path / "documented.py").write_text('''
 def f(x):

@@ -10,7 +10,6 @@ from opvet.probe.outcome import Failure
 from opvet.probe.repro import write_script
 from opvet.probe.shrink import shrink
 from opvet.probe.supervisor import Death, Worker
-from opvet.probe.worker.case import COMPLEX_DTYPES
 
 _MOST_CANDIDATES = 3
 
@@ -43,7 +42,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
         not failure.sole_kernel,
         failure.may_be_heap_damage,
         len(failure.kernels),
-        any(spec.dtype in COMPLEX_DTYPES for spec in call.tensors),
+        not any(spec.dtype in ("float32", "float64") for spec in call.tensors),
         not namesake,
         indirect,
         len(failure.trial["when"]),

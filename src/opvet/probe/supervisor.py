@@ -20,6 +20,7 @@ from opvet.probe.worker.case import dumps, loads
 from opvet.target.interpreter import Interpreter
 
 _START_SECONDS = 300
+_MOST_REQUESTS = 10_000  # for one process, which grows by some 200 bytes with each call
 _POLL_SECONDS = 0.02
 _LOG_TAIL_BYTES = 64_000
 _DEADLOCK_SECONDS = 0.5
@@ -50,7 +51,7 @@ class Worker:
         self._command = Interpreter(settings.python).command("opvet.probe.worker.serve")
         self._process: subprocess.Popen[bytes] | None = None
         self._child: psutil.Process | None = None
-        self._child_is_fresh = True
+        self._child_requests = 0
         self._overdue_at: float | None = None  # the child's processor time when its allowance ran out
         self._stopped = False
         self._lock = threading.Lock()
@@ -63,15 +64,17 @@ class Worker:
 
     def ask(self, task: str, **arguments: Any) -> Any:
         """The task's reply. Raises `Death` where there is none."""
+        if self._child_requests >= _MOST_REQUESTS:
+            self.refresh()
         if self._child is None:
             self._await_child()
-        self._child_is_fresh = False
+        self._child_requests += 1
         self._send({"task": task, **arguments})
         return self._await_reply()
 
     def refresh(self) -> None:
         """Discard whatever state, or heap damage, the requests so far have left."""
-        if self._child is not None and not self._child_is_fresh:
+        if self._child is not None and self._child_requests:
             self._send(None)
             with contextlib.suppress(Death):
                 self._await_reply()
@@ -134,7 +137,7 @@ class Worker:
             message = self._receive(_START_SECONDS) or {"ended": None}
             if "ready" in message:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    self._child, self._child_is_fresh = psutil.Process(message["ready"]), True
+                    self._child, self._child_requests = psutil.Process(message["ready"]), 0
                     self._log.truncate(0)
                     return
             log = self._read_log()
