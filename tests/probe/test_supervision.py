@@ -54,7 +54,10 @@ def test_a_worker_killed_from_outside_is_no_finding_and_loses_no_case(report):
 
 def start_and_wait_for_results(folder):
     process = subprocess.Popen(
-        [sys.executable, "-m", "opvet", "probe", *SWEEP], cwd=folder, stderr=subprocess.PIPE
+        [sys.executable, "-m", "opvet", "probe", *SWEEP],
+        cwd=folder,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
     for _ in range(6000):
         if len(stored(folder)) >= 20:

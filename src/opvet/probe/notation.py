@@ -6,6 +6,7 @@
 
 import ast
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from opvet.errors import OpvetError
 from opvet.probe.worker.case import DTYPES, FLOATING_DTYPES, Call, DType, TensorSpec, map_leaves
 
+_PARSING = threading.Lock()
 _GET, _SET = "paddle.Tensor.__getitem__", "paddle.Tensor.__setitem__"
 _MOST_VALUES_SHOWN = 6
 
@@ -86,9 +88,14 @@ def _index_text(index: Any) -> str:
     return ":".join("" if bound is None else str(bound) for bound in bounds)
 
 
+def parse_python(text: str) -> ast.Module:
+    with _PARSING:  # in CPython 3.11, two threads in ast.parse at once raise SystemError
+        return ast.parse(text)
+
+
 def parse_call(text: str) -> Call:
     try:
-        (statement,) = ast.parse(text.strip()).body
+        (statement,) = parse_python(text.strip()).body
         return _call(statement)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError) as error:
         raise OpvetError(f"cannot read the call {text[:200]!r}: {error}") from error

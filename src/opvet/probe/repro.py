@@ -8,7 +8,7 @@ from pathlib import Path
 
 import opvet
 from opvet.probe.knowledge import short_name
-from opvet.probe.notation import call_source, literal
+from opvet.probe.notation import call_source, literal, parse_python
 from opvet.probe.outcome import Failure
 from opvet.probe.worker.arrays import array_for
 from opvet.probe.worker.case import MOST_LITERAL_VALUES, REPEATS_TO_DIE, Call, TensorSpec
@@ -142,7 +142,7 @@ def _gather(roots: list[tuple[str, str]]) -> tuple[set[str], list[str]]:
 def _read_module(name: str) -> _Module:
     text = Path(opvet.__file__).parent.joinpath(*name.split(".")[1:]).with_suffix(".py").read_text("utf-8")
     module = _Module({}, {}, {})
-    for node in ast.parse(text).body:
+    for node in parse_python(text).body:
         match node:
             case ast.Import(names=aliases):
                 for alias in aliases:
