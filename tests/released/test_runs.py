@@ -4,9 +4,9 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from probing import FIXTURES
-
 from opvet.probe import compare, merge
+
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def test_format_1(tmp_path):
