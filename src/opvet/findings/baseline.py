@@ -17,6 +17,7 @@ from opvet.findings.wording import one_line, plural
 BASELINE_VERSION = 1
 MOST_BYTES = 64 * 2**20
 _MOST_LISTED = 20
+_GROUPING = 2  # how a probe's failures were made into findings; an entry without it is from opvet 0.1.0
 
 # As it stands in the file, so that keys added by a user, such as "reason", survive a rewrite.
 Entry = dict[str, Any]
@@ -60,7 +61,11 @@ class Baseline:
         new: list[Finding] = []
         accepted: list[Finding] = []
         for number, finding in enumerate(report.findings):
-            known = number in matched and finding.severity.rank >= Severity(matched[number]["severity"]).rank
+            entry = matched.get(number)
+            # A former id covers the severity that the finding had then.
+            known = entry is not None and (
+                entry["id"] in finding.former_ids or finding.severity.rank >= Severity(entry["severity"]).rank
+            )
             (accepted if known else new).append(finding)
         fixed = [
             {**entry, "path": os.path.relpath(self._file(entry))} if "path" in entry else entry
@@ -86,8 +91,8 @@ class Baseline:
 
     def pruned(self, report: Report) -> Self:
         """Without the entries that the report shows to be fixed. Nothing new is accepted."""
-        matched, _, unchecked = self._compare(report)
-        return replace(self, entries=(*matched.values(), *unchecked))
+        fixed = set(map(id, self._compare(report)[1]))
+        return replace(self, entries=tuple(entry for entry in self.entries if id(entry) not in fixed))
 
     def _compare(self, report: Report) -> tuple[dict[int, Entry], list[Entry], list[Entry]]:
         """The entry for each finding that has one, by position; then the fixed and the unchecked entries."""
@@ -101,6 +106,7 @@ class Baseline:
             if same := waiting.get((finding.id, realpath(finding.subject) if finding.locations else None)):
                 matched[number] = same.pop(0)
         left = [entry for same in waiting.values() for entry in same]
+        left = self._follow_regrouping(left, report, matched)
         left = self._follow_renames(left, report, matched)
         scope = _with_real_paths(report.scope) if left else report.scope
         fixed: list[Entry] = []
@@ -108,6 +114,20 @@ class Baseline:
         for entry in left:
             (fixed if self._was_checked(entry, scope) else unchecked).append(entry)
         return matched, fixed, unchecked
+
+    def _follow_regrouping(
+        self, entries: list[Entry], report: Report, matched: dict[int, Entry]
+    ) -> list[Entry]:
+        """An older entry accepts each finding that its own was split or merged into. Gives those left over."""
+        older = {
+            entry["id"]: entry for entry in self.entries if "path" not in entry and "grouping" not in entry
+        }
+        alive = set()
+        for number, finding in enumerate(report.findings):
+            for former in (former for former in finding.former_ids if former in older):
+                alive.add(former)
+                matched.setdefault(number, older[former])
+        return [entry for entry in entries if entry["id"] not in alive]
 
     def _follow_renames(self, entries: list[Entry], report: Report, matched: dict[int, Entry]) -> list[Entry]:
         """Match the entries of files that are gone to the same code elsewhere. Gives those left over."""
@@ -144,6 +164,7 @@ class Baseline:
             # An alias has no cell in the run, and a run of a few APIs sees only a part of a finding.
             covered = scope.covered.get(finding.rule, frozenset())
             seen = covered.intersection(finding.apis) or set(finding.apis)
+            entry["grouping"] = _GROUPING
             entry["apis"] = sorted(seen | (set(old.get("apis", ())) - covered))
         # The old wording stays, since a message may quote a line number.
         return entry | {"message": old.get("message", finding.message)}

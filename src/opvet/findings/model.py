@@ -49,6 +49,7 @@ class Finding:
     locations: tuple[Location, ...] = ()
     repro: str | None = None
     details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, in display order
+    former_ids: tuple[str, ...] = ()  # what opvet 0.1.0, which grouped failures otherwise, may have called it
 
     @property
     def subject(self) -> str:

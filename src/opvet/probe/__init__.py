@@ -2,10 +2,10 @@
 
 from opvet.probe.comparison import Comparison, compare
 from opvet.probe.custom import CustomOp
-from opvet.probe.merging import merge
-from opvet.probe.run import Progress, probe
-from opvet.probe.settings import CHECKS, check_docs
+from opvet.probe.run import CHECKS, Progress, probe
+from opvet.probe.shards import merge
 from opvet.probe.testing import assert_sound
+from opvet.probe.worker.checks import check_docs
 
 __all__ = [
     "CHECKS",

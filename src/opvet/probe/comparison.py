@@ -9,16 +9,21 @@ from typing import Any
 from opvet.errors import OpvetError
 from opvet.findings import Finding
 from opvet.findings.model import JSON_VERSION
-from opvet.probe import catalog, knowledge
-from opvet.probe.outcome import Failure, Outcome, confirm, run_case
-from opvet.probe.report import aliases_of, details_of, findings_of
+from opvet.probe.apis import table
+from opvet.probe.engine import catalog
+from opvet.probe.engine.outcome import run_case
+from opvet.probe.engine.store import Run
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.case import Case
+from opvet.probe.model.failure import Failure, Outcome
+from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.settings import Settings
 from opvet.probe.run import StrPath
-from opvet.probe.settings import Settings
-from opvet.probe.store import Run
-from opvet.probe.supervisor import Worker
-from opvet.probe.worker.case import Case
+from opvet.probe.triage.evidence import script_ending
+from opvet.probe.triage.report import aliases_of, details_of, findings_of
 
 VERDICTS = ("regressed", "fixed", "unchanged", "undecided")
+_FATES = {"failed": "failed", "passed": "sound", "refused": "sound"}
 
 
 @dataclass(frozen=True)
@@ -58,20 +63,26 @@ def _judge(here: "_Side", there: "_Side") -> Iterator[tuple[str, Finding]]:
     """Each finding of `here`, with how its APIs fare `there`: "failed", "sound" or "unknown"."""
     shown = {evidence.cause: evidence.failure for evidence in here.run.evidence()}
     for finding in here.findings.values():
-        twin, example = there.findings.get(finding.id), shown[finding.id]
-        cases = {f.case.call.api: f for f in [*here.run.confirmed_failures(finding.id), example] if f}
+        example, twin = shown[finding.id], there.twin_of(finding)
+        assert example is not None
+        cases = {
+            failure.api: (key, failure) for key, failure in here.run.confirmed_failures(finding.id).items()
+        }
+        cases[example.api] = (cases.get(example.api, ("",))[0], example)
         fates: dict[str, dict[str, str]] = {}
-        for api, failure in cases.items():
+        for api, (key, failure) in cases.items():
             known = twin is not None and api in twin.apis
-            outcome = Outcome("failed", "the same finding") if known else there.outcome(failure.case)
-            status = {"failed": "failed", "passed": "sound", "refused": "sound"}.get(
-                outcome.status, "unknown"
-            )
+            outcome = Outcome("failed", "the same finding") if known else there.outcome(key, failure.case)
+            if failure is example and _FATES.get(outcome.status) == "sound":
+                outcome = there.unless_script_fails(example, outcome)
             said = ": ".join(filter(None, [outcome.status.replace("_", " "), outcome.reason]))
-            fates.setdefault(status, {})[api] = said
-        for status, apis in fates.items():
-            lead = example.case.call.api if example and example.case.call.api in apis else next(iter(apis))
-            yield status, here.restated(finding, cases[lead], list(apis), {f"on {there.version}": apis[lead]})
+            fates.setdefault(_FATES.get(outcome.status, "unknown"), {})[api] = said
+        for fate, apis in fates.items():
+            lead = example.api if example.api in apis else next(iter(apis))
+            yield (
+                fate,
+                here.restated(finding, cases[lead][1], list(apis), {f"on {there.version}": apis[lead]}),
+            )
 
 
 class _Side:
@@ -83,22 +94,42 @@ class _Side:
 
     def restated(self, finding: Finding, failure: Failure, apis: list[str], more: dict[str, str]) -> Finding:
         names = tuple(name for api in apis for name in self._aliases.get(api, [api]))
-        if failure.case.call.api != finding.apis[0]:
+        if failure.api != finding.apis[0]:
             finding = replace(finding, message=failure.headline, repro=None)
         return replace(finding, apis=names, details={**details_of(failure, apis), **more})
 
-    def outcome(self, case: Case) -> Outcome:
-        stored = self.run.query("SELECT status, reason FROM cases WHERE key = ?", case.key).fetchone()
+    def twin_of(self, finding: Finding) -> Finding | None:
+        return self.findings.get(finding.id)
+
+    def outcome(self, key: str, case: Case) -> Outcome:
+        """Of the stored case with that key, or failing that of `case`, run now."""
+        stored = self.run.query("SELECT status, reason FROM cases WHERE key = ?", key).fetchone()
         if stored:
             return Outcome(*stored)
         if isinstance(self._live, str):
             return Outcome("not_run", self._live)
         worker, build = self._live
-        if ":" not in case.call.api and not catalog.is_operator(build, case.call.api):
-            return Outcome("not_run", knowledge.why_not_probed(case.call.api) or "it has no such API")
-        worker.refresh()
-        outcome = run_case(worker, case)
-        return confirm(worker, case, outcome) if outcome.doubtful else outcome
+        api = case.program.call.api
+        if ":" not in api and not catalog.is_operator(build, api):
+            return Outcome("not_run", table.why_not_probed(api) or "it has no such API")
+        return run_case(worker, case, traced=True)
+
+    def unless_script_fails(self, failure: Failure, sound: Outcome) -> Outcome:
+        """A build can pass a check by agreeing with itself, and still not give what the script expects."""
+        if failure.steps is not None or isinstance(self._live, str):
+            return sound
+        worker, build = self._live
+        aids = Aids(
+            guard_pages=failure.overrun and build.described.guarded, for_paddle_2=build.described.is_paddle_2
+        )
+        ending = script_ending(worker, write_script(failure, worker.settings, aids), failure, aids)
+        if ending in ("signal", "exit", "hang", "memory"):
+            return Outcome("failed", f"its script ends by {ending}")
+        return (
+            Outcome("not_run", f"the case is {sound.status}, but its script fails: {ending}")
+            if ending
+            else sound
+        )
 
     @cached_property
     def _live(self) -> tuple[Worker, catalog.Build] | str:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvet.errors import OpvetError
-from opvet.probe.notation import parse_call
-from opvet.probe.worker.case import Call
+from opvet.probe.calls.notation import parse_call
+from opvet.probe.model.call import Call
 
 
 class CustomOp:

@@ -2,10 +2,11 @@
 
 import contextlib
 import difflib
+import errno
 import fcntl
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,21 +15,24 @@ import psutil
 
 from opvet.errors import OpvetError
 from opvet.findings import Report, save_report
-from opvet.probe import catalog
-from opvet.probe.catalog import Build
 from opvet.probe.custom import CustomOp
-from opvet.probe.investigate import investigate
-from opvet.probe.jobs import Selection
-from opvet.probe.outcome import Failure
-from opvet.probe.pool import LocalPool, Pool
-from opvet.probe.report import report_of
-from opvet.probe.settings import CHECKS, DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
-from opvet.probe.store import Run, run_files
-from opvet.probe.supervisor import Worker
-from opvet.probe.sweep import Job, Result, sweep
-from opvet.probe.worker.case import digest
+from opvet.probe.engine import catalog
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.events import Job, Result
+from opvet.probe.engine.jobs import Selection
+from opvet.probe.engine.pool import LocalPool, Pool
+from opvet.probe.engine.store import Run, run_files
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.engine.sweep import sweep
+from opvet.probe.model.codec import digest
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
+from opvet.probe.triage.evidence import investigate
+from opvet.probe.triage.report import report_of
+from opvet.probe.worker.checks import checks_by_name
 from opvet.target.interpreter import Interpreter
 
+CHECKS = tuple(name for name in checks_by_name() if name != REPLAY)
 StrPath = str | os.PathLike[str]
 
 
@@ -87,7 +91,7 @@ def probe(
         thorough=bool(apis or ops),
         files=tuple(dict.fromkeys(op.file for op in ops)),
     )
-    with contextlib.closing(_open_pool(settings, jobs, scheduler)) as pool:
+    with plain_disk_errors(), contextlib.closing(_open_pool(settings, jobs, scheduler)) as pool:
         build = _describe(pool, settings)
         total = selection.count(build)
         with locked(Path(out)), _resume_or_start(Path(out), settings, build, selection) as run:
@@ -95,7 +99,8 @@ def probe(
             _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
             causes = run.causes_without_evidence()
             tally = _Tally(run, "confirming", len(causes), progress)
-            pool.run(_investigate, filter(None, map(run.confirmed_failures, causes)), tally.record)
+            groups = ((cause, list(run.confirmed_failures(cause).values())) for cause in causes)
+            pool.run(partial(_investigate, build), groups, tally.record)
             return conclude(run, Path(out))
 
 
@@ -111,7 +116,7 @@ def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
 
 def _open_pool(settings: Settings, jobs: int | None, scheduler: str | None) -> Pool:
     if scheduler:
-        from opvet.probe.cluster import ClusterPool
+        from opvet.probe.engine.cluster import ClusterPool
 
         return ClusterPool(settings, scheduler)
     if jobs is None:
@@ -138,8 +143,21 @@ def _sweep(build: Build, worker: Worker, job: Job, emit: Callable[[Any], None]) 
     sweep(worker, build, job, emit)
 
 
-def _investigate(worker: Worker, failures: list[Failure], emit: Callable[[Any], None]) -> None:
-    emit(investigate(worker, failures))
+def _investigate(
+    build: Build, worker: Worker, group: tuple[str, list[Failure]], emit: Callable[[Any], None]
+) -> None:
+    emit(investigate(worker, build, *group))
+
+
+@contextlib.contextmanager
+def plain_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "free some space under --out and in the temporary folder, and repeat the command"
+        raise OpvetError(f"cannot write {error.filename or 'a file'}: {error.strerror}; {advice}") from error
 
 
 @contextlib.contextmanager
@@ -160,8 +178,11 @@ def locked(out: Path) -> Iterator[None]:
 def _resume_or_start(out: Path, settings: Settings, build: Build, selection: Selection) -> Run:
     files = [*selection.calls, *map(Path, settings.files)]
     facts = {
-        "settings": vars(settings),
-        "build": {name: getattr(build, name) for name in ("version", "commit", "fingerprint", "poisons")},
+        "settings": asdict(settings),
+        "build": {
+            name: getattr(build.described, name) for name in ("version", "commit", "poisons", "guarded")
+        }
+        | {"fingerprint": build.fingerprint},
         "selection": {
             "apis": list(selection.apis),
             "calls": [str(path) for path in selection.calls],
@@ -175,6 +196,8 @@ def _resume_or_start(out: Path, settings: Settings, build: Build, selection: Sel
         with contextlib.suppress(OpvetError):  # a file that cannot be opened is not ours to resume
             with Run.open(path) as earlier:
                 resumable = earlier.fact("identity") == identity and not earlier.fact("finished")
+                if resumable:
+                    earlier.require_intact()
             if resumable:
                 return Run.open(path)
     return Run.create(out, {**facts, "identity": identity})

@@ -1,1 +1,1 @@
-"""The Paddle under test: how to start code in its interpreter, and what differs between its versions."""
+"""All that is Paddle's: how to start it, run it eagerly or as a program, and read its errors and crashes."""

@@ -9,12 +9,17 @@ from typing import Any
 import paddle
 
 
+def is_paddle_2() -> bool:
+    """It must be switched to PIR."""
+    return bool(paddle.__version__[0] == "2")
+
+
 @contextlib.contextmanager
 def pir_program() -> Iterator[Any]:
-    """Build a static PIR program. Paddle 2 must be switched to PIR."""
+    """Build a static PIR program."""
     paddle.enable_static()
     try:
-        with paddle.pir_utils.IrGuard() if paddle.__version__[0] == "2" else contextlib.nullcontext():
+        with paddle.pir_utils.IrGuard() if is_paddle_2() else contextlib.nullcontext():
             program = paddle.static.Program()
             with paddle.static.program_guard(program, paddle.static.Program()):
                 yield program
@@ -42,23 +47,6 @@ def use_decomposition(enabled: bool) -> None:
     paddle.base.core._set_prim_all_enabled(enabled)
     with contextlib.suppress(ValueError):  # Paddle 2 has no such flag
         paddle.set_flags({"FLAGS_prim_enable_dynamic": enabled})
-
-
-@contextlib.contextmanager
-def kernels_launched() -> Iterator[list[str]]:
-    """Collect the phi names of the eager kernels that run in the block."""
-    core = paddle.base.core
-    names: list[str] = []
-    core.clear_low_precision_op_list()
-    paddle.set_flags({"FLAGS_low_precision_op_list": 1})
-    try:
-        yield names
-    finally:
-        paddle.set_flags({"FLAGS_low_precision_op_list": 0})
-    for legacy in core.get_low_precision_op_list():
-        name = core._get_phi_kernel_name(legacy)
-        names.append(legacy if name == "deprecated" else name)
-    names.sort()
 
 
 def registered_kernels() -> dict[str, list[str]]:

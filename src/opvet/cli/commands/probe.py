@@ -15,7 +15,7 @@ from opvet import OpvetError
 from opvet.cli.reporting import reporting_command
 from opvet.findings import Report
 from opvet.probe import CHECKS, Progress, probe
-from opvet.probe.settings import DEFAULT_MAX_MEMORY
+from opvet.probe.model.settings import DEFAULT_MAX_MEMORY
 
 
 @reporting_command

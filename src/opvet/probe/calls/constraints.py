@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any
 
-from opvet.probe.worker.case import TensorSpec, map_leaves
+from opvet.probe.model.call import TensorSpec, map_leaves
 
 Constraint = Callable[..., Any]
 CONSTRAINTS: dict[str, Constraint] = {}

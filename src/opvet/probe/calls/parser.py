@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from opvet.errors import OpvetError
-from opvet.probe.worker.case import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
 
 LONGEST_LINE = 2**18
 DEEPEST_NESTING = 16

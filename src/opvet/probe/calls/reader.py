@@ -10,7 +10,7 @@ from pathlib import Path
 from opvet.errors import OpvetError
 from opvet.probe.calls.parser import LONGEST_LINE, parse_line
 from opvet.probe.calls.values import with_valid_values
-from opvet.probe.worker.case import Call
+from opvet.probe.model.call import Call
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import yaml
 
 from opvet.errors import OpvetError
 from opvet.probe.calls.constraints import CONSTRAINTS, Constraint, below
-from opvet.probe.worker.case import Call, TensorSpec, map_leaves
+from opvet.probe.model.call import Call, TensorSpec, map_leaves
 
 DATA_FILE = Path(__file__).with_name("values.yaml")
 # A tensor's name becomes a parameter in its repro script, where these are taken.

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opvet.errors import OpvetError
-from opvet.probe.worker.case import Call, DType, TensorSpec
+from opvet.probe.model.call import Call, DType, TensorSpec
 
 
 def format_call(call: Call) -> str:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from opvet.probe.model.arrays import arrays_for
+from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call
+from opvet.probe.model.conditions import with_dtype
+from opvet.probe.model.operator import Hints, Operator, Variant, VariantKind
 from opvet.probe.worker import variations
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.case import DTYPES, FLOATING_DTYPES, Call, Operator, Variant, digest
-from opvet.probe.worker.examples import parameters_of
-from opvet.probe.worker.observe import Observer
+from opvet.probe.worker.observer import Observer
+from opvet.target.apis import parameters_of
 
 _MOST_RECORDED_EXAMPLES = 5
 _MOST_OPTION_VARIANTS = 30
@@ -23,13 +25,11 @@ _UNWIELDY_SIZE = 1500
 
 
 class Discovery:
-    """`hints` is this API's share of apis.yaml."""
-
-    def __init__(self, operator: Operator, hints: dict[str, Any], observer: Observer) -> None:
+    def __init__(self, operator: Operator, hints: Hints, observer: Observer) -> None:
         self._operator = operator
         self._hints = hints
         self._observer = observer
-        self._parameters = parameters_of(operator.api) or parameters_of(hints["signature_of"])
+        self._parameters = parameters_of(operator.api) or parameters_of(hints.signature_of)
         self._tried: set[str] = set()
         self._variants: list[Variant] = []
 
@@ -40,11 +40,12 @@ class Discovery:
                 break
             if not self._add_example(call) and count == 0:
                 problem = f"its example does not run: {self._observer.problem}"
-        if self._variants and self._hints["vary"]:
+        if self._variants and self._hints.vary:
             self._add_shapes()
             bases = sorted(self._variants, key=_richness, reverse=True)
             self._add_options(bases)
             self._add_tensor_arguments()
+            self._add_scalar_tensors()
             self._add_dtypes()
         return self._result(problem)
 
@@ -52,9 +53,14 @@ class Discovery:
         variants = tuple(variant for variant in self._variants if variant.call.tensors)
         if self._variants and not variants:
             problem = "no example gives it a tensor"
-        return replace(self._operator, variants=variants, problem="" if variants else problem)
+        return replace(
+            self._operator,
+            variants=variants,
+            parameters=tuple(self._parameters),
+            problem="" if variants else problem,
+        )
 
-    def _add(self, call: Call | None, kind: str, *, measure: bool = False) -> Variant | None:
+    def _add(self, call: Call | None, kind: VariantKind, *, measure: bool = False) -> Variant | None:
         """Keep `call` if it is new and runs. `measure` finds its dimensions again."""
         if call is None or (form := _form(call)) in self._tried:
             return None
@@ -63,7 +69,7 @@ class Discovery:
         if variant is None:
             return None
         if measure:
-            dimensions = self._observer.dimensions(variant.call, self._hints["fixed_shapes"])
+            dimensions = self._observer.dimensions(variant.call, self._hints.fixed_shapes)
             variant = replace(variant, call=replace(variant.call, dimensions=dimensions))
         self._variants.append(variant)
         return variant
@@ -75,29 +81,29 @@ class Discovery:
             call = self._with_forms(variations.named(form, self._parameters, by_keyword))
             if self._observer.results(call) is None:
                 continue
-            call = self._cut_down(self._in_float(call) if self._hints["vary"] else call)
-            if self._variants and sum(spec.size for spec in call.tensors) > _UNWIELDY_SIZE:
+            call = self._cut_down(self._in_float(call) if self._hints.vary else call)
+            if self._variants and call.size > _UNWIELDY_SIZE:
                 return True  # it works, but a smaller example serves
             return self._add(call, "example", measure=True) is not None
         return False
 
     def _with_forms(self, call: Call) -> Call:
-        forms = self._hints["forms"]
+        forms = self._hints.forms
         return call.with_tensors([replace(t, form=t.form or forms.get(t.name, "")) for t in call.tensors])
 
     def _in_float(self, call: Call) -> Call:
         """Many examples use integers, which have no gradient."""
-        if any(spec.floating for spec in call.tensors) or self._hints["integers"]:
+        if any(spec.floating for spec in call.tensors) or self._hints.integers_only:
             return call
-        floating = variations.with_dtype(call, "float32")
+        floating = with_dtype(call, "float32")
         return call if self._observer.results(floating) is None else floating
 
     def _cut_down(self, call: Call) -> Call:
-        if sum(spec.size for spec in call.tensors) <= _ROOMY_SIZE:
+        if call.size <= _ROOMY_SIZE:
             return call
-        dimensions = self._observer.dimensions(call, self._hints["fixed_shapes"])
+        dimensions = self._observer.dimensions(call, self._hints.fixed_shapes)
         for dimension in sorted(dimensions, key=call.size_of, reverse=True):
-            if sum(spec.size for spec in call.tensors) <= _ROOMY_SIZE:
+            if call.size <= _ROOMY_SIZE:
                 break
             size = call.size_of(dimension)
             first = 2 if dimension[0][1] == 0 else 4
@@ -110,7 +116,7 @@ class Discovery:
 
     def _add_shapes(self) -> None:
         first = self._variants[0]
-        if len(variations.data_inputs(first.call)) < max(1, len(first.call.tensors)):
+        if len(first.call.data_inputs) < max(1, len(first.call.tensors)):
             return  # another shape could put its indices out of range
         rank = max(len(spec.shape) for variant in self._variants for spec in variant.call.tensors)
         if rank < 2:
@@ -153,10 +159,12 @@ class Discovery:
         for base in bases[:2]:
             for call in variations.without_options(base.call, self._parameters):
                 self._add(call, "option", measure=len(call.tensors) != len(base.call.tensors))
+            for call in variations.other_integer_lists(base.call):
+                self._add(call, "option")
         for call in variations.channel_last(bases[0].call, self._parameters):
             self._add(call, "option", measure=True)
         accepted: list[tuple[str, Any]] = []
-        for name, value in variations.option_values(self._parameters, self._hints["options"]):
+        for name, value in variations.option_values(self._parameters, self._hints.options):
             if len(accepted) < _MOST_OPTION_VARIANTS and any(
                 self._add(variations.with_option(base.call, name, value), "option") for base in bases[:4]
             ):
@@ -180,21 +188,40 @@ class Discovery:
                     done.add(label)
                     self._add(replace(call, dimensions=()), "tensor-argument")
 
+    def _add_scalar_tensors(self) -> None:
+        done: set[tuple[str, tuple[int, ...]]] = set()
+        for variant in self._variants[:]:
+            for call in (
+                variations.scalar_tensors(variant.call, self._parameters) if variant.gradients else ()
+            ):
+                index = next(i for i, spec in enumerate(call.tensors) if spec not in variant.call.tensors)
+                if (label := (call.tensors[index].name, call.tensors[index].shape)) in done:
+                    continue
+                done.add(label)
+                if self._observer.agree(self._observer.results(call), self._observer.results(variant.call)):
+                    seen = self._observer.variant(call, "scalar-tensor")
+                    # Where backward works and passes it by, Paddle has only read the number out of it.
+                    if seen and (index in seen.gradients or not seen.gradients):
+                        self._add(call, "scalar-tensor", measure=True)
+
     def _add_dtypes(self) -> None:
         """Every dtype, once for each set of kernels."""
         by_kernels: dict[tuple[str, ...], Variant] = {}
         for variant in sorted(self._variants, key=lambda v: (v.kind == "option", not _richness(v)[0])):
             by_kernels.setdefault(variant.kernels, variant)
-        for variant in list(by_kernels.values())[:6]:
-            for dtype in DTYPES[len(FLOATING_DTYPES) if self._hints["integers"] else 0 :]:
-                self._add(variations.with_dtype(variant.call, dtype), "dtype")
+        scalars = [variant for variant in self._variants if variant.kind == "scalar-tensor"]
+        for variant in list(by_kernels.values())[:6] + scalars[:1]:
+            for dtype in DTYPES[len(FLOATING_DTYPES) if self._hints.integers_only else 0 :]:
+                self._add(with_dtype(variant.call, dtype), "dtype")
 
 
 def _form(call: Call) -> str:
     """Calls that differ in values alone are one form."""
-    blank = [replace(spec, values=None, low=0, high=0) if spec.floating else spec for spec in call.tensors]
+    blank = [
+        (spec.shape, spec.dtype, spec.form, spec.name) if spec.floating else spec for spec in call.tensors
+    ]
     args, kwargs = call.fill(blank)
-    return digest([args, sorted(kwargs.items())])
+    return repr([args, sorted(kwargs.items())])
 
 
 def _richness(variant: Variant) -> tuple[int, int]:

@@ -4,49 +4,45 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import inspect
 import random
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import paddle
 
-from opvet.probe.worker.binding import resolve
-from opvet.probe.worker.case import DTYPES, MOST_LITERAL_VALUES, Call, DType, TensorSpec, map_leaves
-from opvet.probe.worker.kit import values_of
+from opvet.probe.model.call import DTYPES, MOST_LITERAL_VALUES, Call, DType, TensorSpec, map_leaves
+from opvet.target import eager
+from opvet.target.apis import example_scope, resolve
 
 _FORBIDDEN_EVENTS = ("socket.", "subprocess.", "os.system", "os.exec", "os.posix_spawn")
 _SKIPPED_STATEMENTS = re.compile(r"^print\(|enable_static\(|set_device\(")
 _SMALL_ENOUGH_TO_READ = 10_000_000
 
 
-def record(api: str, names: list[str]) -> list[Call]:
-    """The calls to `api`, or to anything called by one of `names`, in the examples of `api`."""
+def run_examples(api: str, names: list[str], report: Callable[[Call], None]) -> None:
+    """Report each call of `api`, or of anything called by one of `names`, just before it is made."""
     target = resolve(api)
     sys.addaudithook(_stay_offline)
-    for seed in (paddle.seed, np.random.seed, random.seed):
+    for seed in (eager.seed, np.random.seed, random.seed):
         seed(0)
-    calls: list[Call] = []
 
     def watch(name: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         if callee is target or name in names:
             owner = getattr(callee, "__self__", None)
-            given = (owner, *args) if isinstance(owner, paddle.Tensor) else args
+            given = (owner, *args) if eager.is_tensor(owner) else args
             with contextlib.suppress(TypeError, ValueError):
-                calls.append(Call(api, map_leaves(given, _plain), _plain_keywords(kwargs)))
+                report(Call(api, map_leaves(given, _plain), _plain_keywords(kwargs)))
         return callee(*args, **kwargs)
 
-    scope = {"paddle": paddle, "np": np, "F": paddle.nn.functional, "__watch__": watch}
+    scope = {**example_scope(), "np": np, "__watch__": watch}
     for statement in _statements(target.__doc__ or ""):
         with contextlib.suppress(Exception, SystemExit):  # later statements often still work
             tree = ast.fix_missing_locations(_Watch().visit(ast.parse(statement)))
             exec(compile(tree, f"<example of {api}>", "exec"), scope)
-    return calls
 
 
 def _stay_offline(event: str, _: tuple[Any, ...]) -> None:
@@ -80,29 +76,25 @@ def _plain_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, paddle.Tensor):
-        return spec_of(value)
+    if eager.is_tensor(value):
+        return _spec_of(value)
     if isinstance(value, np.generic):
         return value.item()
     if value is None or value is Ellipsis or type(value) in (bool, int, float, complex, str):
         return value
-    if isinstance(value, type(paddle.float32)):
-        return DType(dtype_name(value))
+    if eager.is_dtype(value):
+        return DType(eager.dtype_name(value))
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
-def dtype_name(dtype: Any) -> str:
-    return str(dtype).rpartition(".")[2]
-
-
-def spec_of(tensor: Any) -> TensorSpec:
-    dtype = dtype_name(tensor.dtype)
+def _spec_of(tensor: Any) -> TensorSpec:
+    dtype = eager.dtype_name(tensor.dtype)
     if dtype not in DTYPES or not tensor.is_dense():
         raise TypeError(f"a {dtype} or sparse tensor is not supported")
     spec = TensorSpec(tuple(tensor.shape), dtype)
     if not 0 < spec.size <= _SMALL_ENOUGH_TO_READ:
         return spec
-    values = np.real(values_of(tensor)).ravel()
+    values = np.real(eager.values_of(tensor)).ravel()
     finite = values[np.isfinite(values)].astype("float64")
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (-1.0, 1.0)
     if spec.floating and low == high:
@@ -112,10 +104,3 @@ def spec_of(tensor: Any) -> TensorSpec:
     kept = values[:MOST_LITERAL_VALUES]
     kept = kept.astype("float64").round(6) if spec.floating else kept
     return replace(spec, values=tuple(kept.tolist()), low=low, high=high)
-
-
-def parameters_of(api: str) -> dict[str, inspect.Parameter]:
-    try:
-        return dict(inspect.signature(resolve(api)).parameters)
-    except (AttributeError, TypeError, ValueError):
-        return {}

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fractions import Fraction
 
-from opvet.probe.worker.case import Call
+from opvet.probe.model.call import Call
+from opvet.probe.model.program import Shape
 
 
-def resized_shapes(call: Call, axes: Sequence[tuple[int, int]], size: int) -> list[list[int]]:
+def resized_shapes(call: Call, axes: Sequence[tuple[int, int]], size: int) -> tuple[Shape, ...]:
     """The shapes of the call's tensors, with `size` at these (input, axis) pairs."""
-    return [
-        [size if (i, axis) in axes else extent for axis, extent in enumerate(spec.shape)]
+    return tuple(
+        tuple(size if (i, axis) in axes else extent for axis, extent in enumerate(spec.shape))
         for i, spec in enumerate(call.tensors)
-    ]
+    )
 
 
 def extrapolate(sizes: Sequence[int], seen: Sequence[int], size: int) -> int | None:
@@ -25,7 +26,7 @@ def extrapolate(sizes: Sequence[int], seen: Sequence[int], size: int) -> int | N
 
 def extrapolate_shapes(
     sizes: Sequence[int], seen: Sequence[Sequence[Sequence[int]]], size: int
-) -> list[list[int]] | None:
+) -> list[Shape] | None:
     """`seen` holds, for each size, the shape of each output."""
     if len({tuple(map(len, shapes)) for shapes in seen}) != 1:
         return None
@@ -34,5 +35,5 @@ def extrapolate_shapes(
         shape = [extrapolate(sizes, extents, size) for extents in zip(*output)]
         if any(extent is None or extent < 0 for extent in shape):
             return None
-        predicted.append([extent or 0 for extent in shape])
+        predicted.append(tuple(extent or 0 for extent in shape))
     return predicted

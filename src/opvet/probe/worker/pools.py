@@ -7,8 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from opvet.probe.worker.case import Call, TensorSpec
-from opvet.probe.worker.examples import parameters_of
+from opvet.probe.model.call import Call, TensorSpec
 
 _LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
@@ -19,11 +18,11 @@ class Pool:
     adaptive: bool
     kind: str
     rank: int
+    parameters: tuple[str, ...]
 
     def call(self, shape: list[int], dtype: str, options: dict[str, Any]) -> Call:
         """Options that this API lacks are left out."""
-        accepted = parameters_of(self.api)
-        kwargs = {name: value for name, value in options.items() if name in accepted}
+        kwargs = {name: value for name, value in options.items() if name in self.parameters}
         if kwargs.get("data_format", "NC")[1] != "C":
             shape = [shape[0], *shape[2:], shape[1]]
         low = 0.1 if self.kind == "lp" else -1
@@ -55,11 +54,11 @@ class Pool:
         return self.call([chance.randint(1, 2), 2, *sizes], chance.choice(["float32", "float64"]), options)
 
 
-def pool_of(api: str) -> Pool | None:
+def pool_of(api: str, parameters: tuple[str, ...] = ()) -> Pool | None:
     named = re.fullmatch(r"paddle\.[\w.]*?(adaptive_)?(max|avg|lp)_pool([123])d", api)
     if named is None or "fractional" in api:
         return None
-    return Pool(api, bool(named[1]), named[2], int(named[3]))
+    return Pool(api, bool(named[1]), named[2], int(named[3]), parameters)
 
 
 def attributes_of(call: Call) -> dict[str, Any]:

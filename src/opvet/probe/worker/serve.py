@@ -7,10 +7,7 @@ other device each child imports it, since the import alone can create a context 
 
 from __future__ import annotations
 
-import ctypes
-import faulthandler
 import importlib
-import itertools
 import os
 import resource
 import select
@@ -19,22 +16,27 @@ import sys
 import traceback
 from typing import Any
 
-from opvet.probe.worker.case import dumps, loads
-
-_SS_DISABLE = 2
+from opvet.probe.model.codec import Record, loads
+from opvet.probe.model.requests import Abandoned, Answer, Ended, Ready
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker import survival  # noqa: F401 - a request may hold its case
+from opvet.probe.worker.checks import checks_by_name
+from opvet.probe.worker.notes import Notes
+from opvet.target.messages import DeviceFault
 
 
 def main() -> None:
     requests, replies, notes = map(int, sys.argv[1:4])
     settings = loads(sys.argv[4])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    preloaded = _load(settings) if settings["device"] == "cpu" else None
+    checks_by_name()
+    preloaded = _load(settings) if settings.device == "cpu" else None
     while True:
         alive, held_by_child = os.pipe()
         child = os.fork()
         if child == 0:
             try:
-                _answer(requests, replies, notes, preloaded or _load(settings), settings)
+                _answer(requests, replies, Notes(notes), preloaded or _load(settings), settings)
             except BaseException:
                 traceback.print_exc(sys.maxsize)
                 os._exit(1)
@@ -43,10 +45,10 @@ def main() -> None:
         _wait(alive, requests)
         os.close(alive)
         # A leading newline ends any line that the child left half written.
-        _send(replies, {"ended": os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}, "\n")
+        _send(replies, Ended(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])), "\n")
 
 
-def _load(settings: dict[str, Any]) -> Any:
+def _load(settings: Settings) -> Any:
     tasks = importlib.import_module("opvet.probe.worker.tasks")
     tasks.load(settings)
     return tasks
@@ -61,36 +63,22 @@ def _wait(alive: int, requests: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _print_stacks_on_a_crash() -> None:
-    """Python's stack, then Paddle prints the C++ one."""
-    faulthandler.enable(all_threads=False)
-    if sys.platform == "linux":
-        # That sets a signal stack of 18 KB. Paddle's handler needs 25, and would write over the heap.
-        no_signal_stack = (ctypes.c_size_t * 3)(0, _SS_DISABLE, 0)
-        ctypes.pythonapi.sigaltstack(no_signal_stack, None)
+def _answer(requests: int, replies: int, notes: Notes, module: Any, settings: Settings) -> None:
+    tasks = module.Tasks(settings, notes, lambda item: _send(replies, item))
+    _send(replies, Ready(os.getpid(), tasks.guarded))
+    try:
+        for line in os.fdopen(requests, "rb", closefd=False):
+            if (request := loads(line)) is None:
+                return
+            _send(replies, Answer(tasks.answer(request)))
+    except DeviceFault as fault:
+        _send(replies, Abandoned(str(fault), by_device=True))
+    except OSError as error:
+        _send(replies, Abandoned(str(error), by_device=False))
 
 
-def _answer(requests: int, replies: int, notes: int, module: Any, settings: dict[str, Any]) -> None:
-    _print_stacks_on_a_crash()
-    module.enter(settings)
-    numbers = itertools.count()
-
-    def announce(note: Any) -> None:
-        """Into a file, which the controller reads only when this process is slow or dead."""
-        os.pwrite(notes, f"{dumps([next(numbers), note])}\n".encode(), 0)
-
-    tasks = module.Tasks(settings, announce)
-    _send(replies, {"ready": os.getpid()})
-    for line in os.fdopen(requests, "rb", closefd=False):
-        request = loads(line)
-        if request is None:
-            return
-        announce(None)
-        _send(replies, {"reply": getattr(tasks, request.pop("task"))(**request)})
-
-
-def _send(descriptor: int, message: dict[str, Any], lead: str = "") -> None:
-    unsent = memoryview(f"{lead}{dumps(message)}\n".encode())
+def _send(descriptor: int, message: Record, lead: str = "") -> None:
+    unsent = memoryview(f"{lead}{message.text}\n".encode())
     while unsent:
         unsent = unsent[os.write(descriptor, unsent) :]
 

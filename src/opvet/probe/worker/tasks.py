@@ -1,103 +1,130 @@
-"""What the controller can ask of a worker."""
+"""Carry out the controller's requests."""
 
 from __future__ import annotations
 
-import ctypes
-import gc
+import contextlib
+import os
 import runpy
-import sys
-import warnings
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import paddle
-
-from opvet.probe.worker import examples, inventory
-from opvet.probe.worker.binding import load_file
-from opvet.probe.worker.case import Call, Case, Operator, digest_text, dumps, loads
+from opvet.probe.model import requests
+from opvet.probe.model.case import Trial
+from opvet.probe.model.codec import Record
+from opvet.probe.model.failure import Outcome
+from opvet.probe.model.observation import Observation
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import Stage
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.discover import Discovery
-from opvet.probe.worker.kit import poison_memory
-from opvet.probe.worker.observe import Observer
-from opvet.probe.worker.runner import POISON, Announce, check_module, kernels_of, run_case
-from opvet.probe.worker.trial import error_summary
-from opvet.probe.worker.warmup import warm_up
+from opvet.probe.worker.examples import run_examples
+from opvet.probe.worker.interpreter import Run
+from opvet.probe.worker.lab import Lab
+from opvet.probe.worker.notes import Notes
+from opvet.probe.worker.observer import Observer
+from opvet.target import apis, compat, memory, process
+from opvet.target.messages import error_summary
+
+_MOST_KEPT = 200
 
 
-def load(settings: dict[str, Any]) -> None:
-    """Do once what every case would otherwise repeat. Selects no device, so forking stays safe."""
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
-    np.set_printoptions(precision=5, linewidth=200)
-    for path in settings["files"]:
-        load_file(path)
-    for check in settings["checks"]:
-        check_module(check)
-    if settings["device"] == "cpu":
-        warm_up(settings["checks"])
-
-
-def enter(settings: dict[str, Any]) -> None:
-    """Start a process that runs cases."""
-    paddle.set_device(settings["device"])
-    poison_memory(POISON)
-    gc.set_threshold(20_000)  # most objects here die by their reference count
-    sys.tracebacklimit = 1  # Paddle formats the Python stack for each op of a static program
-
-
-_parsed = lru_cache(maxsize=1)(loads)
+def load(settings: Settings) -> None:
+    """Do once what every process would otherwise repeat. Selects no device, so forking stays safe."""
+    process.quieten()
+    for path in settings.files:
+        apis.load_file(path)
+    if settings.device == "cpu":
+        process.warm_up(static_graphs=any(checks_by_name()[name].builds_graphs for name in settings.checks))
 
 
 class Tasks:
-    def __init__(self, settings: dict[str, Any], announce: Announce) -> None:
-        self._settings = settings
-        self._announce = announce
+    """Those of one process. `stream` sends an item ahead of the answer."""
 
-    def describe_build(self, extra: list[str], replayable: list[str]) -> dict[str, Any]:
-        return {
-            "version": paddle.__version__,
-            "commit": paddle.version.commit,
-            "callables": inventory.inventory(extra),
-            "replayable": inventory.functions_in(replayable),
-            "poisons": hasattr(ctypes.CDLL(None), "mallopt"),
+    def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Record], None]) -> None:
+        self._settings, self._notes, self._stream = settings, notes, stream
+        self._kept: dict[str, Observation] = {}  # the cases that shrink one failure share programs
+        self.guarded = process.enter(settings.device)
+
+    def answer(self, request: requests.Request[Any]) -> Any:
+        handlers: dict[type, Callable[[Any], Any]] = {
+            requests.Describe: self._describe,
+            requests.RunExamples: self._run_examples,
+            requests.Discover: self._discover,
+            requests.RunChecks: self._run_checks,
+            requests.RunCase: self._run_case,
+            requests.Inspect: self._inspect,
+            requests.RunScript: self._run_script,
         }
+        self._notes.announce()
+        return handlers[type(request)](request)
 
-    def record(self, api: str, names: list[str]) -> list[Call]:
-        poison_memory(0)  # some examples allocate gigabytes that they never touch
-        return examples.record(api, names)
+    def _lab(self, **options: Any) -> Lab:
+        return Lab(self._settings, self._notes, guarded=bool(self.guarded), **options)
 
-    def discover(
-        self,
-        operator: Operator,
-        hints: dict[str, Any],
-        fatal: list[str],
-        recorded: list[Call],
-        supplied: list[Call],
-    ) -> Operator:
-        return Discovery(operator, hints, Observer(fatal, self._announce)).run(recorded, supplied)
+    def _describe(self, request: requests.Describe) -> requests.Description:
+        return requests.Description(
+            *process.version(),
+            callables=apis.inventory(request.extra),
+            replayable=apis.functions_in(request.replayable_modules),
+            kernels=sorted(compat.registered_kernels()),
+            poisons=memory.can_poison(),
+            guarded=bool(self.guarded),
+            is_paddle_2=compat.is_paddle_2(),
+        )
 
-    def plan(self, check: str, operator: str) -> dict[str, str]:
-        """Cases by key, as text, since the controller has no need to look into most."""
-        planned = check_module(check).plan(_parsed(operator), self._settings)
-        texts = [dumps(Case(check, replace(call, seed=self._settings["seed"]), p)) for call, p in planned]
-        return {digest_text(text): text for text in texts}
+    def _run_examples(self, request: requests.RunExamples) -> None:
+        process.die_quietly()
+        memory.fill_fresh_memory(memory.UNTOUCHED)  # some examples allocate gigabytes that they never touch
+        memory.use_guard_pages(False)  # an overrun here would only cost the later examples
+        run_examples(request.api, request.names, self._stream)
 
-    def run(self, case: str) -> dict[str, Any]:
-        return run_case(loads(case), self._announce)
+    def _discover(self, request: requests.Discover) -> Operator:
+        process.die_quietly()
+        lab = self._lab(fatal=[fatal.program for fatal in request.operator.fatal])
+        return Discovery(request.operator, request.hints, Observer(lab)).run(
+            request.recorded, request.supplied
+        )
 
-    def kernels(self, call: Call) -> list[str]:
-        return kernels_of(call)
+    def _run_checks(self, request: requests.RunChecks) -> None:
+        process.die_quietly()
+        lab, done = self._lab(waivers=request.waivers, fatal=request.fatal), set(request.done)
+        for name in request.checks:
+            for case in checks_by_name()[name].plan(request.operator, self._settings):
+                if case.key not in done:
+                    done.add(case.key)
+                    self._stream(requests.Finished(case.key, name, lab.examine(case)))
 
-    def has_results(self, call: Call) -> bool:
-        return Observer((), self._announce).has_results(call)
+    def _run_case(self, request: requests.RunCase) -> Outcome:
+        if not request.traced:
+            process.die_quietly()
+        if len(self._kept) > _MOST_KEPT:
+            self._kept.clear()
+        lab = self._lab(waivers=request.waivers, fatal=request.fatal, kept=self._kept)
+        if request.needs_results and not Observer(lab).has_results(request.case.program.call):
+            return Outcome("not_applicable")
+        return lab.examine(request.case)
 
-    def script(self, path: str, huge: bool) -> str:
-        """The error that a repro script ends with, if any."""
-        self._announce({"huge": huge})
-        poison_memory(0)
+    def _inspect(self, request: requests.Inspect) -> None:
+        def mark(stage: Stage, _: Observation) -> None:
+            os.write(2, f"\n{requests.STAGE_MARK}{stage}\n".encode())
+
+        self._notes.announce(Trial(request.program))
+        memory.fill_fresh_memory(memory.UNTOUCHED if request.program.huge else memory.POISON)
+        process.die_quietly()
+        process.log_kernels()
+        Run(request.program, mark, on_device=self._settings.device != "cpu").observe()
+
+    def _run_script(self, request: requests.RunScript) -> str:
+        self._notes.announce(request.trial)
+        memory.use_guard_pages(request.guarded)
+        # Zeros are what hides a fault best, so a script that fails on them needs no luck.
+        filler = memory.POISON if request.guarded else memory.ZEROS
+        memory.fill_fresh_memory(memory.UNTOUCHED if request.trial.program.huge else filler)
+        os.environ["GLIBC_TUNABLES"] = memory.NO_THREAD_CACHE  # this process fills memory with no restart
         try:
-            runpy.run_path(path, run_name="__main__")
+            with contextlib.suppress(SystemExit):
+                runpy.run_path(request.path, run_name="__main__")
         except Exception as error:
             return error_summary(error)
         return ""

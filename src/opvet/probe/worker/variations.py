@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import keyword
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.worker.case import COMPLEX_DTYPES, INTEGER_DTYPES, Call, TensorSpec, map_leaves
+from opvet.probe.model.call import INTEGER_DTYPES, Call, TensorSpec, holds_tensor, map_leaves
+from opvet.probe.model.conditions import with_scalar_tensor
 
 Parameters = dict[str, inspect.Parameter]
 
-_INDEX_NAME = re.compile(r"ind(ex|ices)|label|ids|idx|shape|size|len|num|axis|axes|mask|cond|repeat|piv")
+_ITEM_PARAMETERS = ["x", "index", "value"]
 _SLOW_SIZE = 100_000
 _CHANNEL_LAST = {3: ("NLC", "NWC"), 4: ("NHWC",), 5: ("NDHWC",)}
 _NOT_OPTIONS = ("name", "out", "copy", "stop_gradient", "requires_grad", "pin_memory", "inplace", "blocking")
@@ -26,15 +28,15 @@ def named(call: Call, parameters: Parameters, by_keyword: bool) -> Call:
     """Name the tensors after their parameters, and pass the options by keyword so that they can be varied."""
     names = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
     args, kwargs = list(call.args), dict(call.kwargs)
-    while len(args) < len(names) and _holds_tensor(kwargs.get(names[len(args)])):
+    while len(args) < len(names) and holds_tensor(kwargs.get(names[len(args)])):
         args.append(kwargs.pop(names[len(args)]))
-    if not args and kwargs and _holds_tensor(next(iter(kwargs.values()))):
+    if not args and kwargs and holds_tensor(next(iter(kwargs.values()))):
         args.append(kwargs.pop(next(iter(kwargs))))  # an alias such as `input=`, which a method cannot take
     if by_keyword and len(args) <= len(names) and not call.api.endswith("__"):
-        lead = max(1, len(list(itertools.takewhile(_holds_tensor, args))))
+        lead = max(1, len(list(itertools.takewhile(holds_tensor, args))))
         kwargs = {**dict(zip(names[lead:], args[lead:])), **kwargs}
         del args[lead:]
-    taken = {"call", "inputs", "np", "paddle", "self", "result"}
+    taken = {"self"}
 
     def label(value: Any, wanted: str) -> Any:
         def rename(leaf: Any) -> Any:
@@ -49,46 +51,11 @@ def named(call: Call, parameters: Parameters, by_keyword: bool) -> Call:
         return map_leaves(value, rename)
 
     indexing = call.api.endswith("item__")
-    positional = ["x", "index", "value"] if indexing else [*names, *["x", "y", "z"][len(names) :]]
+    positional = _ITEM_PARAMETERS if indexing else [*names, *["x", "y", "z"][len(names) :]]
     return replace(
         call,
         args=tuple(label(v, positional[i] if i < len(positional) else "x") for i, v in enumerate(args)),
         kwargs={name: label(value, name) for name, value in kwargs.items()},
-    )
-
-
-def _holds_tensor(value: Any) -> bool:
-    return bool(Call("", (value,)).tensors)
-
-
-def data_inputs(call: Call) -> list[int]:
-    """The inputs that carry the op's dtype, as opposed to indices, masks and sizes."""
-    data = [i for i, spec in enumerate(call.tensors) if spec.floating]
-    if data:
-        return data
-    data = [i for i, spec in enumerate(call.tensors) if not _INDEX_NAME.search(spec.name)]
-    return [i for i in data if call.tensors[i].dtype == call.tensors[data[0]].dtype]
-
-
-def with_dtype(call: Call, dtype: str) -> Call:
-    tensors = list(call.tensors)
-    for index in data_inputs(call):
-        spec = tensors[index]
-        if spec.floating and dtype in INTEGER_DTYPES:
-            spec = replace(spec, values=None, low=1, high=5)
-        elif dtype == "bool":
-            spec = replace(spec, values=None, low=0, high=1)
-        elif dtype == "uint8" and spec.values:
-            spec = replace(spec, values=tuple(abs(value) % 256 for value in spec.values))
-        tensors[index] = replace(spec, dtype=dtype)
-    return call.with_tensors(tensors)
-
-
-def in_double(call: Call) -> Call:
-    """The same call in float64 and complex128."""
-    wide = {"complex64": "complex128", "complex128": "complex128"}
-    return call.with_tensors(
-        [replace(t, dtype=wide.get(t.dtype, "float64")) if t.floating else t for t in call.tensors]
     )
 
 
@@ -107,7 +74,7 @@ def option_values(parameters: Parameters, table: dict[str, list[Any]]) -> Iterat
 
 def with_option(call: Call, name: str, value: Any) -> Call | None:
     """None where the value is in use, or would make the call invalid in a way that Paddle may not check."""
-    if repr(call.kwargs.get(name, ...)) == repr(value) or _holds_tensor(call.kwargs.get(name)):
+    if repr(call.kwargs.get(name, ...)) == repr(value) or holds_tensor(call.kwargs.get(name)):
         return None
     changed = replace(call, kwargs={**call.kwargs, name: value})
     if not name.startswith(("axis", "axes", "dim")) or not call.tensors:
@@ -148,7 +115,7 @@ def without_options(call: Call, parameters: Parameters) -> Iterator[Call]:
     required = max(1, len([p for p in parameters.values() if p.default is p.empty]))
     if len(call.args) > len(parameters):
         return
-    for dropped in [*([name] for name in optional if _holds_tensor(spelled.get(name))), optional]:
+    for dropped in [*([name] for name in optional if holds_tensor(spelled.get(name))), optional]:
         kept = {name: value for name, value in list(spelled.items())[required:] if name not in dropped}
         yield replace(call, args=tuple(list(spelled.values())[:required]), kwargs=kept)
 
@@ -162,7 +129,7 @@ def reshaped(call: Call, shape: tuple[int, ...]) -> Call | None:
 
 def smaller_first(call: Call) -> Iterator[Call]:
     """A call that would take seconds is first tried with its long axes cut short, all at once."""
-    if sum(spec.size for spec in call.tensors) > _SLOW_SIZE:
+    if call.size > _SLOW_SIZE:
         most = max(16, call.least_size())
         yield call.with_tensors(
             [spec.resized(tuple(min(n, most) for n in spec.shape)) for spec in call.tensors]
@@ -204,15 +171,33 @@ def tensor_arguments(call: Call, parameters: Parameters) -> Iterator[Call]:
             yield replace(call, kwargs={**call.kwargs, name: spec})
 
 
-def form_without_dtype(call: Call) -> str:
-    """The same for all the dtype variants of one call."""
-    return repr(call.fill([spec.shape for spec in call.tensors]))
+def scalar_tensors(call: Call, parameters: Parameters) -> Iterator[Call]:
+    """Pass a real argument, given or left at its default, as a tensor that can want a gradient."""
+    names = _ITEM_PARAMETERS if call.api.endswith("item__") else list(parameters)
+    for index, value in enumerate(call.args):
+        name = names[index] if index < len(names) else "scalar"
+        if _is_real(value, name, parameters):
+            yield from with_scalar_tensor(call, index, name)
+    unspoken = list(parameters.values())[len(call.args) :]
+    defaults = {p.name: p.default for p in unspoken if re.search("Tensor|Numeric", str(p.annotation))}
+    for name, value in {**defaults, **call.kwargs}.items():
+        if _is_real(value, name, parameters):
+            yield from with_scalar_tensor(replace(call, kwargs={**call.kwargs, name: value}), name, name)
 
 
-def is_complex(call: Call) -> bool:
-    return any(spec.dtype in COMPLEX_DTYPES for spec in call.tensors)
+def _is_real(value: Any, name: str, parameters: Parameters) -> bool:
+    """Examples often write a real argument as an integer."""
+    annotation = getattr(parameters.get(name), "annotation", "")
+    means_real = re.search("value|float|Numeric|Numb|Scalar", f"{name} {annotation}")
+    return (type(value) is float and math.isfinite(value)) or (type(value) is int and bool(means_real))
 
 
-def for_static_graph(call: Call) -> Call:
-    """A static program cannot assign to an item; it has a function that returns the changed tensor."""
-    return replace(call, api="paddle.static.setitem") if call.api.endswith(".__setitem__") else call
+def other_integer_lists(call: Call) -> Iterator[Call]:
+    """Each list of sizes or steps reversed, and as all ones. Steps of one make windows overlap."""
+    for name, value in call.kwargs.items():
+        is_list = (
+            isinstance(value, (list, tuple)) and len(value) > 1 and all(type(item) is int for item in value)
+        )
+        if is_list and re.search("shape|stride|step", name):
+            for other in (value[::-1], [1] * len(value)):
+                yield replace(call, kwargs={**call.kwargs, name: list(other)})

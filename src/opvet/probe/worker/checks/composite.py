@@ -1,9 +1,9 @@
 """An operator's decomposition into primitives disagrees with its own kernels.
 
 The compiler and higher-order gradients run the decomposed form, so the two must agree. The forward rule and
-the backward rule are each tried, with static and dynamic shapes, on real input, with zeros, and on complex
-input. The program's op list proves that something was decomposed. Where the gradients differ, finite
-differences say which is wrong. A backward op that stays whole has no rule, which is a note.
+the backward rule are each tried, with static and dynamic shapes, on real input, with zeros, with inputs
+frozen, and on complex input. The program's op list proves that something was decomposed. Where the gradients
+differ, finite differences say which is wrong. A backward op that stays whole has no rule, which is a note.
 
 Remedy: correct the rule in paddle/fluid/primitive, or write one and list it in the generator.
 """
@@ -12,158 +12,167 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-import paddle
+from opvet.probe.model import conditions
+from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
+from opvet.probe.model.expectations import (
+    Expectation,
+    HasShape,
+    LacksOp,
+    same_gradients,
+    same_results,
+)
+from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    ANY_STAGE,
+    Program,
+    Static,
+)
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.slopes import broken_slopes, with_zeros
 
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import Call, Case, Operator
-from opvet.probe.worker.kit import Array, Defect, Function, evaluate, outputs_of, require_same, weights_of
-from opvet.probe.worker.slopes import symmetric_inputs, with_zeros, wrong_slope
-from opvet.probe.worker.static import static_run
-from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, require_repeatable
-from opvet.probe.worker.variations import for_static_graph, in_double, is_complex
-from opvet.target.compat import use_decomposition
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 _MOST_COMPOUND_FORMS = 2
+_UNBUILT = "it cannot be built as a static program"
+Part = Literal["backward", "all"]
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    if operator.is_wrapper and (operator.in_place or not settings["thorough"]):
-        return  # a static program holds the ops of the API that it wraps
-    counts: Counter[tuple[object, ...]] = Counter()
-    for variant in operator.variants:
-        call, wrt = in_double(variant.call), variant.gradients
-        if not variant.computes or (variant.kind == "dtype" and not is_complex(call)):
-            continue
-        form = (variant.kernels, is_complex(call))
-        counts[form] += 1
-        first = counts[form] == 1
-        if variant.is_compound and (not first or len(counts) > _MOST_COMPOUND_FORMS):
-            continue  # each of its ops has its options tried under its own API
-        yield call, {"wrt": wrt, "ask": "static"}
-        if not is_complex(call) and (variant.kind != "option" or counts[form] % 2):
-            yield call, {"wrt": wrt, "ask": "dynamic"}
-        if wrt and first and not is_complex(call) and not variant.is_compound:
-            yield call, {"wrt": wrt, "ask": "rule"}
-            yield call, {"wrt": wrt, "ask": "zeros"}
+@dataclass(frozen=True)
+class Composite(Check):
+    name = "composite"
+    rank = 60
+    builds_graphs = True
 
-
-def trials(case: Case) -> Iterator[Trial]:
-    ask, wrt = case.params["ask"], list(case.params["wrt"])
-    require_repeatable(case.call)
-    eager = with_zeros(case.call) if ask == "zeros" else case.call
-    baseline(eager)
-    call, dynamic = for_static_graph(eager), ask == "dynamic"
-    function, inputs = bind(call), arrays_for(call)
-    weights = weights_of(bind(eager), inputs, wrt)
-    try:
-        native = static_run(function, inputs, wrt, weights, dynamic, run=False)[0]
-    except Exception as error:
-        raise NotRun("it cannot be built as a static program" + " of dynamic shape" * dynamic) from error
-    arguments = {"plain": eager, "wrt": wrt}
-    if ask == "rule":
-        yield from _missing_rules(call, native, arguments)
-        return
-    when = {"dynamic": "with dynamic shapes", "zeros": "at zero"}.get(
-        ask, "for complex input" * is_complex(call)
-    )
-    how = {False: "with its backward decomposed", True: "decomposed"}
-    for forward in (False, True) if wrt else (True,):
-        try:
-            if forward:  # building no backward saves most of the time
-                ops = decomposed_run(function, inputs, [], {}, dynamic, True, run=False)[0]
-                unchanged = ops == native[: len(ops)]
-            else:
-                unchanged = (
-                    decomposed_run(function, inputs, wrt, weights, dynamic, False, run=False)[0] == native
-                )
-        except Exception:
-            unchanged = False  # the trial shows the error
-        if not unchanged:
-            more = {**arguments, "dynamic": dynamic, "forward": forward, "symmetric": symmetric_inputs(call)}
-            yield Trial(decomposition_agrees, call, more, when, how[forward], "what the native op gives")
-
-
-def _missing_rules(call: Call, native: list[str], arguments: dict[str, Any]) -> Iterator[Trial]:
-    backward_ops = sorted({op for op in native if op.endswith("_grad")})
-    if len(backward_ops) != 1:
-        raise NotApplicable  # an API made of several ops leaves the note to the API of each
-    (op,) = backward_ops
-    yield Trial(
-        has_rule,
-        call,
-        {**arguments, "op": op},
-        how="then backward",
-        severity="note",
-        cause=op,
-        expected="a rule",
+    ask: Literal["static", "dynamic", "zeros", "rule"]
+    lead: (
+        Program  # the API's first program with the same kernels, which shows whether there is any rule to try
     )
 
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        if operator.is_wrapper and (operator.in_place or not settings.thorough):
+            return  # a static program holds the ops of the API that it wraps
+        counts: Counter[tuple[object, ...]] = Counter()
+        leads: dict[tuple[object, ...], Program] = {}
+        for variant in operator.variants:
+            call = conditions.in_double(variant.call)
+            if not variant.computes or (variant.kind == "dtype" and not call.is_complex):
+                continue
+            program = Program(call, variant.gradients, magnitudes=operator.magnitudes_of(variant))
+            form = (variant.kernels, call.is_complex)
+            counts[form] += 1
+            first = counts[form] == 1
+            if variant.is_compound and (not first or len(counts) > _MOST_COMPOUND_FORMS):
+                continue  # each of its ops has its options tried under its own API
+            # A tensor in place of an attribute can give the static program other ops.
+            lead = leads.setdefault((variant.kernels, bool(program.wrt), variant.has_tensor_option), program)
+            yield Case(cls("static", lead), program)
+            if not call.is_complex and (variant.kind != "option" or counts[form] % 2):
+                yield Case(cls("dynamic", lead), program)
+            if program.wrt and first and not call.is_complex and not variant.is_compound:
+                yield Case(cls("rule", lead), program)
+                yield Case(cls("zeros", lead), program)
+                yield from (Case(cls("static", lead), each) for each in conditions.companions(program))
 
-def decomposed_run(
-    call: Function,
-    inputs: list[Array],
-    wrt: list[int],
-    weights: Any,
-    dynamic: bool,
-    forward: bool,
-    run: bool = True,
-) -> tuple[list[str], list[Array], dict[int, Array]]:
-    def decomposed_call(*values: Any) -> Any:
-        outputs = outputs_of(call(*values))
-        program = paddle.static.default_main_program()
-        return list(paddle.decomposition.decompose(program, outputs)) if forward else outputs
+    def examine(self, program: Program, lab: Lab) -> None:
+        require_repeatable(program)
+        if self.ask == "zeros":
+            program = replace(program, call=with_zeros(program.call))
+        eager = lab.reference(program)
+        if self.ask == "rule":
+            _require_rule(program, lab)
+            return
+        for part in self._parts_with_rules(lab):
+            trial = Trial(
+                self._static(program, lab, part),
+                when=self._when(program),
+                expected="what the native op gives",
+            )
+            self._judge(trial, program, eager, lab)
 
-    use_decomposition(True)
-    try:
-        return static_run(decomposed_call, inputs, wrt, weights, dynamic, run)
-    finally:
-        use_decomposition(False)
+    def _static(self, program: Program, lab: Lab, part: Part | Literal[""], *, runs: bool = True) -> Program:
+        return _as_static(program, lab, Static(self.ask == "dynamic", part, runs))
+
+    def _parts_with_rules(self, lab: Lab) -> Iterator[Part]:
+        """What is worth decomposing, as the lead's op lists prove."""
+        native = lab.attempt(self._static(self.lead, lab, "", runs=False), self._when(self.lead))
+        if native.error:
+            raise NotRun(_UNBUILT + (" of dynamic shape" if self.ask == "dynamic" else ""))
+        whole = lab.attempt(_as_static(self.lead, lab, Static(decomposed="all", runs=False)))
+        if not whole.error and whole.ops == lab.attempt(_as_static(self.lead, lab, Static(runs=False))).ops:
+            return
+        if not whole.was_decomposed and whole.forward_ops and self.lead.wrt:
+            yield "backward"
+            return
+        if self.lead.wrt:
+            backward = lab.attempt(
+                self._static(self.lead, lab, "backward", runs=False), self._when(self.lead)
+            )
+            if backward.error or backward.ops != native.ops:
+                yield "backward"
+        yield "all"
+
+    def _judge(self, trial: Trial, program: Program, eager: Observation, lab: Lab) -> None:
+        """Eager mode stands in for the native program, which runs only where the two disagree."""
+        seen = lab.observe(trial)
+        results = same_results("gives a wrong result when decomposed", eager.results)
+        if not seen.error and not _broken([*results, *same_gradients("", eager)], seen):
+            lab.hold(trial)
+            return
+        native_program = self._static(program, lab, "")
+        native = lab.attempt(native_program, trial.when)
+        if native.error:
+            raise NotRun("it does not run as a static program")
+        if lab.hold(trial).error:
+            return
+        if _broken(same_results("", native.results), seen):
+            lab.hold(replace(trial, expect=results))
+        shapes = [
+            HasShape("gives a misshapen gradient when decomposed", Subject("gradient", i), value.shape)
+            for i, value in native.gradients.items()
+        ]
+        # The rules that a 0-D input reaches all widen it to 1-D.
+        lab.hold(replace(trial, expect=shapes, cause="" if program.call.tensors[0].shape else "0-D"))
+        # Two answers are both right at a kink, so finite differences decide.
+        differing = [broken.subject.index for broken in _broken(same_gradients("", native), seen)]
+        sides = [(seen, "when", trial.program)]
+        if not program.frozen:  # `gradient` reports what the native op then gets wrong
+            sides.append((native, "unless", native_program))
+        for side, words, shown in sides:
+            expect = broken_slopes(
+                lab, program, side, differing, f"gives a wrong gradient {words} decomposed"
+            )
+            lab.hold(replace(trial, program=shown, expect=expect))
+
+    def _when(self, program: Program) -> str:
+        when = {"dynamic": "with dynamic shapes", "zeros": "at zero"}
+        return when.get(self.ask, "for complex input" if program.call.is_complex else "")
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return program.static is not None and not (program.amp or program.shapes)
 
 
-def has_rule(
-    call: Function, inputs: list[Array], plain: Function, wrt: list[int], op: str
-) -> Exception | None:
-    try:
-        ops = decomposed_run(call, inputs, wrt, weights_of(plain, inputs, wrt), False, True, run=False)[0]
-    except Exception as refusal:
-        return refusal
-    if op in ops:
-        raise Defect(f"has no composite rule for {op}", f"{op} stays whole", "primitive ops in its place")
-    return None
+def _as_static(program: Program, lab: Lab, static: Static) -> Program:
+    return replace(program, static=static, outputs=lab.reference(program).outputs)
 
 
-def decomposition_agrees(
-    call: Function,
-    inputs: list[Array],
-    plain: Function,
-    wrt: list[int],
-    dynamic: bool,
-    forward: bool,
-    symmetric: list[int],
-) -> Exception | None:
-    weights = weights_of(plain, inputs, wrt)
-    try:
-        _, want, native = static_run(call, inputs, wrt, weights, dynamic)
-    except Exception as refusal:
-        return refusal
-    _, got, decomposed = decomposed_run(call, inputs, wrt, weights, dynamic, forward)
-    if not all(np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-3, 1e-3, True) for a, b in zip(got, want)):
-        for results, side in ((got, "when decomposed"), (want, "unless decomposed")):
-            require_same(f"gives a wrong result {side}", results, evaluate(plain, inputs))
-    try:
-        require_same("", [decomposed.get(i, 0 * native[i]) for i in native], list(native.values()))
-    except Defect as difference:
-        if difference.args[1].startswith("shapes"):
-            shared = "" if inputs[0].ndim else "0-D"  # the rules that they reach all widen it to 1-D
-            raise Defect("gives a misshapen gradient when decomposed", *difference.args[1:], shared) from None
-        # Two answers are both right at a kink.
-        for gradients, fault in ((decomposed, "when decomposed"), (native, "unless decomposed")):
-            if wrong := wrong_slope(
-                plain, inputs, weights, {i: gradients.get(i, 0 * native[i]) for i in native}, symmetric
-            ):
-                raise Defect(f"gives a wrong gradient {fault}", *wrong) from None
-    return None
+def _broken(expectations: list[Expectation], seen: Observation) -> list[Expectation]:
+    return [expectation for expectation in expectations if expectation.violation(seen)]
+
+
+def _require_rule(program: Program, lab: Lab) -> None:
+    native = lab.attempt(_as_static(program, lab, Static(runs=False)))
+    if native.error:
+        raise NotRun(_UNBUILT)
+    backward_ops = {op for op in native.ops if op.endswith("_grad")}
+    if len(backward_ops) == 1:  # an API made of several ops leaves the note to the API of each
+        (op,) = backward_ops
+        decomposed = _as_static(program, lab, Static(decomposed="all", runs=False))
+        rule = LacksOp(f"has no composite rule for {op}", Subject("gradient", program.wrt[0]), op)
+        lab.hold(Trial(decomposed, [rule], ANY_STAGE, expected="a rule", severity="note", cause=op))

@@ -1,7 +1,8 @@
 """An operator mishandles a tensor with no elements.
 
 A zero goes into each axis of each input, alone and together with the axes that must match it. Options and
-sizes that give an empty result from full inputs are tried too. Forward and backward run on poisoned memory.
+sizes that give an empty result from full inputs are tried too. Emptiness is combined with other dtypes, views,
+frozen inputs and scalars passed as tensors. Forward and backward run on poisoned memory.
 
 It reports signals, uninitialised values, wrong output shapes, and gradients that are missing, misshapen or
 not zero. The right shape is extrapolated from the same call at small sizes. A clean refusal is no defect,
@@ -15,62 +16,201 @@ that the remaining work reads.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opvet.probe.worker.case import INTEGER_DTYPES, Call, Case, Dimension, Operator, Variant
-from opvet.probe.worker.kit import (
-    Array,
-    Defect,
-    Function,
-    backward,
-    differentiable,
-    evaluate,
-    outputs_of,
-    poison_memory,
-    require_same,
-    tensors_of,
-    values_of,
+from opvet.probe.model import conditions
+from opvet.probe.model.call import (
+    INTEGER_DTYPES,
+    Call,
+    Dimension,
 )
+from opvet.probe.model.case import Case, Check, NotRun, Trial
+from opvet.probe.model.expectations import (
+    Equals,
+    Expectation,
+    HasShape,
+    Present,
+    Refused,
+    Written,
+    same_results,
+)
+from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.operator import Operator, Variant
+from opvet.probe.model.program import (
+    BACKWARD,
+    FORWARD,
+    RESIZED,
+    Program,
+    Shape,
+)
+from opvet.probe.model.settings import Settings
 from opvet.probe.worker.laws import extrapolate_shapes
 from opvet.probe.worker.numpy_twin import numpy_answer, twin_agrees
-from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline, runs
-from opvet.probe.worker.variations import data_inputs
-from opvet.target.compat import empty_tensors_get_gradients
+from opvet.target import memory
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 # Options that count or bound the result's elements, so that zero asks for none.
 _COUNTS = ("ends", "length", "repeats", "repeat_times", "k")
-# In backward: 0/0, which PyTorch also gives for some ops, and a refusal that is late but deliberate.
-_ARGUABLE = r"^\[nan[na ]*\] at |/infermeta/"
+_SAFE = "a result or a Python error"
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    for variant in operator.variants:
-        if variant.kind == "dtype" and not settings["thorough"] and _repeats_its_kind(operator, variant):
-            continue
-        common: dict[str, Any] = {
-            "wrt": variant.gradients,
-            "numpy": operator.numpy * (variant.kind != "dtype"),
-        }
-        common["shape_law"] = not operator.shape_follows_values
-        for axes in _axes_to_empty(variant):
-            yield variant.call, {"axes": axes, **common}
-        if variant.kind == "example":
+@dataclass(frozen=True)
+class Empty(Check):
+    name = "empty"
+    rank = 10
+
+    axes: Dimension = ()  # with none, the program is taken as it is, for its empty result
+    numpy: str = ""
+    shapes_follow_law: bool = True
+    only_if_result_is_empty: bool = False
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        for variant in operator.variants:
+            if variant.kind == "dtype" and not settings.thorough and _repeats_its_kind(operator, variant):
+                continue
+            numpy = "" if variant.kind == "dtype" else operator.numpy
+            check, program = cls((), numpy, not operator.shape_follows_values), variant.program
+            yield from (Case(replace(check, axes=axes), program) for axes in _axes_to_empty(variant))
+            for companion in conditions.companions(program, views=True) if variant.is_basic else ():
+                yield from (
+                    Case(replace(check, axes=axes, numpy=""), companion) for axes in variant.call.dimensions
+                )
+            if variant.kind != "example":
+                continue
             if not variant.gradients and any(output.size == 0 for output in variant.outputs):
-                common["wrt"] = _gradients_of_siblings(
-                    operator, variant
-                )  # the emptiness may be what broke it
-            for call in _empty_results(variant):
-                yield call, {"axes": (), **common}
-            for dimension in variant.call.dimensions if variant.call.least_size() == 1 else ():
-                yield variant.call.resized(dimension, 1), {"axes": (), "if_empty": True, **common}
+                # The emptiness may be what broke its backward.
+                program = replace(program, wrt=_gradients_of_siblings(operator, variant))
+            yield from (Case(check, replace(program, call=call)) for call in _empty_results(variant))
+            for axes in variant.call.dimensions if variant.call.least_size() == 1 else ():
+                yield Case(replace(check, only_if_result_is_empty=True), conditions.resized(program, axes, 1))
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        if self.only_if_result_is_empty and not _gives_empty_result(lab.attempt(program.forward)):
+            return
+        emptied, valid, shapes, wanted = program, True, None, list(program.wrt)
+        if self.axes:
+            emptied = conditions.resized(program, self.axes, 0)
+            valid, shapes = self._learn(program.call, lab)
+        if self.axes and (program.views or program.frozen):
+            full = lab.reference(program)
+            if full.shapes != lab.reference(Program(program.call)).shapes:
+                raise NotRun("it goes wrong on these views without an empty tensor too")
+            wanted = list(full.gradients)
+        when = "on an empty tensor" if self.axes else "when its result is empty"
+        trial = Trial(emptied.forward, may_refuse=FORWARD, when=when, expected=_SAFE)
+        seen = lab.hold(trial)
+        shapes = shapes if self.shapes_follow_law else None
+        if not seen.error:
+            lab.hold(replace(trial, expect=_sound_results(seen, shapes)))
+        if self.axes and self.numpy:
+            self._against_numpy(program.call, replace(trial, may_refuse=()), lab)
+        if program.wrt and not seen.error:
+            _judge_backward(replace(trial, program=emptied), wanted if valid else None, lab)
+
+    def _learn(self, call: Call, lab: Lab) -> tuple[bool, list[Shape] | None]:
+        """Whether the call is still valid at size zero, and if these axes act as a batch, the shapes then."""
+        first = lab.reference(Program(call))
+        if self.axes not in call.dimensions:
+            return False, None
+        unit = call.size_of(self.axes)
+        sizes = [unit, 2 * unit, 3 * unit, 5 * unit]
+        seen = [first.shapes]
+        for size in sizes[1:]:
+            larger = lab.attempt(Program(call.resized(self.axes, size)), RESIZED)
+            if larger.error:
+                return False, None
+            seen.append(larger.shapes)
+        shapes = extrapolate_shapes(sizes, seen, 0)
+        # Any other law may bend before zero, as a window count does, or min(rows, columns) at size 1.
+        follows = all(5 * unit in shape or 0 in shape for shape in seen[-1])
+        if shapes and follows and all(0 in shape for shape in shapes) and first.outputs[0].size:
+            if _has_indices(call):
+                return True, shapes
+            one = lab.attempt(Program(call.resized(self.axes, 1)), RESIZED)
+            if one.error or one.shapes == extrapolate_shapes(sizes, seen, 1):
+                return True, shapes
+        return not _has_indices(call.resized(self.axes, 0)), None
+
+    def _against_numpy(self, full: Call, trial: Trial, lab: Lab) -> None:
+        # A square example can agree with NumPy by chance, so a longer one must too.
+        longer = [full.resized(axes, 2 * full.size_of(axes)) for axes in full.dimensions if axes == self.axes]
+        if not all(twin_agrees(self.numpy, call, lab.attempt(Program(call))) for call in (full, *longer)):
+            return
+        call, refused = trial.program.call, bool(lab.observe(trial).error)
+        try:
+            answers = [
+                numpy_answer(self.numpy, call, filler) for filler in (memory.POISON, memory.OTHER_POISON)
+            ]
+        except IndexError:
+            if _has_indices(call):
+                refusal = Refused("accepts an index out of range", Subject("result"), "an error, as in NumPy")
+                lab.hold(replace(trial, expect=[refusal], may_refuse=FORWARD, severity="warning"))
+            return
+        except Exception:
+            return  # where NumPy refuses, an answer is a matter of convention
+        if any(a.tobytes() != b.tobytes() for a, b in zip(*answers)) or (refused and not longer):
+            return  # NumPy returns unwritten memory too, or the call may be invalid
+        expected = f"shapes {[list(array.shape) for array in answers[0]]}, as NumPy's {self.numpy} gives"
+        expect = same_results("differs from NumPy", answers[0], 1e-2)
+        lab.hold(replace(trial, expect=expect, expected=expected, severity="warning" if refused else "error"))
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return any(spec.size == 0 for spec in program.call.tensors)
+
+
+def _gives_empty_result(seen: Observation) -> bool:
+    return not seen.error and any(output.size == 0 for output in seen.outputs)
+
+
+def _sound_results(seen: Observation, shapes: list[Shape] | None) -> list[Expectation]:
+    fault, expect = "gives the wrong shape", list[Expectation]()
+    for k in range(len(shapes) if shapes else len(seen.outputs)):
+        result = Subject("result", k)
+        expect += [Present(fault, result), HasShape(fault, result, shapes[k] if shapes else None)]
+    return expect + [
+        Written("returns uninitialised memory", Subject("result", k)) for k in range(len(seen.outputs))
+    ]
+
+
+def _judge_backward(trial: Trial, wanted: list[int] | None, lab: Lab) -> None:
+    """`wanted` are the inputs that must get a gradient. With None the sizes may not match, and it need only be safe."""
+    program = trial.program
+    written = [Written("leaves a gradient uninitialised", Subject("gradient", i)) for i in program.wrt]
+    if wanted is None:
+        lab.hold(replace(trial, expect=written, may_refuse=FORWARD + BACKWARD))
+        return
+    trial = replace(trial, expected="gradients, since forward runs")
+    error = lab.observe(trial).error
+    is_deliberate = error is not None and "/infermeta/" in error.summary  # a refusal, though a late one
+    seen = lab.hold(replace(trial, expect=written, severity="warning" if is_deliberate else "error"))
+    used = [seen.outputs[k] for k in program.starts_from(seen.outputs)]
+    for i in wanted if used and not seen.error else ():
+        gradient, spec = Subject("gradient", i), program.call.tensors[i]
+        cause = "" if spec.size or lab.empty_tensors_get_gradients() else "the autograd engine"
+        lab.hold(replace(trial, expect=[Present("gives no gradient", gradient)], cause=cause))
+        lab.hold(replace(trial, expect=[HasShape("gives a misshapen gradient", gradient, spec.shape)]))
+        array = seen.gradients[i].array if i in seen.gradients else None
+        if array is not None and all(output.size == 0 for output in used):
+            zero = Equals("gives a gradient that is not zero", gradient, np.zeros(spec.shape), 0, 0)
+            is_arguable = np.isnan(array[array != 0]).all()  # 0/0, which PyTorch also gives for some ops
+            lab.hold(replace(trial, expect=[zero], severity="warning" if is_arguable else "error"))
+
+
+def _has_indices(call: Call) -> bool:
+    others = [spec for i, spec in enumerate(call.tensors) if i not in call.data_inputs]
+    return call.api.endswith("item__") or any(spec.size and spec.dtype in INTEGER_DTYPES for spec in others)
 
 
 def _repeats_its_kind(operator: Operator, variant: Variant) -> bool:
     """One template serves each kind of dtype, and a wrapper's kernels are tried under their own API."""
-    dtypes = {variant.call.tensors[i].dtype for i in data_inputs(variant.call)}
+    dtypes = {variant.call.tensors[i].dtype for i in variant.call.data_inputs}
     return operator.is_wrapper or bool(dtypes & {"complex128", "int32", "int16", "int8", "uint8"})
 
 
@@ -83,7 +223,7 @@ def _gradients_of_siblings(operator: Operator, variant: Variant) -> tuple[int, .
 def _axes_to_empty(variant: Variant) -> Iterator[Dimension]:
     call = variant.call
     yield from call.dimensions[:1] if variant.kind == "dtype" else call.dimensions
-    if variant.kind in ("example", "shape"):
+    if variant.is_basic:
         axes = {
             (i, axis): size for i, spec in enumerate(call.tensors) for axis, size in enumerate(spec.shape)
         }
@@ -108,147 +248,3 @@ def _empty_results(variant: Variant) -> Iterator[Call]:
         yield call.with_tensors(
             [replace(t, values=(False,)) if t.dtype == "bool" else t for t in call.tensors]
         )
-
-
-def trials(case: Case) -> Iterator[Trial]:
-    axes, wrt, twin = case.params["axes"], list(case.params["wrt"]), case.params["numpy"]
-    call, valid, shapes = case.call, True, None
-    if case.params.get("if_empty") and (not runs(call) or all(array.size for array in baseline(call))):
-        raise NotApplicable
-    if axes:
-        call = case.call.resized(axes, 0)
-        valid, shapes = _learn(case.call, axes, call)
-    when = "on an empty tensor" if axes else "when its result is empty"
-    safe = "a result or a Python error"
-    shapes = shapes if case.params["shape_law"] else None
-    yield Trial(forward_is_sound, call, {"shapes": shapes}, when, expected=safe)
-    # A square example can agree with NumPy by chance, so a longer one must too.
-    free = [d for d in case.call.dimensions if d == axes and twin]
-    longer = [case.call.resized(d, 2 * case.call.size_of(d)) for d in free]
-    if axes and all(twin_agrees(twin, full) for full in (case.call, *longer)):
-        yield from _numpy_trials(twin, call, when, bool(longer))
-    if wrt and runs(call):
-        expected = "gradients, since forward runs" if valid else safe
-        arguments: dict[str, Any] = {"wrt": wrt, "strict": valid}
-        if not empty_tensors_get_gradients():
-            arguments["cause_if_none"] = "the autograd engine"
-        yield Trial(backward_is_sound, call, arguments, when, "then backward", expected, warns_of=_ARGUABLE)
-
-
-def _numpy_trials(name: str, call: Call, when: str, consistent: bool) -> Iterator[Trial]:
-    answers = []
-    try:
-        for byte in (0xA5, 0x3C):
-            poison_memory(byte)
-            answers.append(numpy_answer(name, call))
-        require_written("NumPy has such defects too", *answers)
-    except IndexError:
-        if _has_indices(call):
-            yield Trial(refuses_index, call, {}, when, severity="warning")
-    except Exception:
-        return  # where NumPy refuses, an answer is a matter of convention
-    else:
-        if consistent or runs(call):
-            shapes = [list(array.shape) for array in answers[0]]
-            arguments = {"shapes": shapes, "values": [array.ravel().tolist() for array in answers[0]]}
-            expected = f"shapes {shapes}, as NumPy's {name} gives"
-            yield Trial(answers_like_numpy, call, arguments, when, "", expected, raising_severity="warning")
-
-
-def _has_indices(call: Call) -> bool:
-    others = [spec for i, spec in enumerate(call.tensors) if i not in data_inputs(call)]
-    return call.api.endswith("item__") or any(spec.size and spec.dtype in INTEGER_DTYPES for spec in others)
-
-
-def _learn(call: Call, axes: Dimension, emptied: Call) -> tuple[bool, list[list[int]] | None]:
-    """Whether the call is still valid at size zero, and if these axes act as a batch, the shapes then."""
-    results = baseline(call)
-    if axes not in call.dimensions:
-        return False, None
-    unit = call.size_of(axes)
-    sizes = [unit, 2 * unit, 3 * unit, 5 * unit]
-    try:
-        larger = [baseline(call.resized(axes, size)) for size in sizes[1:]]
-    except NotRun:
-        return False, None
-    seen = [[array.shape for array in arrays] for arrays in (results, *larger)]
-    shapes = extrapolate_shapes(sizes, seen, 0)
-    # Any other law may bend before zero, as a window count does, or min(rows, columns) at size 1.
-    follows = all(5 * unit in shape or 0 in shape for shape in seen[-1])
-    if shapes and follows and all(0 in shape for shape in shapes) and all(map(np.prod, seen[0][:1])):
-        one = call.resized(axes, 1)
-        if (
-            _has_indices(call)
-            or not runs(one)
-            or [list(array.shape) for array in baseline(one)] == extrapolate_shapes(sizes, seen, 1)
-        ):
-            return True, shapes
-    return not _has_indices(emptied), None
-
-
-def forward_is_sound(call: Function, inputs: list[Array], shapes: list[list[int]] | None) -> Exception | None:
-    seen = []
-    for byte in (0xA5, 0x3C):
-        poison_memory(byte)
-        try:
-            outputs = outputs_of(call(*tensors_of(inputs)))
-        except Exception as refusal:
-            return refusal
-        got = [list(output.shape) for output in outputs]
-        if got != (shapes or [[max(0, size) for size in shape] for shape in got]):
-            raise Defect(
-                "gives the wrong shape", f"shapes {got}", f"shapes {shapes or 'with no negative size'}"
-            )
-        seen.append([values_of(output) for output in outputs])
-    require_written("returns uninitialised memory", *seen)
-    return None
-
-
-def backward_is_sound(
-    call: Function, inputs: list[Array], wrt: list[int], strict: bool, cause_if_none: str = ""
-) -> Exception | None:
-    """Where the shapes may not match (`strict` is false), backward need only be safe."""
-    seen = []
-    for byte in (0xA5, 0x3C):
-        poison_memory(byte)
-        tensors = tensors_of(inputs, wrt)
-        outputs = outputs_of(call(*tensors))
-        try:
-            backward(outputs)
-        except Exception as refusal:
-            if strict and differentiable(outputs):
-                raise
-            return refusal
-        seen.append([values_of(tensors[i].grad) for i in wrt if tensors[i].grad is not None])
-    require_written("leaves a gradient uninitialised", *seen)
-    for i in wrt if strict else ():
-        got, want = tensors[i].grad, f"a gradient of shape {list(tensors[i].shape)}"
-        if got is None:
-            raise Defect(
-                "gives no gradient", f"input {i} has none", want, "" if inputs[i].size else cause_if_none
-            )
-        if got.shape != tensors[i].shape:
-            raise Defect("gives a misshapen gradient", f"shape {list(got.shape)} for input {i}", want)
-        if all(0 in output.shape for output in differentiable(outputs)):
-            require_same("gives a gradient that is not zero", [values_of(got)], [np.zeros(got.shape)], 0)
-    return None
-
-
-def require_written(fault: str, first: list[Array], second: list[Array]) -> None:
-    for a, b in zip(first, second):
-        if a.tobytes() != b.tobytes():
-            seen = f"{a.ravel()[:3]} or {b.ravel()[:3]}, by what fresh memory held"
-            raise Defect(fault, seen, "defined values or a Python error")
-
-
-def answers_like_numpy(call: Function, inputs: list[Array], shapes: list[Any], values: list[Any]) -> None:
-    want = [np.reshape([complex(v) for v in flat], shape) for flat, shape in zip(values, shapes)]
-    require_same("differs from NumPy", evaluate(call, inputs), list(map(np.real_if_close, want)), 1e-2)
-
-
-def refuses_index(call: Function, inputs: list[Array]) -> Exception:
-    try:
-        got = evaluate(call, inputs)
-    except Exception as refusal:
-        return refusal
-    raise Defect("accepts an index out of range", f"shape {list(got[0].shape)}", "an error, as in NumPy")

@@ -1,7 +1,7 @@
 """A float or complex dtype runs forward but not backward.
 
 Training in that dtype then fails halfway through a step. Only operators whose backward works in some other
-dtype are judged. The gradient must also come back in its input's dtype.
+dtype are judged. The gradient must also come back in its input's dtype, and with other inputs frozen too.
 
 Remedy: add the dtype to the grad kernel's registration.
 """
@@ -9,35 +9,76 @@ Remedy: add the dtype to the grad kernel's registration.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from opvet.probe.worker.case import Call, Case, Operator
-from opvet.probe.worker.kit import Array, Defect, Function, backward, outputs_of, tensors_of
-from opvet.probe.worker.trial import Trial, baseline
-from opvet.probe.worker.variations import data_inputs, form_without_dtype
+from opvet.probe.model import conditions
+from opvet.probe.model.call import (
+    Call,
+)
+from opvet.probe.model.case import Case, Check, NotRun, Trial
+from opvet.probe.model.expectations import (
+    Expectation,
+    HasDtype,
+    Present,
+)
+from opvet.probe.model.observation import Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    Program,
+)
+from opvet.probe.model.settings import Settings
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    working = {form_without_dtype(v.call): v.gradients for v in operator.variants if v.gradients}
-    varied = {form_without_dtype(v.call) for v in operator.variants if v.kind == "dtype"}
-    for variant in operator.variants:
-        form = form_without_dtype(variant.call)
-        wrt = [i for i in working.get(form, ()) if variant.call.tensors[i].floating]
-        if wrt and variant.differentiable and (form in varied or not varied):
-            yield variant.call, {"wrt": wrt}
+@dataclass(frozen=True)
+class GradDtype(Check):
+    name = "grad-dtype"
+    rank = 40
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        working = {_form(v.call): v.gradients for v in operator.variants if v.gradients}
+        varied = {_form(v.call) for v in operator.variants if v.kind == "dtype"}
+        for variant in operator.variants:
+            form = _form(variant.call)
+            wrt = tuple(i for i in working.get(form, ()) if variant.call.tensors[i].floating)
+            if wrt and variant.differentiable and (form in varied or not varied):
+                program = Program(variant.call, wrt)
+                more = conditions.companions(program) if variant.gradients else []
+                yield from (Case(cls(), each) for each in [program, *more])
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        lab.reference(program.forward)
+        wanted = list(program.wrt)
+        if program.frozen:  # what goes wrong in every dtype is for `gradient` to report
+            double = lab.attempt(replace(program, call=conditions.in_double(program.call)))
+            if double.error:
+                raise NotRun("with these inputs frozen, backward fails in float64 too")
+            wanted = list(double.gradients)
+        tensors, fault = program.call.tensors, "gives no gradient of its input's dtype"
+        expect: list[Expectation] = []
+        for i in wanted:
+            gradient = Subject("gradient", i)
+            expect += [Present(fault, gradient), HasDtype(fault, gradient, (tensors[i].dtype,))]
+        dtype = _dtype_of(program.call)
+        lab.hold(
+            Trial(program, expect, when=f"for {dtype}", expected=f"a {dtype} gradient, since forward runs")
+        )
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return (
+            program.is_plain and bool(program.wrt) and _dtype_of(program.call) not in ("float32", "float64")
+        )
 
 
-def trials(case: Case) -> Iterator[Trial]:
-    baseline(case.call)
-    dtype = case.call.tensors[data_inputs(case.call)[0]].dtype
-    expected = f"a {dtype} gradient, since forward runs"
-    yield Trial(backward_runs, case.call, case.params, f"for {dtype}", "then backward", expected)
+def _dtype_of(call: Call) -> str:
+    return call.tensors[call.data_inputs[0]].dtype
 
 
-def backward_runs(call: Function, inputs: list[Array], wrt: list[int]) -> None:
-    tensors = tensors_of(inputs, wrt)
-    backward(outputs_of(call(*tensors)))
-    for tensor in (tensors[i] for i in wrt):
-        got = None if tensor.grad is None else tensor.grad.dtype
-        if got != tensor.dtype:
-            raise Defect("gives no gradient of its input's dtype", f"{got}", f"{tensor.dtype}")
+def _form(call: Call) -> str:
+    """The same for all the dtype variants of one call."""
+    return repr(call.fill([spec.shape for spec in call.tensors]))

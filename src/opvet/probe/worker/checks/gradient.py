@@ -1,95 +1,111 @@
-"""Backward fails, or disagrees with finite differences; or forward does not even survive.
+"""Backward fails, or disagrees with finite differences; or the call does not even survive.
 
-Each call runs in float64, and in complex128 where it takes complex input. It runs again with zeros among
-its values, and with each input as the only one that wants a gradient. A slope counts only where four
-one-sided differences agree, so kinks and ties raise no alarm. A symmetric input is moved symmetrically,
-and an input that gets no gradient at all, such as a label, is left alone.
+Each call runs in float64, and in complex128 where it takes complex input. It runs again with zeros among its
+values, with each input as the only one that wants a gradient and as the only one that is frozen, and with a
+scalar argument as a tensor that wants one. A slope counts only where four one-sided differences agree, so
+kinks and ties raise no alarm. A symmetric input is moved symmetrically, and an output of arbitrary sign or
+phase is judged by its magnitude. An input that never gets a gradient, such as a label, is left alone.
 
-Remedy: correct the grad kernel. Dividing the result by an input is wrong at zero, and a complex gradient
-needs the conjugate of the derivative.
+A call that kills the process with no check's condition added is reported here too.
+
+Remedy: correct the grad kernel. Any of its outputs may be null, dividing the result by an input is wrong at
+zero, and a complex gradient needs the conjugate of the derivative.
 """
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from opvet.probe.worker.case import REPEATS_TO_DIE, Call, Case, Operator
-from opvet.probe.worker.kit import (
-    Array,
-    Defect,
-    Function,
-    backward,
-    differentiable,
-    evaluate,
-    outputs_of,
-    tensors_of,
-    values_of,
-    weights_for,
+from opvet.probe.model import conditions
+from opvet.probe.model.call import (
+    Call,
 )
-from opvet.probe.worker.slopes import symmetric_inputs, with_zeros, wrong_slope
-from opvet.probe.worker.trial import NotRun, Trial, baseline
-from opvet.probe.worker.variations import in_double, is_complex
+from opvet.probe.model.case import Case, Check, NotRun, Trial
+from opvet.probe.model.expectations import (
+    HasShape,
+    Present,
+    same_gradients,
+)
+from opvet.probe.model.observation import Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    ANY_STAGE,
+    ROUNDS_TO_DIE,
+    Program,
+)
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.slopes import broken_slopes, with_zeros
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+_COARSE = ("float32", "float16", "bfloat16", "complex64")
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    for variant in operator.variants:
-        call = variant.call
-        wrt = [i for i, spec in enumerate(call.tensors) if spec.trainable]
-        if not variant.differentiable or not wrt:
-            continue
-        if variant.kind == "dtype" and not (is_complex(call) and variant.gradients):
-            continue  # a missing grad kernel is for grad-dtype to report
-        yield in_double(call), {"wrt": wrt, "zeros": False}
-        if variant.gradients and not is_complex(call):
-            yield in_double(call), {"wrt": wrt, "zeros": True}
-        if variant.kind in ("example", "shape") and len(variant.gradients) > 1:
-            for alone in variant.gradients:
-                yield in_double(call), {"wrt": [alone], "zeros": False}
+@dataclass(frozen=True)
+class Gradient(Check):
+    name = "gradient"
+    rank = 50
 
+    at_zero: bool = False
 
-def trials(case: Case) -> Iterator[Trial]:
-    call, wrt = case.call, list(case.params["wrt"])
-    alone = len(wrt) < sum(spec.trainable for spec in call.tensors)
-    if not (case.params["zeros"] or alone or is_complex(call)):
-        yield Trial(forward_survives, call)
-    try:
-        baseline(call)
-    except NotRun:
-        raise NotRun("it does not run in float64") from None
-    when = "for complex input" if is_complex(call) else ""
-    if case.params["zeros"]:
-        call, when = with_zeros(call), "at zero"
-    if any(array.dtype.kind in "fc" and array.real.itemsize < 8 for array in baseline(call)):
-        raise NotRun("its result is too coarse for finite differences")
-    how = "then backward"
-    if alone:
-        how += f" to input {wrt[0]} alone"
-    arguments = {"wrt": wrt, "symmetric": symmetric_inputs(call)}
-    yield Trial(agrees_with_differences, call, arguments, when, how, "a gradient")
-
-
-def forward_survives(call: Function, inputs: list[Array]) -> None:
-    """A write past the end of a buffer kills only when that memory is used again."""
-    with contextlib.suppress(Exception):
-        for _ in range(REPEATS_TO_DIE):
-            evaluate(call, inputs)
-
-
-def agrees_with_differences(
-    call: Function, inputs: list[Array], wrt: list[int], symmetric: list[int]
-) -> None:
-    tensors = tensors_of(inputs, wrt)
-    outputs = outputs_of(call(*tensors))
-    weights = {k: values_of(weights_for(o)) for k, o in enumerate(outputs) if differentiable([o])}
-    if weights:
-        backward(outputs)
-    gradients = {i: values_of(tensors[i].grad) for i in wrt if tensors[i].grad is not None}
-    for i, gradient in gradients.items():
-        if gradient.shape != inputs[i].shape:
-            raise Defect(
-                "gives a misshapen gradient", f"{gradient.shape} for input {i}", f"{inputs[i].shape}"
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        for variant in operator.variants:
+            call = conditions.in_double(variant.call)
+            if not variant.differentiable or not _trainable(call):
+                continue
+            if variant.kind == "dtype" and not (call.is_complex and variant.gradients):
+                continue  # a missing grad kernel is for grad-dtype to report
+            program = Program(call, _trainable(call), magnitudes=operator.magnitudes_of(variant))
+            yield Case(cls(), program)
+            if variant.gradients and not call.is_complex:
+                yield Case(cls(at_zero=True), program)
+            yield from (
+                Case(cls(), p) for p in conditions.companions(replace(program, wrt=variant.gradients))
             )
-    if wrong := wrong_slope(call, inputs, weights, gradients, symmetric):
-        raise Defect("gives a wrong gradient", *wrong)
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        if not (lab.guarded or self.at_zero or program.frozen or program.call.is_complex):
+            # Without guard pages, a write past the end of a buffer kills only when that memory is used again.
+            lab.hold(Trial(replace(program.forward, rounds=ROUNDS_TO_DIE), may_refuse=ANY_STAGE))
+        if lab.attempt(program.forward).error:
+            raise NotRun("it does not run in float64")
+        if self.at_zero:
+            program = replace(program, call=with_zeros(program.call))
+        if any(output.dtype in _COARSE for output in lab.reference(program.forward).outputs):
+            raise NotRun("its result is too coarse for finite differences")
+        shapes = [
+            HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
+            for i in program.wrt
+        ]
+        trial = Trial(program, shapes, when=self._when(program), expected="a gradient")
+        seen = lab.hold(trial)
+        if seen.error:
+            return
+        suspects = list(seen.gradients)
+        if program.frozen:
+            # The call with nothing frozen is a case of its own, so only what differs from it is measured.
+            whole = lab.attempt(replace(program, wrt=_trainable(program.call)))
+            changed = [
+                e.subject
+                for e in same_gradients("", whole)
+                if e.subject.index in program.wrt and e.violation(seen)
+            ]
+            lab.hold(replace(trial, expect=[Present("gives no gradient", subject) for subject in changed]))
+            suspects = suspects if whole.error else [subject.index for subject in changed]
+        lab.hold(replace(trial, expect=broken_slopes(lab, program, seen, suspects, "gives a wrong gradient")))
+
+    def _when(self, program: Program) -> str:
+        names, frozen = [spec.name for spec in program.call.tensors], program.frozen
+        if len(frozen) == 1:
+            return f"when {names[frozen[0]]} is frozen"
+        if frozen:
+            return f"when the gradient goes to {' and '.join(names[i] for i in program.wrt)} alone"
+        return "at zero" if self.at_zero else "for complex input" if program.call.is_complex else ""
+
+
+def _trainable(call: Call) -> tuple[int, ...]:
+    return tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)

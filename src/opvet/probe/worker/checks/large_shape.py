@@ -11,99 +11,105 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-import paddle
-
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import Call, Case, Dimension, Operator
-from opvet.probe.worker.footprint import address_space_capped
-from opvet.probe.worker.kit import Array, Defect, Function, outputs_of
+from opvet.probe.model.call import (
+    Call,
+    Dimension,
+)
+from opvet.probe.model.case import Case, Check, NotRun, Trial
+from opvet.probe.model.expectations import (
+    HasShape,
+)
+from opvet.probe.model.observation import Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    FORWARD,
+    Program,
+    Shape,
+    Static,
+)
+from opvet.probe.model.settings import Settings
 from opvet.probe.worker.laws import extrapolate_shapes, resized_shapes
-from opvet.probe.worker.static import dtype_of
-from opvet.probe.worker.trial import NotApplicable, NotRun, Trial
-from opvet.probe.worker.variations import for_static_graph
-from opvet.target.compat import pir_program
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 _PERIOD = 120  # shapes repeat their pattern with every stride and split up to 6, and with 8
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    if operator.is_wrapper and (operator.in_place or not settings["thorough"]):
-        return  # a static program holds the ops of the API that it wraps
-    seen: set[str] = set()
-    for variant in operator.variants:
-        shapes = repr([variant.kernels, [spec.shape for spec in (*variant.call.tensors, *variant.outputs)]])
-        if (
-            variant.computes
-            and variant.kind != "dtype"
-            and shapes not in seen
-            and not (variant.is_compound and seen)
-        ):
-            seen.add(shapes)
-            for dimension in variant.call.dimensions:
-                if any(variant.call.tensors[i].name != "weight" or axis < 2 for i, axis in dimension):
-                    yield variant.call, {"dimension": dimension}  # no filter is 2^31 wide
+@dataclass(frozen=True)
+class LargeShape(Check):
+    name = "large-shape"
+    rank = 90
+    builds_graphs = True
+
+    dimension: Dimension
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        if operator.is_wrapper and (operator.in_place or not settings.thorough):
+            return  # a static program holds the ops of the API that it wraps
+        seen: set[str] = set()
+        for variant in operator.variants:
+            call = variant.call
+            shapes = repr(
+                [variant.kernels, [spec.shape for spec in call.tensors], [o.shape for o in variant.outputs]]
+            )
+            repeats = (
+                variant.kind in ("dtype", "scalar-tensor") or shapes in seen or (variant.is_compound and seen)
+            )
+            if variant.computes and not repeats:
+                seen.add(shapes)
+                for dimension in call.dimensions:
+                    if any(call.tensors[i].name != "weight" or axis < 2 for i, axis in dimension):
+                        yield Case(cls(dimension), Program(call))  # no filter is 2^31 wide
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        call = program.call
+        lab.reference(program)
+
+        def declared(size: int) -> Program:
+            return replace(
+                program, static=Static(runs=False), shapes=resized_shapes(call, self.dimension, size)
+            )
+
+        step = math.lcm(_PERIOD, call.size_of(self.dimension))
+        small, seen = [step, 2 * step, 5 * step], []
+        for size in small:
+            built = lab.attempt(declared(size))
+            if built.error:
+                raise NotRun("it cannot be built as a static program")
+            seen.append(built.shapes)
+        for size in _large_sizes(call, self.dimension, step):
+            large, wanted = declared(size), extrapolate_shapes(small, seen, size)
+            if wanted is None:
+                raise NotRun("its shapes are not known statically, or follow no straight line")
+            if max(map(math.prod, [*large.shapes, *wanted])) < 2**60:
+                expect = [
+                    HasShape("infers a wrong shape", Subject("result", k), shape, may_be_unknown=True)
+                    for k, shape in enumerate(wanted)
+                ]
+                lab.hold(
+                    Trial(large, expect, FORWARD, "past 2^31", cause=_shared_cause(large.shapes, wanted))
+                )
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return program.static is not None and bool(program.shapes)
 
 
-def trials(case: Case) -> Iterator[Trial]:
-    # Some APIs fill a constant of the input's shape. Capped, they fail at once and not after gigabytes.
-    with address_space_capped():
-        yield from _trials(case)
-
-
-def _trials(case: Case) -> Iterator[Trial]:
-    call, dimension = for_static_graph(case.call), case.params["dimension"]
-    if dimension not in call.dimensions:
-        raise NotApplicable
-    step = math.lcm(_PERIOD, call.size_of(dimension))
-    function, inputs = bind(call), arrays_for(call)
-    small = [step, 2 * step, 5 * step]
-    try:
-        seen = [inferred_shapes(function, inputs, resized_shapes(call, dimension, size)) for size in small]
-    except Exception as error:
-        raise NotRun("it cannot be built as a static program") from error
-    for size in _large_sizes(call, dimension, step):
-        expected = extrapolate_shapes(small, seen, size)
-        if expected is None:
-            raise NotRun("its shapes are not known statically, or follow no straight line")
-        shapes = resized_shapes(call, dimension, size)
-        if max(map(math.prod, [*shapes, *expected])) < 2**60:
-            how = f"inferred for shapes {shapes}"
-            arguments, cause = {"shapes": shapes, "expected": expected}, _shared_cause(shapes, expected)
-            yield Trial(infers_shapes, call, arguments, "past 2^31", how, cause=cause, huge=True)
-
-
-def _shared_cause(shapes: list[list[int]], expected: list[list[int]]) -> str:
+def _shared_cause(shapes: Sequence[Shape], wanted: list[Shape]) -> str:
     """One helper infers the shape of nearly every op that broadcasts."""
     columns = list(itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1))[::-1]
     compatible = all(len(set(column) - {1}) <= 1 for column in columns)
     unequal = any(shape != shapes[0] for shape in shapes) and all(shapes)
-    return "broadcast" if compatible and unequal and expected == [[max(c) for c in columns]] else ""
+    return "broadcast" if compatible and unequal and wanted == [tuple(map(max, columns))] else ""
 
 
 def _large_sizes(call: Call, dimension: Dimension, step: int) -> list[int]:
     others = max(call.tensors[i].size // call.tensors[i].shape[axis] for i, axis in dimension) or 1
     sizes = {(limit // step + over) * step for limit in (2**31, 2**32) for over in (0, 1)}
     return sorted(sizes | {(2**31 // others // step + 1) * step})
-
-
-def inferred_shapes(call: Function, inputs: list[Array], shapes: list[list[int]]) -> list[list[int]]:
-    with pir_program():
-        values = [paddle.static.data(f"x{i}", shapes[i], dtype_of(array)) for i, array in enumerate(inputs)]
-        return [list(output.shape) for output in outputs_of(call(*values))]
-
-
-def infers_shapes(
-    call: Function, inputs: list[Array], shapes: list[list[int]], expected: list[list[int]]
-) -> Exception | None:
-    try:
-        got = inferred_shapes(call, inputs, shapes)
-    except Exception as refusal:
-        return refusal
-    unknown_allowed = [[b if a == -1 else a for a, b in zip(*pair)] for pair in zip(got, expected)]
-    if unknown_allowed != expected:
-        raise Defect("infers a wrong shape", f"shapes {got}", f"shapes {expected}")
-    return None

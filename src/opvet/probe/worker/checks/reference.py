@@ -5,37 +5,53 @@ and indices. Strided slices, item reads and item assignment run over drawn bound
 Elementwise operators run on real and complex input. A pool whose last window lies wholly in the padding has
 no right value, so there only the shape is judged, and backward need only be safe.
 
-Remedy: compare with the function in `opvet.reference`, which the repro script contains.
+Remedy: compare with the function in `opvet.reference`.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
 import random
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opvet.probe.worker.case import DTYPES, Call, Case, Operator, TensorSpec
-from opvet.probe.worker.kit import (
+from opvet.probe.model.arrays import (
     Array,
-    Function,
-    backward,
-    gradients_of,
-    outputs_of,
-    require_same,
-    tensors_of,
-    values_of,
-    weights_for,
+    arrays_for,
+    incoming_gradient,
 )
-from opvet.probe.worker.pools import attributes_of, pool_of
-from opvet.probe.worker.trial import NotApplicable, Trial, baseline
-from opvet.probe.worker.variations import is_complex
+from opvet.probe.model.call import (
+    DTYPES,
+    Call,
+    TensorSpec,
+    short_name,
+)
+from opvet.probe.model.case import Case, Check, Trial
+from opvet.probe.model.expectations import (
+    Equals,
+    Expectation,
+    HasShape,
+    same_results,
+)
+from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    FORWARD,
+    Program,
+)
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.pools import Pool, attributes_of, pool_of
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
 from opvet.reference.lookup import elementwise_rules
-from opvet.reference.pooling import pool_backward, pool_forward, pool_indices
+from opvet.reference.pooling import (
+    pool_backward,
+    pool_forward,
+    pool_indices,
+)
 from opvet.reference.slicing import (
     set_value_backward,
     set_value_forward,
@@ -45,22 +61,48 @@ from opvet.reference.slicing import (
 )
 from opvet.reference.windows import pool_is_defined, pool_shape
 
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
 _DRAWS = 72
 _SLICING = ("strided_slice", "__getitem__", "__setitem__")
 _WITH_GRADIENT = ("float32", "float64", "complex64", "complex128")
+_EXPECTED = "what the reference gives"
+_RESULT = Subject("result")
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    name = operator.api.rpartition(".")[2] if operator.api.startswith("paddle.") else ""
-    chance = random.Random(f"{operator.api} {settings['seed']}")
-    if pool := pool_of(operator.api):
-        yield from ((pool.draw(chance), {}) for _ in range(_DRAWS))
-    elif name in _SLICING:
-        yield from (_draw_slice(operator.api, DTYPES[n % len(DTYPES)], chance) for n in range(2 * _DRAWS))
-    elif name in elementwise_rules():
-        for variant in operator.variants:
-            if all(spec.dtype in _WITH_GRADIENT for spec in variant.call.tensors):
-                yield variant.call, {"rule": name, "wrt": variant.gradients}
+@dataclass(frozen=True)
+class Reference(Check):
+    name = "reference"
+    rank = 110
+
+    rule_name: str = ""  # of an elementwise op
+    slicing: dict[str, Any] | None = None  # the attributes of a slice; with neither, it is a pool
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        name = short_name(operator.api) if operator.api.startswith("paddle.") else ""
+        chance = random.Random(f"{operator.api} {settings.seed}")
+        if pool := pool_of(operator.api, operator.parameters):
+            for _ in range(_DRAWS):
+                yield Case(cls(), Program(replace(pool.draw(chance), seed=settings.seed), (0,)))
+        elif name in _SLICING:
+            for dtype in itertools.islice(itertools.cycle(DTYPES), 2 * _DRAWS):
+                call, attributes = _draw_slice(operator.api, dtype, chance)
+                wrt = tuple(range(len(call.tensors))) if dtype in _WITH_GRADIENT else ()
+                yield Case(cls(slicing=attributes), Program(replace(call, seed=settings.seed), wrt))
+        elif name in elementwise_rules():
+            for variant in operator.variants:
+                if all(spec.dtype in _WITH_GRADIENT for spec in variant.call.tensors):
+                    yield Case(cls(name), variant.program)
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        if self.slicing is not None:
+            _judge_slice(program, self.slicing, lab)
+        elif pool := pool_of(program.call.api):
+            _judge_pool(program, pool, lab)
+        else:
+            _judge_elementwise(program, self.rule_name, lab)
 
 
 def _draw_slice(api: str, dtype: str, chance: random.Random) -> tuple[Call, dict[str, Any]]:
@@ -85,112 +127,82 @@ def _draw_slice(api: str, dtype: str, chance: random.Random) -> tuple[Call, dict
     x = TensorSpec(shape, dtype, low=0, high=9)
     index = slice_index(len(shape), **attributes)
     if api.endswith("__getitem__"):
-        return Call(api, (x, index)), {"slice": attributes}
+        return Call(api, (x, index)), attributes
     if not api.endswith("__setitem__"):
-        return Call(api, (x,), attributes), {"slice": attributes}
+        return Call(api, (x,), attributes), attributes
     region = np.empty(shape)[index].shape
     value = tuple(chance.choice([size, size, 1]) for size in region)[chance.randint(0, len(region)) :]
-    return Call(api, (x, index, replace(x, shape=value, name="value")), on_copy=True), {"slice": attributes}
+    return Call(api, (x, index, replace(x, shape=value, name="value")), on_copy=True), attributes
 
 
-def trials(case: Case) -> Iterator[Trial]:
-    call, expected = case.call, "what the reference gives"
-    if "slice" in case.params:
-        if call.api.endswith("strided_slice") and call.kwargs != case.params["slice"]:
-            raise NotApplicable
-        wrt = list(range(len(call.tensors))) if call.tensors[0].dtype in _WITH_GRADIENT else []
-        yield Trial(
-            slices_like_reference, call, {"wrt": wrt, "attributes": case.params["slice"]}, expected=expected
-        )
-    elif pool := pool_of(call.api):
-        try:
-            pool_shape(call.tensors[0].shape, **attributes_of(call))
-        except (ValueError, TypeError):
-            raise NotApplicable from None
-        arguments = {"kind": pool.kind, "attributes": attributes_of(call)}
-        options = sorted({"divisor_override", "exclusive", "return_mask"} & set(call.kwargs))
-        yield Trial(
-            pools_like_reference,
-            call,
-            arguments,
-            expected=expected,
-            cause=" ".join([pool.kind, *options[:1]]),
-        )
-    else:
-        yield _elementwise_trial(call, case.params["rule"], list(case.params["wrt"]))
+def _incoming(program: Program, seen: Observation) -> Array:
+    return incoming_gradient(seen.outputs[0].shape, seen.outputs[0].dtype, program.backward.varied)
 
 
-def _elementwise_trial(call: Call, name: str, wrt: list[int]) -> Trial:
-    baseline(call)
-    rule = elementwise_rules(for_complex=is_complex(call)).get(name)
+def _gradients(wanted: Sequence[Array], program: Program) -> list[Expectation]:
+    return [
+        Equals("gives a wrong gradient", Subject("gradient", i), np.asarray(wanted[i])) for i in program.wrt
+    ]
+
+
+def _judge_slice(program: Program, attributes: dict[str, Any], lab: Lab) -> None:
+    call = program.call
+    if call.api.endswith("strided_slice") and call.kwargs != attributes:
+        return
+    x, *value = arrays_for(call)
+    wanted = set_value_forward(x, value[0], **attributes) if value else strided_slice_forward(x, **attributes)
+    trial = Trial(
+        program.forward, same_results("gives a wrong result", [wanted], 0), FORWARD, expected=_EXPECTED
+    )
+    seen = lab.hold(trial)
+    if program.wrt and not seen.error and x.size:
+        incoming = _incoming(program, seen)
+        if value:
+            gradients = list(set_value_backward(value[0], incoming, **attributes))
+        else:
+            gradients = [strided_slice_backward(x, incoming, **attributes)]
+        lab.hold(replace(trial, program=program, expect=_gradients(gradients, program)))
+
+
+def _judge_pool(program: Program, pool: Pool, lab: Lab) -> None:
+    (x,), attributes = arrays_for(program.call), attributes_of(program.call)
     try:
-        inspect.signature(rule).bind(*call.tensors, **call.kwargs)  # type: ignore[arg-type]
+        shape = tuple(pool_shape(x.shape, **attributes))
+    except (ValueError, TypeError):
+        return
+    is_defined = pool_is_defined(x.shape, **attributes)
+    expect: list[Expectation] = [HasShape("gives the wrong shape", _RESULT, shape)]
+    if is_defined:
+        expect.append(Equals("gives a wrong result", _RESULT, pool_forward(x, pool.kind, **attributes)))
+    if is_defined and program.call.kwargs.get("return_mask"):
+        expect.append(Equals("gives wrong indices", Subject("result", 1), pool_indices(x, **attributes)))
+    options = sorted({"divisor_override", "exclusive", "return_mask"} & set(program.call.kwargs))
+    trial = Trial(
+        program.forward, expect, FORWARD, expected=_EXPECTED, cause=" ".join([pool.kind, *options[:1]])
+    )
+    seen = lab.hold(trial)
+    if not seen.error:
+        wanted = [pool_backward(x, _incoming(program, seen), pool.kind, **attributes)] if is_defined else []
+        lab.hold(replace(trial, program=program, expect=_gradients(wanted, program) if wanted else []))
+
+
+def _judge_elementwise(program: Program, name: str, lab: Lab) -> None:
+    call, seen = program.call, lab.reference(program.forward)
+    rule = elementwise_rules(for_complex=call.is_complex).get(name)
+    has_text = any(isinstance(value, str) for value in call.kwargs.values())
+    if rule is None or has_text or len(call.args) != len(call.tensors):
+        return
+    try:
+        inspect.signature(rule).bind(*call.tensors, **call.kwargs)
     except TypeError:
-        raise NotApplicable from None
-    if (
-        rule is None
-        or len(call.args) != len(call.tensors)
-        or any(isinstance(v, str) for v in call.kwargs.values())
-    ):
-        raise NotApplicable
-    arguments = {"wrt": wrt, "attributes": call.kwargs}
-    return Trial(
-        follows_rule, call, arguments, "for complex input" * is_complex(call), helpers={"rule": rule}
-    )
-
-
-def pools_like_reference(call: Function, inputs: list[Array], kind: str, attributes: Any) -> Exception | None:
-    (x,), tensors = inputs, tensors_of(inputs, [0])
-    try:
-        output, *mask = outputs_of(call(*tensors))
-    except Exception as refusal:
-        return refusal
-    require_same(
-        "gives the wrong shape", [np.zeros(output.shape)], [np.zeros(pool_shape(x.shape, **attributes))]
-    )
-    backward([output])
-    if pool_is_defined(x.shape, **attributes):
-        require_same("gives a wrong result", [values_of(output)], [pool_forward(x, kind, **attributes)])
-        if mask:
-            require_same("gives wrong indices", [values_of(mask[0])], [pool_indices(x, **attributes)])
-        want = pool_backward(x, values_of(weights_for(output)), kind, **attributes)
-        require_same("gives a wrong gradient", gradients_of(tensors, [0]), [want])
-    return None
-
-
-def slices_like_reference(
-    call: Function, inputs: list[Array], wrt: list[int], attributes: Any
-) -> Exception | None:
-    tensors = tensors_of(inputs, wrt)
-    x, *value = map(values_of, tensors)
-    try:
-        output = call(*tensors)
-    except Exception as refusal:
-        return refusal
-    want = set_value_forward(x, value[0], **attributes) if value else strided_slice_forward(x, **attributes)
-    require_same("gives a wrong result", [values_of(output)], [want], 0)
-    if wrt and not output.stop_gradient and x.size:
-        backward([output])
-        weights = values_of(weights_for(output))
-        wanted = (
-            set_value_backward(value[0], weights, **attributes)
-            if value
-            else [strided_slice_backward(x, weights, **attributes)]
-        )
-        require_same("gives a wrong gradient", gradients_of(tensors, wrt), wanted)
-    return None
-
-
-def follows_rule(
-    call: Function, inputs: list[Array], wrt: list[int], attributes: Any, rule: Function
-) -> None:
-    tensors = tensors_of(inputs, wrt)
-    output, want = call(*tensors), elementwise_forward(rule, inputs, **attributes)
-    defined = np.isfinite(want).all() and np.abs(want).max(initial=0) < 1e30
-    if defined:
-        require_same("gives a wrong result", [values_of(output)], [want])
-    if defined and wrt:
-        backward([output])
-        wanted = elementwise_backward(rule, inputs, values_of(weights_for(output)), **attributes)
-        if all(np.isfinite(wanted[i]).all() for i in wrt):
-            require_same("gives a wrong gradient", gradients_of(tensors, wrt), [wanted[i] for i in wrt])
+        return
+    arrays = arrays_for(call)
+    wanted = elementwise_forward(rule, arrays, **call.kwargs)
+    if not np.abs(wanted).max(initial=0) < 1e30:
+        return
+    when = "for complex input" if call.is_complex else ""
+    lab.hold(Trial(program.forward, same_results("gives a wrong result", [wanted]), when=when))
+    if program.wrt:
+        gradients = elementwise_backward(rule, arrays, _incoming(program, seen), **call.kwargs)
+        if all(np.isfinite(gradients[i]).all() for i in program.wrt):
+            lab.hold(Trial(program, _gradients(gradients, program), when=when))

@@ -5,23 +5,24 @@ It runs only with `--calls`. A Python error is a refusal: the line may be for an
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from opvet.probe.worker.case import Case
-from opvet.probe.worker.kit import Array, Function, tensors_of
-from opvet.probe.worker.trial import Trial
+from opvet.probe.model.case import Check, Trial
+from opvet.probe.model.program import (
+    ANY_STAGE,
+    Program,
+)
+from opvet.probe.model.settings import REPLAY
 
-_LARGE = 1_000_000  # elements; such a call may honestly take long
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 
-def trials(case: Case) -> Iterator[Trial]:
-    huge = sum(spec.size for spec in case.call.tensors) > _LARGE
-    yield Trial(survives, case.call, expected="a result or a Python error", huge=huge)
+@dataclass(frozen=True)
+class Replay(Check):
+    name = REPLAY
+    rank = 0
 
-
-def survives(call: Function, inputs: list[Array]) -> Exception | None:
-    try:
-        call(*tensors_of(inputs))
-    except Exception as refusal:
-        return refusal
-    return None
+    def examine(self, program: Program, lab: Lab) -> None:
+        lab.hold(Trial(program, may_refuse=ANY_STAGE, expected="a result or a Python error"))

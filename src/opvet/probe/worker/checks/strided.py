@@ -1,157 +1,109 @@
 """An operator gives another result for a view than for a contiguous tensor of the same values.
 
 Each input, shape and index tensors too, is passed as a transposed, a stepped and an offset view. So are the
-incoming gradients. The call also runs with `FLAGS_use_stride_kernel` off, where a clean refusal is allowed.
+incoming gradients. Views are combined with other dtypes and with frozen inputs. The call also runs with
+`FLAGS_use_stride_kernel` off, where a clean refusal is allowed.
 
 Remedy: make the tensor contiguous before reading its buffer, or honour its strides and offset.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
-import paddle
-
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.case import Call, Case, Operator
-from opvet.probe.worker.kit import (
-    Array,
-    Function,
-    Tensor,
-    backward,
-    differentiable,
-    evaluate,
-    gradients_of,
-    outputs_of,
-    require_same,
-    tensors_of,
-    values_of,
+from opvet.probe.model import conditions
+from opvet.probe.model.case import Case, Check, Level, Trial, require_repeatable
+from opvet.probe.model.expectations import (
+    same_gradients,
+    same_results,
 )
-from opvet.probe.worker.trial import NotRun, Trial, baseline, require_repeatable
-from opvet.probe.worker.views import LAYOUTS, can_view, differs_when, shared_cause, view_of
+from opvet.probe.model.observation import Observation
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    ANY_STAGE,
+    FORWARD,
+    LAYOUTS,
+    Layout,
+    Program,
+)
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.views import require_views, shared_cause
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+_TAKES_NO_SUCH_VIEW = "contiguous|stride|be viewed"
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    for turn, variant in enumerate(operator.variants):
-        call, wrt = variant.call, variant.gradients
-        if variant.kind == "dtype" and call.tensors[0].dtype not in ("complex64", "int64", "bool"):
-            continue
-        together = variant.kind in ("option", "dtype")
-        # An example takes every layout, input by input. Its many variants take turns.
-        layouts = [each for each in LAYOUTS if any(differs_when(each, spec) for spec in call.tensors)]
-        for layout in [layouts[turn % len(layouts)]] if together and layouts else LAYOUTS:
-            viewed = [i for i, spec in enumerate(call.tensors) if differs_when(layout, spec)]
-            for chosen in [viewed] if together and viewed else [[i] for i in viewed]:
-                yield call, {"part": "inputs", "layout": layout, "viewed": chosen, "wrt": wrt}
-            if wrt and any(differs_when(layout, variant.outputs[i]) for i in variant.differentiable):
-                yield call, {"part": "gradients", "layout": layout, "wrt": wrt}
-        if variant.kind != "dtype":
-            yield call, {"part": "flag", "wrt": wrt}
+@dataclass(frozen=True)
+class Strided(Check):
+    name = "strided"
+    rank = 20
 
+    part: Literal["inputs", "gradients", "flag"]
+    layout: Layout = "offset"
+    viewed: tuple[int, ...] = ()
 
-def trials(case: Case) -> Iterator[Trial]:
-    call, part, wrt = case.call, case.params["part"], list(case.params["wrt"])
-    require_repeatable(call)
-    results = baseline(call)
-    if part == "flag":
-        how = "with FLAGS_use_stride_kernel=0"
-        yield Trial(same_without_stride_kernels, call, {"wrt": wrt}, "with stride kernels off", how)
-        return
-    layout = case.params["layout"]
-    if part == "gradients":
-        if not can_view(results[0], layout):
-            raise NotRun("this build makes a copy, not a view")
-        arguments = {"wrt": wrt, "layout": layout}
-        how = f"backward from {_a(layout)} gradient"
-        yield Trial(same_for_gradient_views, call, arguments, "when the incoming gradient is a view", how)
-        return
-    viewed, inputs = case.params["viewed"], arrays_for(call)
-    if not all(can_view(inputs[i], layout) for i in viewed):
-        raise NotRun("this build makes a copy, not a view")
-    how = f"with {', '.join(call.tensors[i].name for i in viewed)} as {_a(layout)} view"
-    arguments = {"viewed": viewed, "layout": layout}
-    expected = "the result for contiguous inputs"
-    cause = shared_cause(call, viewed, results)
-    # Not every view can take another shape in place.
-    raising = "warning" if call.on_copy and results[0].shape != inputs[0].shape else "error"
-    direct = replace(call, on_copy=False)
-    yield Trial(
-        same_for_views, direct, arguments, "on a view", how, expected, raising_severity=raising, cause=cause
-    )
-    if wrt:
-        arguments = {**arguments, "wrt": wrt}
-        yield Trial(same_gradients_for_views, call, arguments, "on a view", f"{how}, then backward", expected)
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        for turn, variant in enumerate(operator.variants):
+            call, program = variant.call, variant.program
+            if variant.kind == "dtype" and call.tensors[0].dtype not in ("complex64", "int64", "bool"):
+                continue
+            together = variant.kind in ("option", "dtype")
+            # An example takes every layout, input by input. Its many variants take turns.
+            layouts = conditions.layouts_of(call)
+            for layout in [layouts[turn % len(layouts)]] if together and layouts else LAYOUTS:
+                inputs = tuple(conditions.viewable(call, layout))
+                for viewed in [inputs] if together and inputs else [(i,) for i in inputs]:
+                    yield Case(cls("inputs", layout, viewed), program)
+                shapes = [variant.outputs[k].shape for k in variant.differentiable]
+                if program.wrt and any(conditions.differs_as_view(layout, shape) for shape in shapes):
+                    yield Case(cls("gradients", layout), program)
+            for n, frozen in enumerate(
+                conditions.companions(program) if variant.is_basic and layouts else ()
+            ):
+                layout = layouts[n % len(layouts)]
+                yield Case(cls("inputs", layout, tuple(conditions.viewable(call, layout))), frozen)
+            if variant.kind != "dtype":
+                yield Case(cls("flag"), program)
 
+    def examine(self, program: Program, lab: Lab) -> None:
+        require_repeatable(program)
+        plain = lab.reference(program.forward)
+        if self.part == "inputs":
+            self._with_viewed_inputs(program, plain, lab)
+        elif self.part == "gradients":
+            require_views(lab, plain.outputs[0].dtype, self.layout)
+            expect = same_gradients("gives a wrong gradient", lab.reference(program))
+            viewed = replace(program, backward=replace(program.backward, layout=self.layout))
+            lab.hold(Trial(viewed, expect, when="when the incoming gradient is a view"))
+        else:
+            unstrided = replace(program, flags=(("FLAGS_use_stride_kernel", False),))
+            results = same_results("gives a wrong result", plain.results)
+            trial = Trial(unstrided.forward, results, ANY_STAGE, "with stride kernels off")
+            if not lab.hold(trial).error and program.wrt:
+                gradients = same_gradients("gives a wrong gradient", lab.reference(program))
+                lab.hold(replace(trial, program=unstrided, expect=gradients))
 
-def _a(layout: str) -> str:
-    return f"an {layout}" if layout == "offset" else f"a {layout}"
+    def _with_viewed_inputs(self, program: Program, plain: Observation, lab: Lab) -> None:
+        call, viewed = program.call, conditions.viewed(program, self.layout, list(self.viewed))
+        trial = Trial(viewed.direct, when="on a view", expected="the result for contiguous inputs")
+        forward = replace(
+            trial, limit=_TAKES_NO_SUCH_VIEW, cause=shared_cause(call, list(self.viewed), plain.outputs[0])
+        )
+        # Not every view can take another shape in place.
+        is_reshaping = call.on_copy and plain.shapes[0] != call.tensors[0].shape
+        severity: Level = "warning" if is_reshaping and lab.observe(forward).error else "error"
+        lab.hold(
+            replace(forward, expect=same_results("gives a wrong result", plain.results), severity=severity)
+        )
+        if program.wrt:
+            gradients = same_gradients("gives a wrong gradient", lab.reference(program))
+            lab.hold(replace(trial, program=viewed, expect=gradients, may_refuse=FORWARD))
 
-
-def with_views(inputs: list[Array], viewed: list[int], layout: str, wrt: Any = ()) -> list[Tensor]:
-    tensors = tensors_of(inputs, wrt)
-    for i in viewed:
-        tensors[i] = view_of(inputs[i], layout)[0].detach()
-        tensors[i].stop_gradient = i not in wrt
-    return tensors
-
-
-def same_for_views(call: Function, inputs: list[Array], viewed: list[int], layout: str) -> Exception | None:
-    want = evaluate(call, inputs)
-    try:
-        got = outputs_of(call(*with_views(inputs, viewed, layout)))
-    except Exception as error:
-        if re.search("contiguous|stride|be viewed", str(error).split("(at ")[0]):
-            return error  # it says that it does not take such a view
-        raise
-    require_same("gives a wrong result", [values_of(output) for output in got], want)
-    return None
-
-
-def same_gradients_for_views(
-    call: Function, inputs: list[Array], viewed: list[int], layout: str, wrt: list[int]
-) -> Exception | None:
-    plain, views = tensors_of(inputs, wrt), with_views(inputs, viewed, layout, wrt)
-    backward(outputs_of(call(*plain)))
-    try:
-        outputs = outputs_of(call(*views))
-    except Exception as refusal:
-        return refusal
-    backward(outputs)
-    require_same("gives a wrong gradient", gradients_of(views, wrt), gradients_of(plain, wrt))
-    return None
-
-
-def same_for_gradient_views(call: Function, inputs: list[Array], wrt: list[int], layout: str) -> None:
-    plain, viewed = tensors_of(inputs, wrt), tensors_of(inputs, wrt)
-    backward(outputs_of(call(*plain)))
-    outputs = outputs_of(call(*viewed))
-    for output in differentiable(outputs):  # backward() would copy a view; a hook hands it on as it is
-        output.register_hook(lambda gradient: view_of(gradient.numpy(), layout)[0])
-    backward(outputs)
-    require_same("gives a wrong gradient", gradients_of(viewed, wrt), gradients_of(plain, wrt))
-
-
-def same_without_stride_kernels(call: Function, inputs: list[Array], wrt: list[int]) -> Exception | None:
-    def result() -> list[Array]:
-        return evaluate(call, inputs)
-
-    def gradient() -> list[Array]:
-        tensors = tensors_of(inputs, wrt)
-        if wrt:
-            backward(outputs_of(call(*tensors)))
-        return gradients_of(tensors, wrt)
-
-    for run in (result, gradient):
-        try:
-            want = run()
-            paddle.set_flags({"FLAGS_use_stride_kernel": False})
-            got = run()
-        except Exception as refusal:
-            return refusal
-        finally:
-            paddle.set_flags({"FLAGS_use_stride_kernel": True})
-        require_same(f"gives a wrong {run.__name__}", got, want)
-    return None
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return bool(program.views or program.flags or program.backward.layout)

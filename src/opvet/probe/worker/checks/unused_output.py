@@ -9,56 +9,58 @@ Remedy: mark the incoming gradients optional, or have the grad node fill missing
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-import paddle
-
-from opvet.probe.worker.case import Call, Case, Operator
-from opvet.probe.worker.kit import (
-    Array,
-    Function,
-    backward,
-    gradients_of,
-    outputs_of,
-    require_same,
-    tensors_of,
-    weights_for,
+from opvet.probe.model import conditions
+from opvet.probe.model.case import Case, Check, NotRun, Trial
+from opvet.probe.model.expectations import (
+    same_gradients,
 )
-from opvet.probe.worker.trial import NotApplicable, NotRun, Trial, baseline
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import (
+    Program,
+)
+from opvet.probe.model.settings import Settings
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
 
 _MOST_OUTPUTS_TRIED = 4
 
 
-def plan(operator: Operator, settings: dict[str, Any]) -> Iterator[tuple[Call, dict[str, Any]]]:
-    for variant in operator.variants:
-        if len(variant.differentiable) > 1 and (variant.gradients or variant.kind != "dtype"):
-            tried = variant.differentiable[: _MOST_OUTPUTS_TRIED - 1] + variant.differentiable[-1:]
-            for used in tried:
-                yield variant.call, {"used": used, "wrt": variant.gradients}
+@dataclass(frozen=True)
+class UnusedOutput(Check):
+    name = "unused-output"
+    rank = 30
 
+    used: int
 
-def trials(case: Case) -> Iterator[Trial]:
-    used, wrt = case.params["used"], list(case.params["wrt"])
-    if len(baseline(case.call)) <= max(used, 1):
-        raise NotApplicable
-    if not wrt:
-        raise NotRun("backward fails even through all its outputs")
-    spec = case.call.tensors[wrt[0]]
-    yield Trial(
-        backward_through_one,
-        case.call,
-        {"used": used, "wrt": wrt},
-        when="when an output is unused",
-        how=f"backward through output {used} only",
-        expected=f"a {spec.dtype}{list(spec.shape)} gradient",
-    )
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        for turn, variant in enumerate(operator.variants):
+            outputs = variant.differentiable
+            if len(outputs) > 1 and (variant.gradients or variant.kind != "dtype"):
+                more = conditions.companions(variant.program, turn=None if variant.is_basic else turn)
+                for used in outputs[: _MOST_OUTPUTS_TRIED - 1] + outputs[-1:]:
+                    yield from (Case(cls(used), program) for program in [variant.program, *more])
 
+    def examine(self, program: Program, lab: Lab) -> None:
+        if len(lab.reference(program.forward).outputs) <= max(self.used, 1):
+            return
+        if not program.wrt:
+            raise NotRun("backward fails even through all its outputs")
+        padded = lab.reference(replace(program, backward=replace(program.backward, only=self.used, pad=True)))
+        spec = program.call.tensors[program.wrt[0]]
+        lab.hold(
+            Trial(
+                replace(program, backward=replace(program.backward, only=self.used)),
+                same_gradients("gives a wrong gradient", padded),
+                when="when an output is unused",
+                expected=f"a {spec.dtype}{list(spec.shape)} gradient",
+            )
+        )
 
-def backward_through_one(call: Function, inputs: list[Array], used: int, wrt: list[int]) -> None:
-    alone, padded = tensors_of(inputs, wrt), tensors_of(inputs, wrt)
-    backward([outputs_of(call(*alone))[used]])
-    outputs = outputs_of(call(*padded))
-    backward(
-        outputs, lambda output: weights_for(output) if output is outputs[used] else paddle.zeros_like(output)
-    )
-    require_same("gives a wrong gradient", gradients_of(alone, wrt), gradients_of(padded, wrt))
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return program.backward.only is not None and not program.backward.pad

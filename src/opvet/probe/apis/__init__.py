@@ -1,0 +1,1 @@
+"""One table of what is special about an API: preconditions, missing calls and waivers."""

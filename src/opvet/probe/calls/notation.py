@@ -1,0 +1,83 @@
+"""Calls as text: `paddle.gather(float32[4, 3], int64([0, 2]), axis=1)`.
+
+`float32[4, 3]` is a tensor with drawn values, `float32[4, 3](0, 1)` draws them from that range, and
+`int64([0, 2])` spells them out. `T[1:3]` and `T[1:3] = V` are item access. Text is parsed, never evaluated.
+"""
+
+import ast
+import threading
+from typing import Any
+
+import numpy as np
+
+from opvet.errors import OpvetError
+from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, GET_ITEM, SET_ITEM, Call, DType, TensorSpec
+
+_PARSING = threading.Lock()
+
+
+def _parse_python(text: str) -> ast.Module:
+    with _PARSING:  # in CPython 3.11, two threads in ast.parse at once raise SystemError
+        return ast.parse(text)
+
+
+def parse_call(text: str) -> Call:
+    try:
+        (statement,) = _parse_python(text.strip()).body
+        return _call(statement)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError) as error:
+        raise OpvetError(f"cannot read the call {text[:200]!r}: {error}") from error
+
+
+def _call(statement: ast.stmt) -> Call:
+    match statement:
+        case ast.Assign(targets=[ast.Subscript(value=target, slice=index)], value=value):
+            return Call(SET_ITEM, (_value(target), _value(index), _value(value)))
+        case ast.Expr(value=ast.Subscript(value=target, slice=index)):
+            return Call(GET_ITEM, (_value(target), _value(index)))
+        case ast.Expr(value=ast.Call(func=ast.Name() | ast.Attribute() as api, args=args, keywords=keywords)):
+            if all(keyword.arg for keyword in keywords):
+                options = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
+                return Call(ast.unparse(api), tuple(map(_value, args)), options)
+    raise ValueError("expected a call such as f(float32[2, 3], axis=0)")
+
+
+def _value(node: ast.expr | None) -> Any:
+    match node:
+        case None:
+            return None
+        case ast.List(elts=items):
+            return [_value(item) for item in items]
+        case ast.Tuple(elts=items):
+            return tuple(_value(item) for item in items)
+        case ast.Slice(lower=start, upper=stop, step=step):
+            return slice(_value(start), _value(stop), _value(step))
+        case ast.Attribute(value=ast.Name(id="paddle"), attr=name) if name in DTYPES:
+            return DType(name)
+        case ast.Attribute(value=ast.Name(id="np"), attr="inf" | "nan" as name):
+            return float(name)
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Attribute() as operand):
+            return -_value(operand)
+        case ast.Subscript(value=ast.Name(id=dtype), slice=sizes) if dtype in DTYPES:
+            return TensorSpec(_shape(_value(sizes)), dtype)
+        case ast.Call(func=ast.Subscript() as tensor, args=[low, high], keywords=[]):
+            spec = _value(tensor)
+            return TensorSpec(spec.shape, spec.dtype, None, float(_value(low)), float(_value(high)))
+        case ast.Call(func=ast.Name(id=dtype), args=[values], keywords=[]) if dtype in DTYPES:
+            return spec_of_array(np.array(_value(values), float if dtype in FLOATING_DTYPES else int), dtype)
+    value = ast.literal_eval(node)
+    if isinstance(value, (dict, set, bytes)):
+        raise ValueError(f"a {type(value).__name__} cannot be an argument")
+    return value
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    shape = sizes if isinstance(sizes, tuple) else (sizes,)
+    if any(type(size) is not int or size < 0 for size in shape):
+        raise ValueError(f"{sizes} is not a shape")
+    return shape
+
+
+def spec_of_array(array: np.ndarray, dtype: str) -> TensorSpec:
+    values = tuple(array.ravel().tolist())
+    return TensorSpec(array.shape, dtype, values, min(values, default=0), max(values, default=1), "exact")

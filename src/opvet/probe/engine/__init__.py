@@ -1,0 +1,1 @@
+"""Supervise workers, sweep, store, and scale out."""

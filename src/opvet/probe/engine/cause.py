@@ -1,0 +1,80 @@
+"""Which failures one fix would mend. A cause is a finding's id."""
+
+import re
+
+from opvet.findings.model import finding_id
+from opvet.probe.model.call import family
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.operator import PLUMBING_KERNELS
+from opvet.probe.model.program import RESIZED
+from opvet.target.messages import missing_kernel, operator_source
+
+_LOSS_REDUCTIONS = {"mean", "mean_all"}
+# What memory from out of bounds looks like, where no guard page stops the read.
+_UNGUARDED_SYMPTOMS = (
+    ("error", "returns uninitialised memory"),
+    ("error", "leaves a gradient uninitialised"),
+    ("error", "gives a wrong result"),
+    ("error", "gives a wrong gradient"),
+    ("warning", "accepts an index out of range"),
+)
+
+
+def cause_of(failure: Failure) -> str:
+    identity = _identity(failure)
+    if failure.is_death:
+        # One kernel can die in several ways, and none may hide another.
+        identity += ("backward",) if failure.in_backward else ()
+        identity += (RESIZED,) if failure.trial.when == RESIZED else ()
+    return finding_id(failure.case.check.home, failure.severity, *identity)
+
+
+def released_ids(failure: Failure) -> set[str]:
+    """The ids that opvet 0.1.0 may have given this failure, which its baselines hold."""
+    check = failure.case.check.home
+    if not failure.is_death:
+        return {cause_of(failure)}
+    if failure.trial.when == RESIZED:
+        return set()  # it reported no such call
+    # It often saw no frame, since only the damaged heap killed the process.
+    owners = {_identity(failure)[1], sole_kernel(failure) or family(failure.api)}
+    ids = {finding_id(check, "error", failure.kind, owner) for owner in owners}
+    if failure.overrun:
+        ids |= {finding_id(check, *symptom, owner) for symptom in _UNGUARDED_SYMPTOMS for owner in owners}
+    return ids
+
+
+def _identity(failure: Failure) -> tuple[str, ...]:
+    own = family(failure.api)
+    if failure.is_death:
+        # The frame comes second, since a damaged heap kills in any frame.
+        return failure.kind, sole_kernel(failure) or failure.op.removesuffix("_grad") or failure.frame or own
+    if kernel := missing_kernel(failure.happened):
+        return "no kernel", kernel
+    if failure.trial.cause:
+        return "shared", failure.trial.cause
+    if failure.kind == "wrong":
+        return failure.fault, sole_kernel(failure) or own
+    source = operator_source(failure.happened)
+    # The wording stands in for the line, which moves with every edit above it.
+    wording = " ".join(re.findall(r"\b[a-z]+\b", failure.happened)[:5])
+    return (failure.fault, source, wording) if source else (failure.fault, own)
+
+
+def sole_kernel(failure: Failure) -> str:
+    """The one forward kernel that does the call's work, if there is one."""
+    call = failure.case.program.call
+    if not call.api.startswith("paddle."):
+        return ""  # a user's op is not among the kernels, and is the first suspect
+    working = set(failure.launched) - PLUMBING_KERNELS
+    reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else _LOSS_REDUCTIONS
+    working = working - reductions or working
+    return working.pop() if len(working) == 1 else ""
+
+
+def likeness(failure: Failure) -> tuple[object, ...]:
+    """The same for failures of one API that look alike, even where a death has left no frame."""
+    if failure.is_death:
+        is_resized = failure.trial.when == RESIZED
+        return failure.case.check.home, failure.fault, failure.happened, failure.launched, is_resized
+    return (cause_of(failure),)

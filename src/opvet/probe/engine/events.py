@@ -1,0 +1,42 @@
+"""What a sweep is given, and what it gives to the store."""
+
+from dataclasses import dataclass
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.failure import Failure, Outcome
+
+
+@dataclass(frozen=True)
+class Job:
+    """One callable, with its docstring's calls or the user's own; or one line of a call file."""
+
+    key: str
+    names: tuple[str, ...]
+    calls: tuple[Call, ...] = ()
+    replay: bool = False
+    done: frozenset[str] = frozenset()  # the keys of cases that an interrupted run finished
+
+
+@dataclass(frozen=True)
+class Result:
+    key: str
+    job: str
+    api: str
+    check: str
+    outcome: Outcome
+    cause: str | None = None
+    confirmed: bool = False  # it failed again in a fresh process
+
+
+@dataclass(frozen=True)
+class JobDone:
+    key: str
+    names: tuple[str, ...]
+    problem: str  # why it has no working call
+
+
+@dataclass(frozen=True)
+class Evidence:
+    cause: str
+    failure: Failure | None  # None where a wrong result or an error did not show again in a script
+    script: str = ""

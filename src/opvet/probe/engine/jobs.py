@@ -1,0 +1,62 @@
+"""From what the user selected to the jobs of a run."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opvet.errors import OpvetError
+from opvet.probe.calls import BadLine, read_calls
+from opvet.probe.engine import catalog
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.events import Job
+from opvet.probe.model.call import Call
+
+_BAD_LINES_KEPT = 100
+
+
+@dataclass
+class Selection:
+    apis: Sequence[str] = ()
+    calls: Sequence[Path] = ()
+    custom: Sequence[Call] = ()
+    shard: tuple[int, int] | None = None  # (I, N), counted from 1
+    bad_count: int = 0
+    bad_lines: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
+            raise OpvetError(f"there is no shard {self.shard[0]} of {self.shard[1]}; shards count from 1")
+        for path in self.calls:
+            if not path.is_file():
+                raise OpvetError(f"--calls {path} is not a file")
+
+    def count(self, build: Build) -> int | None:
+        """None for call files, which are streamed. Raises where a pattern matches nothing."""
+        return None if self.calls else sum(1 for _ in self.jobs(build))
+
+    def jobs(self, build: Build) -> Iterator[Job]:
+        for job in self._all_jobs(build):
+            if not self.shard or zlib.crc32(job.key.encode()) % self.shard[1] == self.shard[0] - 1:
+                yield job
+
+    def _all_jobs(self, build: Build) -> Iterator[Job]:
+        for api in dict.fromkeys(call.api for call in self.custom):
+            yield Job(api, (api,), tuple(call for call in self.custom if call.api == api))
+        if self.calls:
+            yield from self._line_jobs(build)
+        elif self.apis or not self.custom:
+            yield from (Job(names[0], tuple(names)) for names in catalog.select(build, self.apis))
+
+    def _line_jobs(self, build: Build) -> Iterator[Job]:
+        for index, path in enumerate(self.calls):
+            for line in read_calls(path):
+                if isinstance(line, BadLine):
+                    self.bad_count += 1
+                    if len(self.bad_lines) < _BAD_LINES_KEPT:
+                        self.bad_lines.append(f"{path}:{line.number}: {line.reason}")
+                    continue
+                api = line.call.api
+                names = (api, *(name for name in build.aliases.get(api, ()) if name != api))
+                if not self.apis or catalog.matches(names, self.apis):
+                    yield Job(f"{index}:{line.number}", names, (line.call,), replay=True)

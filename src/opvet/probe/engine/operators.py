@@ -1,0 +1,88 @@
+"""The working calls of each callable, cached by build."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opvet.files import cache_dir, write_atomically
+from opvet.probe.apis import table
+from opvet.probe.engine.catalog import Build, own_fingerprint
+from opvet.probe.engine.outcome import fatal_of
+from opvet.probe.engine.supervisor import Death, Worker
+from opvet.probe.model.call import Call, family, short_name
+from opvet.probe.model.codec import digest, loads
+from opvet.probe.model.death import BY_LIMIT
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.requests import Discover, RunExamples
+
+_MOST_DEATHS = 60
+
+
+def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
+    """The working calls of the callable with these names."""
+    if reason := table.why_not_probed(names[0]):
+        return Operator(names[0], problem=reason)
+    key = digest([build.fingerprint, own_fingerprint(), worker.settings.device, build.described.guarded])
+    path = cache_dir() / "calls" / key / f"{names[0]}.json"
+    with contextlib.suppress(OSError, ValueError):  # a damaged entry is made again
+        if isinstance(cached := loads(path.read_bytes()), Operator):
+            return cached
+    known = build.aliases
+    lenders = [other for name in names for other in table.borrows_from(name) if other in known]
+    sources = list(dict.fromkeys(tuple(known[name]) for name in [names[0], *lenders]))
+    search = Search(worker)
+    recorded = [call for source in sources for call in search.examples(source)]
+    supplied = table.supplied_calls(name for source in sources for name in source)
+    twin = next((name for name in lenders if family(name) == short_name(name)), "")
+    operator = search.discover(names[0], recorded, supplied, twin=twin)
+    if search.is_reusable:
+        with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+            write_atomically(path, operator.text.encode())
+    return operator
+
+
+class Search:
+    """Finds one callable's working calls, whatever kills the worker on the way."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.is_reusable = True  # false once a limit, or something outside, has had a say in the result
+
+    def examples(self, names: Sequence[str]) -> list[Call]:
+        """If an example kills the process, its call is the last of these, and discovery meets it again."""
+        calls: list[Call] = []
+        spellings = sorted({spell(name) for name in names for spell in (short_name, family)})
+        for _ in range(0 if table.has_invalid_examples(names[0]) else 2):
+            self._worker.refresh()
+            calls.clear()
+            try:
+                for call in self._worker.stream(RunExamples(names[0], spellings)):
+                    calls.append(call)
+            except Death as death:
+                self._learn_from(death)
+                if death.kind == "killed":
+                    continue
+            break
+        return calls
+
+    def discover(
+        self, api: str, recorded: list[Call], supplied: list[Call], *, twin: str = "", vary: bool = True
+    ) -> Operator:
+        """Ask until no attempt kills the worker, each time without the attempts that did."""
+        operator, hints = table.blank_operator(api, twin), table.hints(api, twin, vary=vary)
+        self._worker.refresh()
+        for _ in range(_MOST_DEATHS):
+            try:
+                return self._worker.ask(Discover(operator, hints, recorded, supplied))
+            except Death as death:
+                self._learn_from(death)
+                if fatal := fatal_of(death):
+                    operator = replace(operator, fatal=(*operator.fatal, fatal))
+                elif death.kind != "killed":
+                    self.is_reusable = False
+                    return replace(operator, problem=f"its calls could not be varied: {death.last_words}")
+        return replace(operator, problem="the process dies on too many of its calls")
+
+    def _learn_from(self, death: Death) -> None:
+        if death.kind in (*BY_LIMIT, "killed", "device"):
+            self.is_reusable = False

@@ -1,0 +1,71 @@
+"""Run one case, and make a failure of a death."""
+
+from collections.abc import Sequence
+
+from opvet.probe.apis import table
+from opvet.probe.engine.supervisor import Death, Worker
+from opvet.probe.model.case import Case, Trial
+from opvet.probe.model.death import BY_LIMIT, Ending, Fatal
+from opvet.probe.model.failure import Failure, Outcome, fault_of
+from opvet.probe.model.program import Program
+from opvet.probe.model.requests import RunCase
+from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME
+from opvet.target.messages import read_crash
+
+_MOST_TRIES = 5
+
+
+def run_case(
+    worker: Worker,
+    case: Case,
+    *,
+    traced: bool = False,
+    fatal: Sequence[Program] = (),
+    needs_results: bool = False,
+) -> Outcome:
+    """With `traced`, it runs alone in a fresh process, and a death has its frame."""
+    avoided, waivers = list(fatal), table.waivers(case.program.call.api)
+    for _ in range(_MOST_TRIES):
+        if traced:
+            worker.refresh()
+        try:
+            return worker.ask(RunCase(case, waivers, avoided.copy(), traced, needs_results))
+        except Death as death:
+            met = fatal_of(death)
+            if met and death.note.own:
+                assert death.note.trial is not None
+                return outcome_of_death(case, death.note.trial, met.ending, death.log, worker.guarded)
+            avoided += [met.program] if met else []
+            reason = f"its worker was killed from outside ({death.detail})" if death.kind == "killed" else ""
+    return Outcome("not_run", reason or "the process dies before the question can be put")
+
+
+def fatal_of(death: Death) -> Fatal | None:
+    """None where no program is to blame."""
+    trial = death.note.trial
+    if trial is None or death.kind == "killed":
+        return None
+    return Fatal(trial.program, trial.when, Ending(death.kind, death.detail, death.step))
+
+
+def outcome_of_death(
+    case: Case, trial: Trial, ending: Ending, log: str = "", guarded: range = range(0)
+) -> Outcome:
+    if ending.kind in BY_LIMIT and trial.program.huge:  # it may honestly need more than it was given
+        slow = NEEDS_NAMING if trial.hurried else NEEDS_TIME
+        return Outcome("not_run", slow if ending.kind == "hang" else NEEDS_MEMORY)
+    step, crash = ending.step, read_crash(log)
+    failure = Failure(
+        case,
+        trial.knowing(step.outputs),
+        ending.kind,
+        step.stage,
+        fault_of(ending.kind, step.stage),
+        ending.detail,
+        trial.expected,
+        step.launched,
+        crash.frame,
+        crash.op,
+        overrun=crash.address is not None and crash.address in guarded,
+    )
+    return Outcome("failed", failure.fault, failure)

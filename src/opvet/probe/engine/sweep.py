@@ -1,0 +1,167 @@
+"""Run all the cases of one job."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from opvet.probe.apis import table
+from opvet.probe.engine import catalog
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.cause import cause_of, likeness
+from opvet.probe.engine.events import Job, JobDone, Result
+from opvet.probe.engine.operators import Search, operator_for
+from opvet.probe.engine.outcome import fatal_of, outcome_of_death, run_case
+from opvet.probe.engine.supervisor import Death, Worker
+from opvet.probe.model.call import Call, family, short_name
+from opvet.probe.model.case import Case
+from opvet.probe.model.death import BY_LIMIT, Fatal
+from opvet.probe.model.failure import Outcome
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import Program
+from opvet.probe.model.requests import RunChecks
+from opvet.probe.model.settings import NEEDS_MEMORY, REPLAY
+from opvet.probe.worker.checks.replay import Replay
+from opvet.probe.worker.survival import survival_of
+
+Emit = Callable[[Result | JobDone], None]
+_MOST_IDLE_DEATHS = 3
+
+
+def sweep(worker: Worker, build: Build, job: Job, emit: Emit) -> None:
+    cases = _Cases(worker, job, emit)
+    checks = [check for check in worker.settings.checks if check != REPLAY]
+    problem = cases.replay(build) if job.replay else ""
+    if checks and not problem:
+        operator = _operator(worker, build, job)
+        problem = operator.problem
+        cases.run_checks(operator, checks)
+    emit(JobDone(job.key, job.names, problem))
+
+
+class _Cases:
+    """Runs one job's cases. Of the failures that look alike, the first is confirmed in a fresh process."""
+
+    def __init__(self, worker: Worker, job: Job, emit: Emit) -> None:
+        self._worker, self._job, self._emit = worker, job, emit
+        self._done = set(job.done)
+        self._fatal: list[Program] = []
+        self._unsettled: list[tuple[str, Outcome]] = []
+        self._causes: dict[tuple[object, ...], str] = {}
+
+    def replay(self, build: Build) -> str:
+        """Run the job's line as written. Gives the reason, where it does not run."""
+        (call,) = self._job.calls
+        if reason := _why_not_replayed(self._worker, build, call):
+            outcome = Outcome("not_run", reason)
+        else:
+            outcome = run_case(self._worker, Case(Replay(), Program(_as_written(self._worker, call))))
+        self._finish(self._job.key, REPLAY, outcome)
+        self._settle_failures()
+        return outcome.reason
+
+    def run_checks(self, operator: Operator, checks: list[str]) -> None:
+        """The worker goes through the cases by itself. After a death, it goes on with those that are left."""
+        for fatal in operator.fatal:
+            self._finish_fatal(fatal, checks)
+        operator = _seeded(operator, self._worker.settings.seed)
+        left, idle_deaths = list(checks) if operator.variants else [], 0
+        if left:
+            self._worker.refresh()
+        while left:
+            progress = len(self._done) + len(self._fatal)
+            request = RunChecks(
+                operator, tuple(left), table.waivers(operator.api), sorted(self._done), self._fatal.copy()
+            )
+            try:
+                for finished in self._worker.stream(request):
+                    self._finish(finished.key, finished.rule, finished.outcome)
+                    del left[: left.index(finished.rule)]
+                left.clear()
+            except Death as death:
+                self._after_death(death, checks)
+                idle_deaths = idle_deaths + 1 if progress == len(self._done) + len(self._fatal) else 0
+                if idle_deaths == _MOST_IDLE_DEATHS:
+                    check, idle_deaths = left.pop(0), 0
+                    reason = f"its cases could not be planned: {death.last_words}"
+                    self._finish(f"{self._job.key} {check}", check, Outcome("not_run", reason))
+        self._settle_failures()
+
+    def _after_death(self, death: Death, checks: list[str]) -> None:
+        fatal, case, trial = fatal_of(death), death.note.case, death.note.trial
+        if not (fatal and case and trial):
+            return  # the case runs again
+        hit_limit = fatal.ending.kind in BY_LIMIT and fatal.program.huge
+        if (death.note.own or hit_limit) and case.key not in self._done:
+            self._finish(case.key, case.check.rule, outcome_of_death(case, trial, fatal.ending))
+        elif fatal.program not in self._fatal:
+            self._finish_fatal(fatal, checks)
+
+    def _finish_fatal(self, fatal: Fatal, checks: list[str]) -> None:
+        self._fatal.append(fatal.program)
+        survives = survival_of(fatal, checks)
+        case = Case(survives, fatal.program)
+        if case.key not in self._done:
+            self._finish(
+                case.key, survives.rule, outcome_of_death(case, survives.trial(fatal.program), fatal.ending)
+            )
+
+    def _finish(self, key: str, check: str, outcome: Outcome) -> None:
+        self._done.add(key)
+        if outcome.failure:
+            self._unsettled.append((key, outcome))
+        else:
+            self._emit(Result(key, self._job.key, self._job.names[0], check, outcome))
+
+    def _settle_failures(self) -> None:
+        if self._unsettled:
+            self._worker.refresh()
+        # Deaths come last, since each takes a process of its own.
+        for key, outcome in sorted(
+            self._unsettled, key=lambda item: bool(item[1].failure and item[1].failure.is_death)
+        ):
+            assert outcome.failure is not None
+            result = Result(key, self._job.key, self._job.names[0], outcome.failure.case.check.rule, outcome)
+            alike = likeness(outcome.failure)
+            if alike in self._causes:
+                self._emit(replace(result, cause=self._causes[alike]))
+                continue
+            outcome = self._confirmed(outcome)
+            cause = cause_of(outcome.failure) if outcome.failure else None
+            if cause and outcome.failure and outcome.failure.recurs:
+                self._causes[likeness(outcome.failure)] = cause
+            self._emit(replace(result, outcome=outcome, cause=cause, confirmed=True))
+        self._unsettled.clear()
+
+    def _confirmed(self, first: Outcome) -> Outcome:
+        failure = first.failure
+        assert failure is not None
+        again = run_case(self._worker, failure.case, traced=failure.is_death, fatal=self._fatal)
+        if again.failure and again.failure.is_death and not failure.is_death:
+            return run_case(self._worker, failure.case, traced=True, fatal=self._fatal)
+        # A busy machine can explain a limit that was hit once. Nothing explains a signal away.
+        if again.failure is None and failure.is_death and failure.kind not in BY_LIMIT:
+            return replace(first, failure=replace(failure, recurs=False))
+        return again
+
+
+def _seeded(operator: Operator, seed: int) -> Operator:
+    variants = (replace(v, call=replace(v.call, seed=seed)) for v in operator.variants)
+    return replace(operator, variants=tuple(variants), fatal=())
+
+
+def _operator(worker: Worker, build: Build, job: Job) -> Operator:
+    if not job.calls:
+        return operator_for(worker, build, job.names)
+    api = job.calls[0].api
+    twin = api[:-1] if family(api) != short_name(api) else ""
+    return Search(worker).discover(api, [], list(job.calls), twin=twin, vary=not job.replay)
+
+
+def _why_not_replayed(worker: Worker, build: Build, call: Call) -> str:
+    if not catalog.is_operator(build, call.api):
+        return table.why_not_probed(call.api) or "it names no tensor operator of this build"
+    return NEEDS_MEMORY if call.size * 16 > worker.settings.max_memory else ""
+
+
+def _as_written(worker: Worker, call: Call) -> Call:
+    tensors = [replace(spec, name=f"x{index}") for index, spec in enumerate(call.tensors)]
+    return replace(call.with_tensors(tensors), seed=worker.settings.seed)

@@ -1,0 +1,1 @@
+"""Calls, programs and failures as typed data, and a program's printer. Workers import this too: no Paddle."""

@@ -1,0 +1,164 @@
+"""A call of an API, as data."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opvet.probe.model.codec import Record
+
+REAL_DTYPES = ("float32", "float64", "float16", "bfloat16")
+COMPLEX_DTYPES = ("complex64", "complex128")
+FLOATING_DTYPES = REAL_DTYPES + COMPLEX_DTYPES
+INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
+DTYPES = (*FLOATING_DTYPES, *INTEGER_DTYPES, "bool")
+MOST_LITERAL_VALUES = 600
+GET_ITEM, SET_ITEM = "paddle.Tensor.__getitem__", "paddle.Tensor.__setitem__"
+STATIC_SET_ITEM = "paddle.static.setitem"  # a static program cannot assign; this returns the changed tensor
+_INDEX_NAME = re.compile(r"ind(ex|ices)|label|ids|idx|shape|size|len|num|axis|axes|mask|cond|repeat|piv")
+
+# Axes, as (input, axis) pairs, that share one size and must change together.
+Dimension = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class TensorSpec(Record):
+    """A tensor argument. Its values are `values` (flat), or are drawn from `low` to `high` inclusive."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    values: tuple[float, ...] | None = None
+    low: float = -1
+    high: float = 1
+    form: str = ""  # a precondition that arrays.py establishes, such as "positive-definite"
+    name: str = "x"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def floating(self) -> bool:
+        return self.dtype in FLOATING_DTYPES
+
+    @property
+    def trainable(self) -> bool:
+        return self.floating and self.form not in ("constant", "probabilities")
+
+    def resized(self, shape: tuple[int, ...]) -> TensorSpec:
+        """The same tensor, cut or repeated to `shape`."""
+        if not self.values or (self.floating and math.prod(shape) > MOST_LITERAL_VALUES):
+            return replace(self, shape=shape, values=None)
+        if len(shape) != len(self.shape) or math.prod(shape) > MOST_LITERAL_VALUES:
+            return replace(self, shape=shape, values=self.values[: math.prod(shape)])
+        picks = np.ix_(*(np.arange(new) % old for new, old in zip(shape, self.shape)))
+        values = np.resize(self.values, self.shape)[picks]
+        return replace(self, shape=shape, values=tuple(values.ravel().tolist()))
+
+
+@dataclass(frozen=True)
+class DType(Record):
+    """A `paddle.float32`-style argument."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Call(Record):
+    """An API and its arguments: tensors, dtypes, scalars, strings, slices, and lists or tuples of those."""
+
+    api: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    dimensions: tuple[Dimension, ...] = ()  # the sizes that are free to change
+    on_copy: bool = False  # work on a clone of the first tensor, as an in-place op must to have a gradient
+    reseed: bool = False  # seed Paddle first, so that a random op repeats itself
+
+    @cached_property
+    def tensors(self) -> list[TensorSpec]:
+        return [
+            leaf for leaf in _leaves([self.args, list(self.kwargs.values())]) if isinstance(leaf, TensorSpec)
+        ]
+
+    @cached_property
+    def size(self) -> int:
+        return sum(spec.size for spec in self.tensors)
+
+    @property
+    def is_complex(self) -> bool:
+        return any(spec.dtype in COMPLEX_DTYPES for spec in self.tensors)
+
+    @property
+    def data_inputs(self) -> list[int]:
+        """The inputs that carry the op's dtype, as opposed to indices, masks and sizes."""
+        data = [i for i, spec in enumerate(self.tensors) if spec.floating]
+        if data:
+            return data
+        data = [i for i, spec in enumerate(self.tensors) if not _INDEX_NAME.search(spec.name)]
+        return [i for i in data if self.tensors[i].dtype == self.tensors[data[0]].dtype]
+
+    def fill(self, tensors: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with `tensors` standing in for the tensor specs in order."""
+        remaining = iter(tensors)
+
+        def swap(value: Any) -> Any:
+            return next(remaining) if isinstance(value, TensorSpec) else value
+
+        return map_leaves(self.args, swap), {key: map_leaves(v, swap) for key, v in self.kwargs.items()}
+
+    def with_tensors(self, tensors: list[TensorSpec]) -> Call:
+        args, kwargs = self.fill(tensors)
+        return replace(self, args=args, kwargs=kwargs)
+
+    def resized(self, dimension: Dimension, size: int) -> Call:
+        tensors = list(self.tensors)
+        for index, axis in dimension:
+            shape = tensors[index].shape
+            tensors[index] = tensors[index].resized((*shape[:axis], size, *shape[axis + 1 :]))
+        return self.with_tensors(tensors)
+
+    def size_of(self, dimension: Dimension) -> int:
+        index, axis = dimension[0]
+        return self.tensors[index].shape[axis]
+
+    def least_size(self) -> int:
+        """The smallest size that keeps every index, and every integer tensor's values, in range."""
+        indices = [max(t.values or (t.high,)) for t in self.tensors if t.dtype in INTEGER_DTYPES]
+        if self.api.endswith("item__"):
+            indices += [abs(leaf) for leaf in _leaves(self.args[1]) if type(leaf) is int]
+        return int(max([0, *indices])) + 1
+
+
+def short_name(api: str) -> str:
+    return api.rpartition(".")[2].rpartition(":")[2]
+
+
+def family(api: str) -> str:
+    """The name that a function, its method and its in-place twin share."""
+    name = short_name(api)
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def holds_tensor(value: Any) -> bool:
+    return any(isinstance(leaf, TensorSpec) for leaf in _leaves(value))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, (list, tuple)):
+        return type(value)([map_leaves(item, change) for item in value])
+    return change(value)

@@ -1,0 +1,95 @@
+"""What passes between a check and the engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from opvet.probe.model.codec import Record, digest
+from opvet.probe.model.expectations import Expectation
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import Output, Program, Stage
+from opvet.probe.model.settings import Settings
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+Level = Literal["error", "warning", "note"]
+
+
+class NotRun(Exception):
+    """The question could not be put. The argument says why."""
+
+
+class Check(Record):
+    """A check is a frozen dataclass in its own file of worker/checks. An instance is one of its questions."""
+
+    name: ClassVar[str]
+    rank: ClassVar[int]  # its place among the checks
+    builds_graphs: ClassVar[bool] = False  # then a worker warms static mode up before it forks
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        """The cases for one API. It runs nothing."""
+        return iter(())
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        """Work out what should hold, and put that to `lab.hold`. With no such call, the case does not apply."""
+        raise NotImplementedError
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        """Whether a death of this program belongs here, whichever check met it."""
+        return False
+
+    @property
+    def rule(self) -> str:
+        """The check that the case counts under."""
+        return self.name
+
+    @property
+    def home(self) -> str:
+        """The check that a finding's id is made from."""
+        return self.name
+
+
+@dataclass(frozen=True)
+class Case(Record):
+    """One question about one program. The check adds its own condition to those that the program has."""
+
+    check: Check
+    program: Program
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self)
+
+
+@dataclass(frozen=True)
+class Trial(Record):
+    """A program with what must hold of it. This is all that a script contains."""
+
+    program: Program
+    expect: Sequence[Expectation] = ()
+    may_refuse: tuple[Stage, ...] = ()  # a Python error is no defect in these stages
+    when: str = ""  # ends the finding's headline
+    expected: str = "a result"  # for a death or an error, where no expectation had a say
+    severity: Level = "error"  # of a wrong result or an error; a death is always an error
+    cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs
+    limit: str = ""  # a pattern for errors that only declare a limit
+    hurried: bool = False  # a huge program that gets little time, and is not run if that is too little
+
+    def is_limit(self, message: str) -> bool:
+        return bool(self.limit and re.search(self.limit, message))
+
+    def knowing(self, outputs: tuple[Output, ...]) -> Trial:
+        """With the outputs that its script will refer to."""
+        return self if self.program.outputs else replace(self, program=replace(self.program, outputs=outputs))
+
+
+def require_repeatable(program: Program) -> None:
+    if program.call.reseed:
+        raise NotRun("its result is random")

@@ -1,0 +1,78 @@
+"""How a case ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from opvet.probe.model.call import short_name
+from opvet.probe.model.case import Case, Level, Trial
+from opvet.probe.model.codec import Record
+from opvet.probe.model.death import DeathKind
+from opvet.probe.model.program import Stage
+
+STATUSES = ("passed", "failed", "refused", "not_run")
+Status = Literal["passed", "failed", "refused", "not_run", "not_applicable"]
+_VERBS = {
+    "signal": "dies",
+    "exit": "exits",
+    "hang": "hangs",
+    "memory": "exhausts memory",
+    "device": "causes a device error",
+    "raises": "raises an error",
+}
+
+
+def fault_of(kind: DeathKind | Literal["raises"], stage: Stage) -> str:
+    return _VERBS[kind] + (" in backward" if stage in ("backward", "gradients") else "")
+
+
+@dataclass(frozen=True)
+class Failure(Record):
+    case: Case
+    trial: Trial  # with only the expectation that it broke
+    kind: DeathKind | Literal["wrong", "raises"]
+    stage: Stage
+    fault: str
+    happened: str
+    expected: str
+    launched: tuple[str, ...] = ()  # the call's forward kernels
+    frame: str = ""  # where it died, and
+    op: str = ""  # in which operator
+    overrun: bool = False  # it died on a guard page
+    recurs: bool = True  # false for a death that needs the calls before it
+    guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
+    steps: str | None = (
+        None  # only from a run of format 1, whose trial has the call alone: the rest, in words
+    )
+
+    @property
+    def api(self) -> str:
+        return self.case.program.call.api
+
+    @property
+    def is_death(self) -> bool:
+        return self.kind not in ("wrong", "raises")
+
+    @property
+    def in_backward(self) -> bool:
+        return self.stage in ("backward", "gradients")
+
+    @property
+    def severity(self) -> Level:
+        if self.is_death:
+            return "error" if self.recurs else "warning"
+        return self.trial.severity
+
+    @property
+    def headline(self) -> str:
+        words = [short_name(self.api) if ":" in self.api else self.api, self.fault, self.trial.when]
+        words += [] if self.recurs else ["after other calls, and not alone"]
+        return " ".join(filter(None, words)) + (f" ({self.happened})" if self.kind == "signal" else "")
+
+
+@dataclass(frozen=True)
+class Outcome(Record):
+    status: Status
+    reason: str = ""
+    failure: Failure | None = None

@@ -1,0 +1,100 @@
+"""An API with the calls of it that run on one build."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.codec import Record
+from opvet.probe.model.death import Fatal
+from opvet.probe.model.program import Output, Program
+
+# Kernels that carry data to the one that does the work.
+PLUMBING_KERNELS = frozenset(
+    ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")
+)
+# "example", or what was changed. An integer argument becomes a "tensor-argument", a real one a "scalar-tensor".
+VariantKind = Literal["example", "shape", "option", "tensor-argument", "scalar-tensor", "dtype"]
+
+
+@dataclass(frozen=True)
+class Variant(Record):
+    """A call that runs on this build, and what it was seen to do."""
+
+    call: Call
+    kind: VariantKind
+    outputs: tuple[Output, ...]
+    gradients: tuple[int, ...]  # inputs that backward gave a gradient; none where it failed
+    kernels: tuple[str, ...]
+
+    @property
+    def program(self) -> Program:
+        """Forward, and backward where that works."""
+        return Program(self.call, self.gradients)
+
+    @property
+    def differentiable(self) -> list[int]:
+        return [k for k, output in enumerate(self.outputs) if output.differentiable]
+
+    @property
+    def is_basic(self) -> bool:
+        """A form of the call that deserves every question. Its many options and dtypes take turns."""
+        return self.kind in ("example", "shape", "scalar-tensor")
+
+    @property
+    def has_tensor_option(self) -> bool:
+        return self.kind in ("tensor-argument", "scalar-tensor")
+
+    @property
+    def is_compound(self) -> bool:
+        """Written in Python, from several other operators."""
+        return len(set(self.kernels) - PLUMBING_KERNELS) > 2
+
+    @property
+    def computes(self) -> bool:
+        """False for a query such as `item`. Paddle does not list a custom op among its kernels."""
+        return bool(self.kernels) or not self.call.api.startswith("paddle.")
+
+
+@dataclass(frozen=True)
+class Waiver(Record):
+    """A fault that is none for this API. Everything else about the case is still judged."""
+
+    checks: tuple[str, ...]
+    faults: tuple[str, ...]  # how each begins
+    reason: str
+    inputs: tuple[str, ...]  # only for these inputs; by default, for any value
+    when: dict[str, list[Any]]  # only where each of these keywords or facts has one of its values
+
+
+@dataclass(frozen=True)
+class Operator(Record):
+    """One callable: its working calls, or the reason that it has none."""
+
+    api: str
+    variants: tuple[Variant, ...] = ()
+    fatal: tuple[Fatal, ...] = ()
+    problem: str = ""
+    parameters: tuple[str, ...] = ()
+    twin: str = ""  # the out-of-place form of an in-place op
+    in_place: bool = False
+    is_wrapper: bool = False  # an operator or in-place form of another API
+    shape_follows_values: bool = False
+    arbitrary_phase: tuple[int, ...] = ()  # outputs that are defined only up to a sign or a phase
+    numpy: str = ""  # NumPy's function of the same meaning, if any
+
+    def magnitudes_of(self, variant: Variant) -> tuple[int, ...]:
+        return tuple(k for k in self.arbitrary_phase if k < len(variant.outputs) and len(variant.outputs) > 1)
+
+
+@dataclass(frozen=True)
+class Hints(Record):
+    """What a worker needs to know to vary an API's calls."""
+
+    forms: dict[str, str]
+    options: dict[str, list[Any]]
+    fixed_shapes: list[str]
+    integers_only: bool
+    signature_of: str
+    vary: bool

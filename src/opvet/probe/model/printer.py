@@ -1,0 +1,287 @@
+"""A program as lines of Python. It mirrors worker/interpreter.py, step for step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opvet.probe.model.arrays import array_for, base_of, corner_of, is_drawn
+from opvet.probe.model.assertions import Spelling, array_literal, incoming_values, input_values
+from opvet.probe.model.call import SET_ITEM, STATIC_SET_ITEM, TensorSpec, short_name
+from opvet.probe.model.observation import Subject
+from opvet.probe.model.program import Layout, Program, Stage
+from opvet.probe.model.source import expression
+
+_RESERVED = (
+    "np paddle ctypes os resource signal subprocess sys tempfile out outs target feed got seen filler error "
+    "all complex int list open range zip"
+)
+_MOST_ELEMENTS_COPIED = 1_000_000
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+class Printer:
+    """What both modes share: the names, and the call."""
+
+    stages: tuple[Stage, ...]
+
+    def __init__(self, program: Program, device: str) -> None:
+        self.program, self.device, self.call = program, device, program.call
+        taken = {*_RESERVED.split(), short_name(self.call.api) if ":" in self.call.api else ""}
+        self.names: list[str] = []
+        for spec in self.call.tensors:
+            name = spec.name
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            self.names.append(name)
+        self.arguments = ["target", *self.names[1:]] if self.call.on_copy else self.names
+
+    def setting(self) -> list[str]:
+        """What is switched on before the first step."""
+        raise NotImplementedError
+
+    def lines(self, stage: Stage, subject: Subject | None) -> list[str]:
+        """One step. `subject` is what the script goes on to look at."""
+        raise NotImplementedError
+
+    def spelling(self, subject: Subject, stage: Stage) -> Spelling:
+        """The value after the step `stage`."""
+        raise NotImplementedError
+
+    def output(self, k: int) -> str:
+        if k in self.program.magnitudes:
+            return f"magnitude{k}"
+        return self._returned(k)
+
+    def _returned(self, k: int) -> str:
+        path = self.program.outputs[k].path if k < len(self.program.outputs) else (k,)
+        return self.arguments[0] if path is None else "out" + "".join(f"[{index}]" for index in path)
+
+    def _forward(self, statement: str) -> Iterator[str]:
+        if self.call.reseed:
+            yield f"paddle.seed({self.call.seed})"
+        if self.call.on_copy:
+            yield f"target = {self.names[0]}.clone()"
+        if amp := self.program.amp:
+            options = f'level="{amp.level}", dtype="{amp.dtype}"' + (
+                "" if amp.promote else ", use_promote=False"
+            )
+            yield f"with paddle.amp.auto_cast({options}):"
+        yield f"    {statement}" if amp else statement
+        for k in self.program.magnitudes if self.program.outputs else ():
+            yield f"magnitude{k} = {self._returned(k)}.abs()  # its sign or phase is arbitrary"
+
+    def _expression(self) -> str:
+        return expression(self.call, self.arguments, lambda api: api.rpartition(":")[2])
+
+
+class EagerPrinter(Printer):
+    stages = ("inputs", "forward", "results", "backward", "gradients")
+
+    def setting(self) -> list[str]:
+        return [f"paddle.set_flags({dict(self.program.flags)})"] if self.program.flags else []
+
+    def lines(self, stage: Stage, subject: Subject | None) -> list[str]:
+        if stage == "inputs":
+            return [line for i, spec in enumerate(self.call.tensors) for line in self._input(i, spec)]
+        if stage in ("results", "gradients"):
+            return [] if subject else self._reading(stage)
+        steps = list(self._calling() if stage == "forward" else self._backward())
+        return steps + ([] if self.device == "cpu" else ["paddle.device.synchronize()"])
+
+    def _input(self, i: int, spec: TensorSpec) -> Iterator[str]:
+        name, wants = self.names[i], i in self.program.wrt
+        values, layout = input_values(spec, self.call.seed), dict(self.program.views).get(i)
+        if self.program.shapes:
+            yield from self._planted(name, spec, self.program.shapes[i])
+        elif layout:
+            if is_drawn(spec):
+                yield f"{name}_values = {values}"
+                values = _base_source(f"{name}_values", layout)
+            else:
+                values = array_literal(base_of(array_for(spec, self.call.seed), layout))
+            yield f'{name}_base = paddle.to_tensor({values}, "{spec.dtype}")'
+            yield f"{name} = {_view_source(f'{name}_base', layout, len(spec.shape))}{'.detach()' if wants else ''}"
+        else:
+            yield f'{name} = paddle.to_tensor({values}, "{spec.dtype}"{", stop_gradient=False" if wants else ""})'
+            return
+        if wants:
+            yield f"{name}.stop_gradient = False"
+
+    def _planted(self, name: str, spec: TensorSpec, shape: tuple[int, ...]) -> Iterator[str]:
+        small = array_for(spec, self.call.seed)
+        corner = corner_of(small, shape)
+        yield f'{name}_values = np.zeros({shape}, "{spec.dtype}")  # pages that are never written cost no memory'
+        index = ", ".join(f"{part.start}:" for part in corner) or "..."
+        yield f"{name}_values[{index}] = {array_literal(small[corner])}"
+        tensor = (
+            f"paddle.base.core.eager.Tensor(value={name}_values, place=paddle.CPUPlace(), zero_copy=True)"
+        )
+        yield f"{name} = {tensor}" + ("" if self.device == "cpu" else f".to({self.device!r})")
+
+    def _calling(self) -> Iterator[str]:
+        if self.program.to_static:
+            names = ", ".join(self.arguments)
+            yield f"def function({names}):"
+            yield from indented([self._expression(), f"return {self.arguments[0]}"])
+            yield f"out = paddle.jit.to_static(function, full_graph=True)({names})"
+            return
+        discarded = self.call.api == SET_ITEM or self.program.yields_target
+        yield from self._forward(self._expression() if discarded else f"out = {self._expression()}")
+
+    def _reading(self, stage: Stage) -> list[str]:
+        if stage == "gradients":
+            return [f"np.array({self.names[i]}.grad)" for i in self.program.wrt]
+        return [f"np.array({self.output(k)})" for k in range(len(self.program.outputs))][:8]
+
+    def _backward(self) -> Iterator[str]:
+        backward, used = self.program.backward, self.program.starts_from(self.program.outputs)
+        incoming = []
+        for k in used:
+            output = self.program.outputs[k]
+            if backward.layout:
+                base = f"paddle.to_tensor({_base_source('gradient.numpy()', backward.layout)})"
+                view = _view_source(base, backward.layout, len(output.shape))
+                yield f"{self.output(k)}.register_hook(lambda gradient: {view})"
+            if 0 in output.shape or backward.only not in (None, k):
+                incoming.append(f'paddle.zeros({list(output.shape)}, "{output.dtype}")')
+            else:
+                values = incoming_values(output.shape, output.dtype, backward.varied)
+                incoming.append(f'paddle.to_tensor({values}, "{output.dtype}")')
+        given = backward.varied or backward.pad
+        if len(used) == 1:
+            yield f"{self.output(used[0])}.backward({incoming[0] if given else ''})"
+        elif used:
+            outputs = ", ".join(map(self.output, used))
+            yield f"paddle.autograd.backward([{outputs}]" + (f", [{', '.join(incoming)}])" if given else ")")
+
+    def spelling(self, subject: Subject, stage: Stage) -> Spelling:
+        k, outputs = subject.index, self.program.outputs
+        if subject.kind == "result":
+            name, dtype = self.output(k), outputs[k].dtype if k < len(outputs) else ""
+            if k < len(outputs) and not outputs[k].is_tensor:
+                return Spelling(f"np.array({name})", f"np.array({name})", is_tensor=False)
+        else:
+            name = self.names[k] + {"gradient": ".grad", "base": "_base", "input": ""}[subject.kind]
+            dtype = self.call.tensors[k].dtype
+        if self.program.shapes and (subject.kind != "result" or outputs[k].size > _MOST_ELEMENTS_COPIED):
+            return Spelling(
+                name, _mapped(name if self.device == "cpu" else f"(host := {name}.cpu())", name, dtype)
+            )
+        return Spelling(
+            name, f'{name}.astype("float32").numpy()' if dtype == "bfloat16" else f"{name}.numpy()"
+        )
+
+
+def _mapped(host_tensor: str, name: str, dtype: str) -> str:
+    """A huge tensor as an array, with no copy."""
+    first = f'np.frombuffer((ctypes.c_char * 16).from_address({host_tensor}.data_ptr()), "{dtype}")'
+    strides = f"np.multiply({name}.get_strides(), {name}.element_size())"
+    return f"np.lib.stride_tricks.as_strided({first}, {name}.shape, {strides})"
+
+
+def _base_source(values: str, layout: Layout) -> str:
+    if layout == "transposed":
+        return f"{values}.T.copy()"
+    if layout == "stepped":
+        return f"np.stack([{values}, {values} != 1], -1)"
+    return f"np.stack([{values} != 1, {values}])"
+
+
+def _view_source(base: str, layout: Layout, rank: int) -> str:
+    if layout == "transposed":
+        return f"{base}.transpose({list(range(rank))[::-1]})"
+    return f"{base}[..., 0]" if layout == "stepped" else f"{base}[1]"
+
+
+class StaticPrinter(Printer):
+    stages = ("inputs", "forward", "backward", "run")
+
+    def __init__(self, program: Program, device: str) -> None:
+        super().__init__(program, device)
+        assert program.static is not None
+        self.static = program.static
+
+    def setting(self) -> list[str]:
+        lines = ["paddle.enable_static()"]
+        if self.static.decomposed:
+            lines.append("paddle.base.core._set_prim_all_enabled(True)")
+        if self.static.decomposed and self.static.dynamic:
+            lines.append('paddle.set_flags({"FLAGS_prim_enable_dynamic": True})')
+        return lines
+
+    def lines(self, stage: Stage, subject: Subject | None) -> list[str]:
+        if stage == "run":
+            return list(self._running(subject))
+        return list({"inputs": self._inputs, "forward": self._calling, "backward": self._backward}[stage]())
+
+    def output(self, k: int) -> str:
+        return f"outs[{k}]" if self.static.decomposed == "all" else super().output(k)
+
+    def _inputs(self) -> Iterator[str]:
+        for i, (name, spec) in enumerate(zip(self.names, self.call.tensors)):
+            yield f'{name} = paddle.static.data("{name}", {self.program.static_shape(i)}, "{spec.dtype}")'
+            if i in self.program.wrt:
+                yield f"{name}.stop_gradient = False"
+
+    def _calling(self) -> Iterator[str]:
+        if self.call.api == SET_ITEM:
+            call = expression(replace(self.call, api=STATIC_SET_ITEM), self.arguments, str)
+        else:
+            call = self._expression()
+        yield from self._forward(f"out = {call}")
+        if self.static.decomposed == "all":
+            outputs = ", ".join(Printer.output(self, k) for k in range(len(self.program.outputs)))
+            yield f"outs = paddle.decomposition.decompose(paddle.static.default_main_program(), [{outputs}])"
+
+    def _returned(self, k: int) -> str:
+        return "out" if self.call.api == SET_ITEM else super()._returned(k)
+
+    def _backward(self) -> Iterator[str]:
+        if not (used := self.program.starts_from(self.program.outputs)):
+            return
+        for k in used:
+            data = f'paddle.static.data("incoming{k}", {self.output(k)}.shape, "{self.program.outputs[k].dtype}")'
+            yield f"incoming{k} = {data}" + (f".astype({self.output(k)}.dtype)" if self.program.amp else "")
+        gradients = ", ".join(f"{self.names[i]}_grad" for i in self.program.wrt)
+        lists = [
+            map(self.output, used),
+            (self.names[i] for i in self.program.wrt),
+            (f"incoming{k}" for k in used),
+        ]
+        arguments = ", ".join(f"[{', '.join(names)}]" for names in lists)
+        yield f"[{gradients}] = paddle.autograd.ir_backward.grad({arguments}, allow_unused=True)"
+
+    def _running(self, subject: Subject | None) -> Iterator[str]:
+        feed = {
+            name: _stored(input_values(spec, self.call.seed), spec.dtype)
+            for name, spec in zip(self.names, self.call.tensors)
+        }
+        for k in self.program.starts_from(self.program.outputs) if self.program.wrt else ():
+            output = self.program.outputs[k]
+            values = incoming_values(output.shape, output.dtype, self.program.backward.varied)
+            feed[f"incoming{k}"] = _stored(values, output.dtype)
+        entries = [f'"{name}": {values}' for name, values in feed.items()]
+        yield from ["feed = {", *indented([f"{entry}," for entry in entries]), "}"] if len(feed) > 2 else [f"feed = {{{', '.join(entries)}}}"]
+        fetched = self._variable(subject or Subject("result"))
+        yield f"[got] = paddle.static.Executor().run(feed=feed, fetch_list=[{fetched}])"
+
+    def _variable(self, subject: Subject) -> str:
+        return self.output(subject.index) if subject.kind == "result" else f"{self.names[subject.index]}_grad"
+
+    def spelling(self, subject: Subject, stage: Stage) -> Spelling:
+        if stage != "run":
+            return Spelling(self._variable(subject), "")
+        widened = '((got.astype("uint32") << 16).view("float32") if got.dtype == "uint16" else got)'
+        in_bfloat16 = self.program.amp is not None and self.program.amp.dtype == "bfloat16"
+        return Spelling("got", widened if in_bfloat16 else "got", is_tensor=False)
+
+
+def _stored(values: str, dtype: str) -> str:
+    if dtype == "bfloat16":
+        return f'np.array(np.array({values}, "float32").view("uint32") >> 16, "uint16")'
+    return f'{values}.astype("{dtype}")' if values.startswith("np.") and "@" not in values else f'np.array({values}, "{dtype}")'

@@ -1,0 +1,135 @@
+"""What the controller can ask of a worker, and what comes back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.case import Case, Trial
+from opvet.probe.model.codec import Record
+from opvet.probe.model.failure import Outcome
+from opvet.probe.model.operator import Hints, Operator, Waiver
+from opvet.probe.model.program import Program
+
+Reply = TypeVar("Reply")
+STAGE_MARK = "opvet enters "  # Inspect writes it to the log, with each stage's name
+
+
+class Request(Record, Generic[Reply]):
+    pass
+
+
+@dataclass(frozen=True)
+class Note(Record):
+    """What a worker is about to do. The controller reads it only when the worker is slow or dead."""
+
+    serial: int
+    trial: Trial | None = None
+    case: Case | None = None
+    own: bool = False  # the case's own trial, and not a run that it learns from
+
+
+@dataclass(frozen=True)
+class Description(Record):
+    version: str
+    commit: str
+    callables: list[list[str]]  # each one's names, the usual one first
+    replayable: list[str]  # operators that only a call file brings in
+    kernels: list[str]  # the live registry's names
+    poisons: bool  # whether fresh memory can be poisoned
+    guarded: bool  # whether tensors end at guard pages
+    is_paddle_2: bool
+
+
+@dataclass(frozen=True)
+class Describe(Request[Description]):
+    extra: list[str]
+    replayable_modules: list[str]
+
+
+@dataclass(frozen=True)
+class RunExamples(Request[None]):
+    """Streams each call of `api`, or of one of `names`, in its docstring, just before that is made."""
+
+    api: str
+    names: list[str]
+
+
+@dataclass(frozen=True)
+class Discover(Request[Operator]):
+    operator: Operator  # with the programs known to be fatal, which are not run
+    hints: Hints
+    recorded: list[Call]
+    supplied: list[Call]
+
+
+@dataclass(frozen=True)
+class Finished(Record):
+    key: str
+    rule: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class RunChecks(Request[None]):
+    """Streams a `Finished` for each case."""
+
+    operator: Operator
+    checks: tuple[str, ...]
+    waivers: tuple[Waiver, ...]
+    done: list[str]  # the keys of cases to pass over
+    fatal: list[Program]
+
+
+@dataclass(frozen=True)
+class RunCase(Request[Outcome]):
+    case: Case
+    waivers: tuple[Waiver, ...]
+    fatal: list[Program]
+    traced: bool = False  # a crash prints its C++ stack; only a fresh process can promise that
+    needs_results: bool = False  # the case does not apply if its program's results are empty
+
+
+@dataclass(frozen=True)
+class Inspect(Request[None]):
+    """Run a program with the kernels that it launches written to the log."""
+
+    program: Program
+
+
+@dataclass(frozen=True)
+class RunScript(Request[str]):
+    """Gives the error that the script ends with, if any."""
+
+    path: str
+    trial: Trial  # for its limits
+    guarded: bool
+
+
+@dataclass(frozen=True)
+class Ready(Record):
+    """A fresh process takes requests."""
+
+    pid: int
+    guarded: range  # the addresses of its guarded tensors
+
+
+@dataclass(frozen=True)
+class Answer(Record):
+    """Ends a request. Whatever else comes before it is an item of its stream."""
+
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Abandoned(Record):
+    """The process is about to end itself."""
+
+    reason: str
+    by_device: bool  # for an error of the device, which may stick to it; otherwise opvet itself cannot go on
+
+
+@dataclass(frozen=True)
+class Ended(Record):
+    code: int  # as subprocess gives it

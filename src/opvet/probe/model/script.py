@@ -1,0 +1,194 @@
+"""A failure as a script: its inputs, its steps and the expected values, and what it takes to show it alone."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opvet.probe.model.assertions import assertion
+from opvet.probe.model.call import short_name
+from opvet.probe.model.expectations import LacksOp, Present, Written
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, indented
+from opvet.probe.model.program import Stage
+from opvet.probe.model.settings import Settings
+from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON
+
+_WIDTH = 110
+_MODULES = ("ctypes", "os", "resource", "signal", "subprocess", "sys", "tempfile")
+_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_WITHOUT_THREAD_CACHE = f"""\
+if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc reuses memory unfilled
+    os.environ["GLIBC_TUNABLES"] = "{NO_THREAD_CACHE}"
+    os.execv(sys.executable, [sys.executable, __file__])
+"""
+_WITH_GUARD_PAGES = f'''\
+# The fault is out of bounds, and may change no result. So restart with each tensor ending at an inaccessible page.
+GUARD = """#include <string.h>
+#include <sys/mman.h>
+void *__libc_memalign(size_t, size_t), __libc_free(void *); static char *start, *next;
+int posix_memalign(void **block, size_t alignment, size_t size) {{
+  if (alignment != 4096 || size >> 20) return !(*block = __libc_memalign(alignment, size));
+  if (!start) start = next = mmap(0, 1L << 34, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(next, 1 << 20, PROT_READ | PROT_WRITE); next += 2 << 20;
+  *block = memset(next - (1 << 20) - size, {POISON ^ 0xFF:#x}, size); return 0; }}
+void free(void *block) {{ if (!start || (size_t)((char *)block - start) >> 34) __libc_free(block); }}"""
+if "{GUARD_LIBRARY}" not in os.environ.get("LD_PRELOAD", ""):
+    library = tempfile.mkdtemp() + "/{GUARD_LIBRARY}"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=GUARD, text=True, check=True)
+    os.execve(sys.executable, [sys.executable, __file__], {{**os.environ, "LD_PRELOAD": library}})
+'''
+
+
+@dataclass(frozen=True)
+class Aids:
+    """What a script needs besides its program."""
+
+    poison: bool = False
+    guard_pages: bool = False
+    for_paddle_2: bool = False
+
+
+def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
+    program = failure.trial.program
+    printer = (StaticPrinter if program.static else EagerPrinter)(program, settings.device)
+    compares_fillers = any(isinstance(expectation, Written) for expectation in failure.trial.expect)
+    body = _steps(failure, printer)
+    if program.rounds > 1:
+        body = [
+            f"for _ in range({program.rounds}):  # the damage takes a few rounds to kill",
+            *indented(body),
+        ]
+    if compares_fillers:
+        loop = f"for filler in ({POISON:#x}, {OTHER_POISON:#x}):"
+        body = [
+            "seen = []",
+            loop,
+            *indented([_fill("filler"), *body]),
+            "np.testing.assert_array_equal(*seen)",
+        ]
+    elif aids.poison:
+        body.insert(0, _fill(f"{POISON:#x}"))
+    if program.static and aids.for_paddle_2:
+        guards = "with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):"
+        body = [guards, *indented(body)]
+    start = [
+        f"paddle.set_device({_quoted(settings.device)})",
+        *_limits(failure, settings),
+        *printer.setting(),
+    ]
+    code = "\n".join(_wrapped(line) for line in [*_own_op(failure.api), *start, *body])
+    restart = _WITH_GUARD_PAGES if aids.guard_pages else ""
+    restart = restart or (_WITHOUT_THREAD_CACHE if compares_fillers or aids.poison else "")
+    return "\n".join(filter(None, [_heading(failure) + _imports(restart + code, aids), restart, code])) + "\n"
+
+
+def _steps(failure: Failure, printer: Printer) -> list[str]:
+    """The steps up to the fault, and then what must hold."""
+    expect = failure.trial.expect
+    subject, last = expect[0].subject if expect else None, _last_stage(failure, printer)
+    stages = printer.stages[: printer.stages.index(last) + 1]
+    if failure.trial.program.rounds == 1:  # values are read only where reading is what goes wrong
+        stages = tuple(stage for stage in stages if stage == last or stage not in ("results", "gradients"))
+    lines: list[str] = []
+    for may_refuse, group in itertools.groupby(stages, lambda stage: stage in failure.trial.may_refuse):
+        steps = [line for stage in group for line in printer.lines(stage, subject)]
+        lines += _unless_refused(steps, failure) if may_refuse and steps else steps
+    for expectation in expect:
+        value = printer.spelling(expectation.subject, last)
+        is_compared_later = isinstance(expectation, Written)
+        lines.append(f"seen.append({value.array})" if is_compared_later else assertion(expectation, value))
+    return lines
+
+
+def _last_stage(failure: Failure, printer: Printer) -> Stage:
+    program = failure.trial.program
+    if failure.kind != "wrong":
+        return printer.stages[-1] if program.rounds > 1 and program.wrt and program.outputs else failure.stage
+    expectation = failure.trial.expect[0]
+    if program.static and program.static.runs and not isinstance(expectation, Present):
+        return "run"
+    return (
+        "backward"
+        if expectation.subject.kind == "gradient" or isinstance(expectation, LacksOp)
+        else "forward"
+    )
+
+
+def _unless_refused(steps: list[str], failure: Failure) -> list[str]:
+    leaving = "    raise SystemExit(0)  # a clean refusal is no defect"
+    if failure.kind == "device":
+        handler = ["except Exception as error:", '    assert "External" not in str(error), error', leaving]
+    elif failure.kind == "memory":
+        handler = ["except MemoryError:", "    raise", "except Exception:", leaving]
+    else:
+        handler = ["except Exception:", leaving]
+    return ["try:", *indented(steps), *handler]
+
+
+def _limits(failure: Failure, settings: Settings) -> Iterator[str]:
+    if failure.kind == "signal":
+        yield "paddle.disable_signal_handler()  # it prints a C++ stack, but can hang on a damaged heap"
+    if failure.kind in ("hang", "memory"):
+        yield f"signal.alarm({math.ceil(settings.timeout * 2)})"
+    if failure.kind == "memory":
+        yield 'in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()'
+        yield f"resource.setrlimit(resource.RLIMIT_AS, (in_use + {settings.max_memory}, resource.RLIM_INFINITY))"
+
+
+def _fill(byte: str) -> str:
+    return f"ctypes.CDLL(None).mallopt(-6, {byte})  # M_PERTURB: glibc fills fresh memory"
+
+
+def _own_op(api: str) -> list[str]:
+    if ":" not in api:
+        return []
+    path, name = Path(api.rpartition(":")[0]), short_name(api)
+    return [f"sys.path.insert(0, {str(path.parent)!r})", f"{name} = __import__({path.stem!r}).{name}"]
+
+
+def _quoted(text: str) -> str:
+    return f'"{text}"' if re.fullmatch(r"[\w:]+", text) else repr(text)
+
+
+def _heading(failure: Failure) -> str:
+    """Comments, not a docstring: no text from Paddle or the user can end a comment early."""
+    lines = textwrap.wrap(f"{failure.headline}. Exits 0 once that is fixed.", _WIDTH - 2)
+    return "".join(f"# {line}\n" for line in lines)
+
+
+def _imports(code: str, aids: Aids) -> str:
+    used = set(re.findall(r"(?<![\w.])(\w+)\.", code))
+    standard = [module for module in _MODULES if module in used]
+    lines = [f"import {', '.join(standard)}", ""] if standard else []
+    if "np" in used:
+        lines.append("import numpy as np")
+    if "np.random" in code and aids.for_paddle_2:
+        lines.append("import numpy.random  # Paddle 2.6 crashes if this loads after it")
+    lines.append("import paddle")
+    if "ir_backward" in code:
+        lines.append("import paddle.autograd.ir_backward")
+    return "\n".join(lines) + "\n"
+
+
+def _wrapped(line: str) -> str:
+    """Break a long line after commas that are inside brackets, and outside strings and comments."""
+    if len(line) <= _WIDTH:
+        return line
+    pieces, start, depth = [], 0, 0
+    for token in re.finditer(rf"{_STRING}|#.*|[\[({{]|[\])}}]|, ", line):
+        depth += (token[0] in "[({") - (token[0] in "])}")
+        if token[0] == ", " and depth:
+            pieces.append(line[start : token.end()])
+            start = token.end()
+    rows, margin = [""], " " * (len(line) - len(line.lstrip()) + 4)
+    for piece in [*pieces, line[start:]]:
+        if rows[-1] and len(rows[-1] + piece) > _WIDTH:
+            rows.append(margin)
+        rows[-1] += piece
+    return "\n".join(row.rstrip() for row in rows)

@@ -1,0 +1,27 @@
+"""What a probe is asked to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opvet.probe.model.codec import Record
+
+REPLAY = "replay"  # runs a call file's lines as written; it has nothing to ask of docstring cases
+DEFAULT_TIMEOUT = 5.0
+DEVICE_TIMEOUT = 60.0  # an accelerator loads libraries and compiles kernels in its first cases
+DEFAULT_MAX_MEMORY = 3 << 30
+NEEDS_NAMING = "it takes seconds, so it runs only when --api selects it"
+NEEDS_MEMORY = "it needs more than --max-memory"
+NEEDS_TIME = "it needs a longer --timeout"
+
+
+@dataclass(frozen=True)
+class Settings(Record):
+    python: str
+    checks: tuple[str, ...] = ()
+    device: str = "cpu"
+    seed: int = 0
+    timeout: float = DEFAULT_TIMEOUT  # seconds, for one program
+    max_memory: int = DEFAULT_MAX_MEMORY  # resident bytes, for one program
+    thorough: bool = True  # false for a sweep of the whole build, which leaves out the slowest cases
+    files: tuple[str, ...] = ()  # the modules that hold custom ops

@@ -1,0 +1,1 @@
+"""From the failures of a run to its findings: shrink, write a script, name the kernel, report."""

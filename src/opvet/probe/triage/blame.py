@@ -1,0 +1,77 @@
+"""The kernels at fault in a failure, by their names in the live registry."""
+
+import re
+from dataclasses import replace
+
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.supervisor import Death, Worker
+from opvet.probe.model.expectations import LacksOp
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.operator import PLUMBING_KERNELS
+from opvet.probe.model.program import Program
+from opvet.probe.model.requests import STAGE_MARK, Inspect
+from opvet.target.messages import kernels_in_log, missing_kernel
+
+
+def guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str, ...]:
+    """One kernel where a step broke off. For a wrong value, those that worked on it."""
+    live = set(build.described.kernels)
+    rules = [expectation.op for expectation in failure.trial.expect if isinstance(expectation, LacksOp)]
+    if named := [name for name in (*rules, missing_kernel(failure.happened)) if name in live]:
+        return (named[0],)
+    program = _eager_form(failure)
+    logged = {
+        stage: [name for name in names if name in live] for stage, names in _launches(worker, program).items()
+    }
+    forward = logged.get("forward") or [name for name in failure.launched if name in live]
+    launched = forward
+    if _is_about_backward(failure):
+        # A grad node can break off before it chooses its kernel.
+        launched = logged.get("backward") or [f"{name}_grad" for name in forward if f"{name}_grad" in live]
+        launched = launched or forward
+    if not failure.api.startswith("paddle."):  # a user's C++ op is not in the registry
+        return tuple(name for name in dict.fromkeys(launched) if name not in PLUMBING_KERNELS)
+    if failure.kind != "wrong" and failure.trial.program.static is None:
+        if failure.op in live and failure.op not in PLUMBING_KERNELS:
+            return (failure.op,)
+        return tuple(_working(launched, backward=failure.in_backward)[-1:])
+    return tuple(dict.fromkeys(_working(launched, backward=_is_about_backward(failure))))
+
+
+def _working(launched: list[str], *, backward: bool) -> list[str]:
+    working = [name for name in launched if name.removesuffix("_grad") not in PLUMBING_KERNELS]
+    grad_kernels = [name for name in working if "_grad" in name] if backward else []
+    return grad_kernels or working or launched
+
+
+def _is_about_backward(failure: Failure) -> bool:
+    static = failure.trial.program.static
+    if static and failure.stage == "run":  # one step runs both halves
+        return static.decomposed == "backward" or bool(
+            re.search("_grad|Grad", failure.happened + failure.frame)
+        )
+    return failure.in_backward
+
+
+def _eager_form(failure: Failure) -> Program:
+    """Only eager calls log their kernels, and small inputs launch the same ones as huge inputs."""
+    program = failure.trial.program
+    if program.static or program.to_static or program.shapes:
+        return (
+            failure.case.program
+            if failure.case.program.is_plain
+            else replace(program, static=None, shapes=(), amp=None)
+        )
+    return replace(program, rounds=1)
+
+
+def _launches(worker: Worker, program: Program) -> dict[str, list[str]]:
+    """By stage, in order."""
+    worker.refresh()
+    try:
+        worker.ask(Inspect(program))
+        log = worker.read_log()
+    except Death as death:
+        log = death.log
+    worker.refresh()  # it would go on logging
+    return {part.split()[0]: kernels_in_log(part) for part in log.split(STAGE_MARK)[1:]}

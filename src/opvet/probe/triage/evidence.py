@@ -1,0 +1,107 @@
+"""From the failures with one cause to a small case, its kernel, and a script that is seen to fail."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.cause import sole_kernel
+from opvet.probe.engine.events import Evidence
+from opvet.probe.engine.supervisor import Death, Worker
+from opvet.probe.model.call import short_name
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.program import ROUNDS_TO_DIE
+from opvet.probe.model.requests import RunScript
+from opvet.probe.model.script import Aids, write_script
+from opvet.probe.triage.blame import guilty_kernels
+from opvet.probe.triage.shrink import shrink
+from opvet.probe.worker.survival import Survives
+
+_MOST_CANDIDATES = 3
+
+
+def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Failure]) -> Evidence:
+    candidates = sorted(failures, key=plainness)[:_MOST_CANDIDATES]
+    for original in candidates:
+        smaller = shrink(worker, original)
+        for failure in [smaller] if smaller is original else [smaller, original]:
+            for script, aids in _scripts(worker, build, failure):
+                if not (ending := script_ending(worker, script, failure, aids)) or not _is_alike(
+                    ending, failure
+                ):
+                    continue
+                return Evidence(
+                    cause, replace(failure, guilty=guilty_kernels(worker, build, failure)), script
+                )
+    # A process has died, whether or not a script can show it.
+    death = next((failure for failure in candidates if failure.is_death), None)
+    return Evidence(cause, death and replace(death, guilty=guilty_kernels(worker, build, death)))
+
+
+def plainness(failure: Failure) -> tuple[object, ...]:
+    """Sorts first the failure that shows its cause most directly."""
+    call = failure.case.program.call
+    return (
+        not sole_kernel(failure),
+        isinstance(failure.case.check, Survives),
+        failure.kind == "signal" and not failure.frame,  # late damage to the heap, which says little
+        len(failure.launched),
+        not any(spec.dtype in ("float32", "float64") for spec in call.tensors),
+        short_name(call.api) not in failure.launched,
+        call.api.startswith("paddle.Tensor.") + call.api.endswith("_"),
+        len(failure.trial.when),
+        len(call.kwargs),
+        len(call.api),
+        call.size,
+        failure.case.key,
+    )
+
+
+def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[str, Aids]]:
+    """The plainest first. An overrun goes straight to guard pages: without them, it kills by luck."""
+    plain, described = Aids(for_paddle_2=build.described.is_paddle_2), build.described
+    program = failure.trial.program
+    attempts = [] if failure.overrun else [(failure, plain)]
+    if described.poisons and not failure.overrun and not program.huge and worker.settings.device == "cpu":
+        attempts.append((failure, replace(plain, poison=True)))
+    if failure.kind == "signal" and described.guarded:
+        attempts.append((failure, replace(plain, guard_pages=True)))
+    if failure.kind == "signal" and not (program.huge or program.static):
+        repeated = replace(
+            failure, trial=replace(failure.trial, program=replace(program, rounds=ROUNDS_TO_DIE))
+        )
+        # Damage that kills late is hardly ever shown by one round.
+        attempts.insert(
+            len(attempts) if failure.frame else 0, (repeated, replace(plain, poison=described.poisons))
+        )
+    return ((write_script(shown, worker.settings, aids), aids) for shown, aids in attempts)
+
+
+def script_ending(worker: Worker, script: str, failure: Failure, aids: Aids) -> str:
+    """How the script ends in a fresh process: with nothing, an error's summary, or the kind of a death."""
+    with tempfile.TemporaryDirectory(prefix="opvet-") as folder:
+        path = Path(folder, "repro.py")
+        path.write_text(script, "utf-8")
+        for _ in range(2):
+            worker.refresh()
+            try:
+                return worker.ask(RunScript(str(path), replace(failure.trial, expect=()), aids.guard_pages))
+            except Death as death:
+                if death.kind != "killed":
+                    return "hang" if death.detail == "SIGALRM" else death.kind
+            finally:
+                worker.refresh()  # a script leaves flags and modes behind
+    return "killed"
+
+
+def _is_alike(ending: str, failure: Failure) -> bool:
+    if failure.kind == "device":
+        return "External" in ending
+    if failure.kind == "memory":
+        return ending == "memory" or ending.startswith("MemoryError")
+    if failure.is_death:
+        return ending == failure.kind
+    return ending.startswith(
+        "AssertionError:" if failure.kind == "wrong" else failure.happened.partition(" ")[0]
+    )

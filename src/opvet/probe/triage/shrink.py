@@ -1,0 +1,110 @@
+"""Make a failing case simpler, keeping its cause."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from opvet.probe.engine.cause import likeness
+from opvet.probe.engine.outcome import run_case
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.arrays import is_drawn
+from opvet.probe.model.call import Call, TensorSpec, holds_tensor
+from opvet.probe.model.death import BY_LIMIT
+from opvet.probe.model.expectations import MOST_VALUES_LISTED
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.program import Program
+from opvet.probe.worker.survival import Survives
+
+_SMALL = 2  # size 1 broadcasts, which changes what a call means
+
+
+def shrink(worker: Worker, failure: Failure) -> Failure:
+    """Each pass runs until it gains nothing, and the passes repeat until none does."""
+    is_slow = failure.kind in (*BY_LIMIT, "device") or failure.trial.program.huge
+    if is_slow or not failure.recurs or failure.severity == "note":
+        return failure  # a note is about the op, whatever the call
+    tried, best = {failure.case.program.text}, failure
+    while simpler := _one_step(worker, best, tried):
+        best = simpler
+    if best is not failure and best.is_death:  # its attempts left no frame
+        traced = run_case(worker, best.case, traced=True).failure
+        return traced if traced and (_gist(traced), traced.op) == (_gist(failure), failure.op) else failure
+    return best
+
+
+def _one_step(worker: Worker, failure: Failure, tried: set[str]) -> Failure | None:
+    program = failure.case.program
+    # Shrunk until its result is empty, as by a filter wider than its input, a call is another case.
+    needs_results = not isinstance(failure.case.check, Survives)
+    for simplify in (_fewer_conditions, _smaller_sizes, _fewer_options, _drawn_values, _plain_gradient):
+        for candidate in simplify(program):
+            if candidate.text in tried or _complexity(candidate) >= _complexity(program):
+                continue
+            tried.add(candidate.text)
+            changes_call = candidate.call is not program.call
+            case = replace(failure.case, program=candidate)
+            simpler = run_case(worker, case, needs_results=needs_results and changes_call).failure
+            if simpler and _gist(simpler) == _gist(failure):
+                return simpler
+    return None
+
+
+def _complexity(program: Program) -> tuple[int, ...]:
+    call = program.call
+    listed = sum(spec.size for spec in call.tensors if not is_drawn(spec))
+    conditions = len(program.views) + len(program.frozen)
+    return conditions, len(call.kwargs), call.size, listed, bool(program.wrt) and program.backward.varied
+
+
+def _gist(failure: Failure) -> object:
+    words = re.sub(r"[-\d, ]+", "", failure.happened) if failure.kind == "raises" else failure.fault
+    return likeness(failure), words
+
+
+def _fewer_conditions(program: Program) -> Iterator[Program]:
+    yield replace(program, views=())
+    yield replace(program, wrt=tuple(sorted([*program.wrt, *program.frozen])))
+
+
+def _smaller_sizes(program: Program) -> Iterator[Program]:
+    call, floor = program.call, max(_SMALL, program.call.least_size())
+    large = sorted((d for d in call.dimensions if call.size_of(d) > floor), key=call.size_of, reverse=True)
+    smallest = call
+    for dimension in large:
+        smallest = smallest.resized(dimension, floor)
+    yield replace(program, call=smallest)
+    for dimension in large:
+        for size in (floor, max(floor, call.size_of(dimension) // 2)):
+            yield replace(program, call=call.resized(dimension, size))
+
+
+def _fewer_options(program: Program) -> Iterator[Program]:
+    call = program.call
+    for name, value in call.kwargs.items():
+        if not holds_tensor(value) and name != "data_format":
+            kwargs = {other: kept for other, kept in call.kwargs.items() if other != name}
+            yield replace(program, call=replace(call, kwargs=kwargs))
+
+
+def _drawn_values(program: Program) -> Iterator[Program]:
+    """Long lists of values give way to one expression."""
+    call = program.call
+    long = [i for i, spec in enumerate(call.tensors) if _is_long_list(spec)]
+    for chosen in [long, *([i] for i in long)]:
+        yield replace(program, call=_drawn(call, chosen))
+
+
+def _is_long_list(spec: TensorSpec) -> bool:
+    return spec.floating and spec.form == "" and spec.size > MOST_VALUES_LISTED and not is_drawn(spec)
+
+
+def _drawn(call: Call, inputs: list[int]) -> Call:
+    tensors = list(call.tensors)
+    for i in inputs:
+        low, high = (float(f"{bound:.2g}") for bound in (tensors[i].low, tensors[i].high))
+        tensors[i] = replace(tensors[i], values=None, low=low, high=high, form="drawn")
+    return call.with_tensors(tensors)
+
+
+def _plain_gradient(program: Program) -> Iterator[Program]:
+    yield replace(program, backward=replace(program.backward, varied=False))

@@ -1,0 +1,101 @@
+"""Count a run's cases and APIs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from opvet.findings import Finding, Severity
+from opvet.probe.engine.store import Run
+from opvet.probe.model.failure import STATUSES
+
+_REASONS_SHOWN = 4
+_REASONS_KEPT = 50
+_UNSHOWN = "it failed, but not again in a script of its own"
+_STATUS = """CASE WHEN status = 'failed' AND cause NOT IN (SELECT cause FROM evidence WHERE failure NOT NULL)
+    THEN 'not_run' ELSE status END"""
+
+
+def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
+    settings, build = run.fact("settings"), run.fact("build")
+    cases: Counter[str] = Counter()
+    reasons: dict[str, Counter[str]] = {"refused": Counter(), "not_run": Counter()}
+    cells: dict[str, dict[str, dict[str, str]]] = {}
+    query = f"""SELECT api, rule, {_STATUS} AS shown, status, min(reason), count(*) FROM cases
+        WHERE status != 'not_applicable' GROUP BY api, rule, shown, status, substr(reason, 1, 60)"""
+    for api, check, status, stored, reason, count in run.query(query):
+        reason = reason if status == stored else _UNSHOWN
+        cases[status] += count
+        if status in reasons:
+            reasons[status][_general(status, reason)] += count
+        cell = cells.setdefault(api, {}).get(check)
+        if cell is None or _weight(status) > _weight(cell["status"]):
+            cells[api][check] = {"status": status, "reason": reason}
+    problems = dict(run.query("SELECT api, min(problem) FROM jobs GROUP BY api ORDER BY api").fetchall())
+    matrix = {api: _row(cells.get(api, {}), settings["checks"], problem) for api, problem in problems.items()}
+    apis = Counter(max((cell["status"] for cell in row.values()), key=_weight) for row in matrix.values())
+    return {
+        "paddle": build["version"],
+        "commit": build["commit"],
+        "device": settings["device"],
+        "seed": settings["seed"],
+        "checks": list(settings["checks"]),
+        "run": str(run.path),
+        "findings": {severity.value: sum(f.severity is severity for f in findings) for severity in Severity},
+        "apis": {status: apis[status] for status in (*STATUSES, "not_applicable")},
+        "cases": {status: cases[status] for status in STATUSES},
+        "reasons": {status: dict(counts.most_common(_REASONS_KEPT)) for status, counts in reasons.items()},
+        "uncovered": {api: problem for api, problem in problems.items() if problem},
+        "bad_lines": run.fact("bad_lines") or {"count": 0, "first": []},
+        "memory_poisoned": build["poisons"] and settings["device"] == "cpu",
+        "guard_pages": build.get("guarded", False),
+        "matrix": matrix,
+    }
+
+
+def _row(cells: dict[str, dict[str, str]], checks: list[str], problem: str) -> dict[str, dict[str, str]]:
+    blank = {"status": "not_run" if problem else "not_applicable", "reason": problem}
+    return {check: cells.get(check, blank) for check in checks}
+
+
+def _weight(status: str) -> int:
+    """The status that speaks for several cases is the heaviest among them."""
+    return ("not_applicable", "not_run", "refused", "passed", "failed").index(status)
+
+
+def _general(status: str, reason: str) -> str:
+    """A refusal's wording is particular to its call; its kind is not."""
+    if status != "refused":
+        return reason
+    kind = re.match(r"(\w+): (\(\w+\))?", reason)
+    return " ".join(filter(None, kind.groups())) if kind else reason
+
+
+def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
+    def counts(numbers: dict[str, int]) -> str:
+        return ", ".join(f"{numbers[status]} {status.replace('_', ' ')}" for status in STATUSES)
+
+    found = [f"{n} {name}{'s' * (n != 1)}" for name, n in summary["findings"].items() if n]
+    yield f"Paddle {summary['paddle']} on {summary['device']}: {', '.join(found) or 'no findings'}"
+    idle = summary["apis"]["not_applicable"]
+    yield f"  APIs   {counts(summary['apis'])}" + (f"; the checks do not apply to {idle}" if idle else "")
+    yield f"  cases  {counts(summary['cases'])}"
+    uncovered = Counter(reason.partition(":")[0] for reason in summary["uncovered"].values())
+    for label, reasons in {**summary["reasons"], "APIs with no case": dict(uncovered.most_common())}.items():
+        for reason, count in list(reasons.items())[:_REASONS_SHOWN]:
+            yield f"    {count:>6} {label.replace('_', ' ')}: {reason}"
+        if len(reasons) > _REASONS_SHOWN:
+            yield f"           and {len(reasons) - _REASONS_SHOWN} more reasons, which --format json lists"
+    if summary["bad_lines"]["count"]:
+        yield f"  {summary['bad_lines']['count']} lines could not be read"
+        yield from (f"    {line}" for line in summary["bad_lines"]["first"])
+    if not summary["memory_poisoned"]:
+        yield "  memory could not be poisoned here, so uninitialised values may go unseen"
+    if not summary["guard_pages"]:
+        cure = (
+            "; they need glibc, a C compiler (cc, or $CC) and no other allocator"
+            if summary["device"] == "cpu"
+            else ""
+        )
+        yield f"  tensors had no guard pages, so a read or a write past their end may go unseen{cure}"
+    yield f"  run    {summary['run']}"

@@ -1,0 +1,230 @@
+"""Run a program on the Paddle under test. model/printer.py writes the same steps as Python."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opvet.probe.model.arrays import Array, arrays_for, base_of, incoming_gradient, planted
+from opvet.probe.model.call import FLOATING_DTYPES, SET_ITEM, STATIC_SET_ITEM, Call, DType, map_leaves
+from opvet.probe.model.observation import Observation, Raised, Subject, Value
+from opvet.probe.model.program import Layout, Output, Program, Stage
+from opvet.target import eager, memory, static
+from opvet.target.apis import resolve
+from opvet.target.messages import DeviceFault, error_summary, is_device_error
+
+_NOTHING = contextlib.nullcontext()
+
+
+class Run:
+    """One run of a program. `on_stage` hears of each step before it starts."""
+
+    def __init__(
+        self,
+        program: Program,
+        on_stage: Callable[[Stage, Observation], None],
+        *,
+        on_device: bool,
+        arrays: Sequence[Array] | None = None,
+        reads_inputs: bool = False,
+        footprint: memory.Footprint | None = None,
+    ) -> None:
+        self._program, self._call = program, program.call
+        self._on_stage, self._on_device = on_stage, on_device
+        self._arrays = arrays_for(program.call) if arrays is None else arrays
+        self._reads_inputs, self._footprint = reads_inputs, footprint
+        self._stage: Stage = "inputs"
+        self._seen = Observation()
+
+    def observe(self) -> Observation:
+        try:
+            for _ in range(self._program.rounds):
+                with eager.flags_set(dict(self._program.flags)) if self._program.flags else _NOTHING:
+                    self._run_statically() if self._program.static else self._run_eagerly()
+        except Exception as error:
+            if is_device_error(error):
+                raise DeviceFault(error_summary(error)) from error
+            self._seen.error = Raised(self._stage, error_summary(error), str(error))
+        self._synchronize()
+        return self._seen
+
+    def _enter(self, stage: Stage) -> None:
+        self._synchronize()
+        self._stage = stage
+        self._on_stage(stage, self._seen)
+
+    def _synchronize(self) -> None:
+        """A device runs ahead, and would report a fault in some later step."""
+        if self._on_device:
+            try:
+                eager.synchronize()
+            except Exception as error:
+                raise DeviceFault(error_summary(error)) from error
+
+    def _forward(self, inputs: list[Any]) -> dict[Any, Any]:
+        """The outputs, by path."""
+        program, call = self._program, self._call
+        if program.static and call.api == SET_ITEM:
+            call = replace(call, api=STATIC_SET_ITEM)
+        if call.reseed:
+            eager.seed(call.seed)
+        if call.on_copy:
+            inputs = [inputs[0].clone(), *inputs[1:]]
+        if program.to_static:
+            return {(): eager.first_after_to_static(lambda *tensors: _invoke(call, tensors), inputs)}
+        amp = program.amp
+        with eager.auto_cast(amp.level, amp.dtype, amp.promote) if amp else _NOTHING:
+            result = _invoke(call, inputs)
+        return {None: inputs[0]} if result is None or program.yields_target else eager.flattened(result)
+
+    def _outputs(self, by_path: dict[Any, Any]) -> list[Any]:
+        magnitudes = self._program.magnitudes
+        outputs = [item.abs() if k in magnitudes else item for k, item in enumerate(by_path.values())]
+        self._seen.outputs = tuple(map(_output_of, by_path, outputs))
+        return outputs
+
+    def _run_eagerly(self) -> None:
+        program, values = self._program, self._seen.values
+        bases: dict[int, Any] = {}
+        inputs = [self._input(i, bases) for i in range(len(self._arrays))]
+        with memory.measured(self._footprint) if self._footprint else _NOTHING:
+            self._enter("forward")
+            eager.forget_launched_kernels()
+            by_path = self._forward(inputs)
+            self._seen.kernels = eager.launched_kernels()
+            outputs = self._outputs(by_path)
+            self._enter("results")
+            values.update({Subject("result", k): self._read(output) for k, output in enumerate(outputs)})
+            if self._reads_inputs or program.shapes:
+                values.update({Subject("input", i): self._read(tensor) for i, tensor in enumerate(inputs)})
+                values.update({Subject("base", i): self._read(base) for i, base in bases.items()})
+            if program.wrt and (used := program.starts_from(self._seen.outputs)):
+                self._enter("backward")
+                self._backward({k: outputs[k] for k in used})
+                self._enter("gradients")
+                found = {i: inputs[i].grad for i in program.wrt}
+                values.update(
+                    {Subject("gradient", i): self._read(g) for i, g in found.items() if g is not None}
+                )
+
+    def _input(self, i: int, bases: dict[int, Any]) -> Any:
+        program, array, dtype = self._program, self._arrays[i], self._call.tensors[i].dtype
+        if program.shapes:
+            array = planted(array, program.shapes[i])
+            if self._footprint and array.size:
+                array.max()  # maps its pages now: at full size that takes a few huge pages, and next to no time
+            return eager.borrowing(array, i in program.wrt)
+        layout = dict(program.views).get(i)
+        if layout is None:
+            return eager.tensor_of(eager.stored(array, dtype), i in program.wrt)
+        bases[i] = eager.tensor_of(eager.stored(base_of(array, layout), dtype))
+        view = eager.view_into(bases[i], layout)
+        if tuple(view.shape) != array.shape or (array.size and not eager.shares_memory(view, bases[i])):
+            raise ValueError("this is a copy, not a view")
+        return eager.leaf(view) if i in program.wrt else view
+
+    def _backward(self, outputs: dict[int, Any]) -> None:
+        backward = self._program.backward
+        incoming = []
+        for k, tensor in outputs.items():
+            output = self._seen.outputs[k]
+            if layout := backward.layout:  # backward() would copy a view; a hook hands it on as it is
+                tensor.register_hook(lambda gradient, layout=layout: _as_view(gradient, layout))
+            if backward.varied or backward.pad:
+                values = incoming_gradient(output.shape, output.dtype, backward.varied)
+                is_padding = backward.only not in (None, k)
+                incoming.append(eager.gradient_for(tensor, np.zeros_like(values) if is_padding else values))
+        eager.backward(list(outputs.values()), incoming or None)
+
+    def _read(self, item: Any) -> Value:
+        if not eager.is_tensor(item):
+            array = np.asarray(item)
+            return Value(array.shape, array.dtype.name, array)
+        shape, dtype = tuple(item.shape), eager.dtype_name(item.dtype)
+        if not item.is_dense() or min(shape, default=0) < 0:
+            return Value(shape, dtype)
+        if 0 in shape:
+            return Value(shape, dtype, np.zeros(shape, "float32" if dtype == "bfloat16" else dtype))
+        if not eager.is_allocated(item):
+            return Value(shape, dtype, allocated=False)
+        is_mapped = self._program.huge and dtype != "bfloat16"
+        return Value(shape, dtype, eager.mapped(item) if is_mapped else eager.values_of(item))
+
+    def _run_statically(self) -> None:
+        program, seen = self._program, self._seen
+        assert program.static is not None
+        # Some APIs fill a constant of their input's shape. Capped, they fail at once and not after gigabytes.
+        capped = memory.address_space_capped() if program.shapes else _NOTHING
+        with capped, static.graph(primitives=bool(program.static.decomposed)) as graph:
+            inputs = [
+                graph.input(array, program.static_shape(i), spec.dtype, i in program.wrt)
+                for i, (array, spec) in enumerate(zip(self._arrays, self._call.tensors))
+            ]
+            self._enter("forward")
+            outputs = self._outputs(self._forward(inputs))
+            if not all(output.is_tensor for output in seen.outputs):
+                raise TypeError("its result is no value of the program")
+            seen.forward_ops = graph.ops()
+            if program.static.decomposed == "all":
+                outputs = graph.decompose(outputs)
+                seen.was_decomposed = graph.ops() != seen.forward_ops
+            variables = {Subject("result", k): output for k, output in enumerate(outputs)}
+            if program.wrt:
+                self._enter("backward")
+                variables.update(self._static_gradients(graph, inputs, outputs))
+            seen.ops = graph.ops()
+            if not program.static.runs:
+                seen.values = {
+                    s: Value(tuple(v.shape), eager.dtype_name(v.dtype)) for s, v in variables.items()
+                }
+                return
+            self._enter("run")
+            for subject, array in zip(variables, graph.run(list(variables.values()))):
+                seen.values[subject] = Value(array.shape, eager.dtype_name(array.dtype), eager.widened(array))
+
+    def _static_gradients(
+        self, graph: static.Graph, inputs: list[Any], outputs: list[Any]
+    ) -> dict[Subject, Any]:
+        program = self._program
+        used = [k for k in program.starts_from(program.outputs) if not outputs[k].stop_gradient]
+        incoming = []
+        for k in used:
+            like = program.outputs[k]
+            values = incoming_gradient(like.shape, like.dtype, program.backward.varied).astype(like.dtype)
+            incoming.append(graph.input(values, outputs[k].shape, like.dtype))
+        wanting = [inputs[i] for i in program.wrt]
+        found = graph.gradients([outputs[k] for k in used], wanting, incoming) if used else []
+        return {Subject("gradient", i): value for i, value in zip(program.wrt, found) if value is not None}
+
+
+def _invoke(call: Call, tensors: Sequence[Any]) -> Any:
+    args, kwargs = call.fill(list(tensors))
+    args = map_leaves(args, _live)
+    kwargs = {name: map_leaves(value, _live) for name, value in kwargs.items()}
+    if not call.api.startswith("paddle.Tensor."):
+        return resolve(call.api)(*args, **kwargs)
+    # Looked up on the object, which in a static program is not a paddle.Tensor.
+    member = getattr(args[0], call.api.rpartition(".")[2])
+    return member(*args[1:], **kwargs) if callable(member) else member
+
+
+def _live(value: Any) -> Any:
+    return eager.live_dtype(value.name) if isinstance(value, DType) else value
+
+
+def _output_of(path: tuple[int, ...] | None, item: Any) -> Output:
+    if hasattr(item, "stop_gradient"):
+        dtype = eager.dtype_name(item.dtype)
+        return Output(tuple(item.shape), dtype, path, dtype in FLOATING_DTYPES and not item.stop_gradient)
+    array = np.asarray(item)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"its result is a {type(item).__name__}, and no tensor or number")
+    return Output(array.shape, array.dtype.name, path, is_tensor=False)
+
+
+def _as_view(gradient: Any, layout: Layout) -> Any:
+    return eager.view_into(eager.tensor_of(base_of(gradient.numpy(), layout)), layout)

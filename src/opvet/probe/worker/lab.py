@@ -1,0 +1,190 @@
+"""Where a check runs its programs and has them judged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opvet.probe.model.arrays import Array
+from opvet.probe.model.case import Case, NotRun, Trial
+from opvet.probe.model.death import Step
+from opvet.probe.model.expectations import Written
+from opvet.probe.model.failure import Failure, Outcome, fault_of
+from opvet.probe.model.observation import Observation, Raised
+from opvet.probe.model.operator import Waiver
+from opvet.probe.model.program import Program, Stage
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.interpreter import Run
+from opvet.probe.worker.notes import Notes
+from opvet.probe.worker.waivers import why_waived
+from opvet.target import compat, memory
+from opvet.target.messages import error_summary, is_declared_limit
+
+_LARGEST_KEPT = 10_000  # elements
+_KILLS = Raised("forward", "the process dies on it", killed=True)
+
+
+class Failed(Exception):
+    """Ends a case."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Lab:
+    """It serves one API. Each program runs once, however many cases and checks ask for it."""
+
+    empty_tensors_get_gradients = staticmethod(compat.empty_tensors_get_gradients)
+    has_static_amp = staticmethod(compat.has_static_amp)
+    eager_amp_engages = staticmethod(compat.eager_amp_engages)
+
+    def __init__(
+        self,
+        settings: Settings,
+        notes: Notes,
+        *,
+        guarded: bool,
+        waivers: Sequence[Waiver] = (),
+        fatal: Iterable[Program] = (),
+        kept: dict[str, Observation] | None = None,
+    ) -> None:
+        self.settings = settings
+        self.guarded = guarded  # whether an overrun of a tensor faults at once
+        self._notes, self._waivers = notes, waivers
+        self._fatal = {program.text for program in fatal}
+        self._kept = {} if kept is None else kept
+        self._case: Case | None = None
+        self._launched: tuple[str, ...] = ()
+        self._outcome = Outcome("not_applicable")
+
+    def examine(self, case: Case) -> Outcome:
+        self._case, self._launched, self._outcome = case, (), Outcome("not_applicable")
+        try:
+            case.check.examine(case.program, self)
+        except Failed as failed:
+            return Outcome("failed", failed.failure.fault, failed.failure)
+        except NotRun as reason:
+            return Outcome("not_run", str(reason))
+        except OSError:
+            raise  # such as a full disk, which no later case would survive either
+        except Exception as error:
+            return Outcome("not_run", f"the check itself raised {error_summary(error)}")
+        return self._outcome
+
+    def attempt(self, program: Program, when: str = "") -> Observation:
+        """Run a program to learn from it. If that kills the process, the program becomes a case of its own."""
+        if program.text in self._fatal:
+            return Observation(error=_KILLS)
+        return self._observation(Trial(program, when=when), own=False)
+
+    def reference(self, program: Program) -> Observation:
+        """The same, for a program without which the case means nothing."""
+        seen = self.attempt(program)
+        if seen.error and seen.error.killed:
+            raise NotRun("the process dies without this check's condition too")
+        if seen.error:
+            raise NotRun(_why_no_inputs(seen.error) or "the unchanged call is refused")
+        return seen
+
+    def evaluate(self, program: Program, arrays: Sequence[Array] | None = None) -> Observation:
+        """Run a program afresh, maybe on other values."""
+        if program.text in self._fatal:
+            return Observation(error=_KILLS)
+        return self._run(Trial(program), own=False, arrays=arrays)
+
+    def footprint(self, program: Program) -> memory.Footprint | None:
+        """What a run costs. None where it raises."""
+        if not memory.can_measure():
+            raise NotRun("memory use cannot be measured on this system")
+        cost = memory.Footprint()
+        failed = program.text in self._fatal or self._run(Trial(program), own=False, footprint=cost).error
+        return None if failed else cost
+
+    def observe(self, trial: Trial) -> Observation:
+        """Run a trial's program, and judge nothing yet. A death is this case's failure."""
+        return self._observation(replace(trial, expect=()) if trial.expect else trial, own=True)
+
+    def hold(self, trial: Trial) -> Observation:
+        """End the case as failed unless the trial holds. After a refusal, the observation has its error."""
+        if any(expectation.subject.kind in ("input", "base") for expectation in trial.expect):
+            seen = self._run(replace(trial, expect=()), own=True, reads_inputs=True)
+        else:
+            seen = self.observe(trial)
+        if seen.error:
+            self._judge_error(trial, seen, seen.error)
+        else:
+            self._judge_values(trial, seen)
+        return seen
+
+    def _judge_error(self, trial: Trial, seen: Observation, error: Raised) -> None:
+        if reason := _why_no_inputs(error):
+            raise NotRun(reason)
+        said = error.message.partition("(at ")[0]
+        if error.stage in trial.may_refuse or is_declared_limit(error.message) or trial.is_limit(said):
+            self._outcome = Outcome("refused", error.summary)
+        elif error.summary.startswith("MemoryError"):
+            raise NotRun("it ran out of memory")
+        else:
+            fault = fault_of("raises", error.stage)
+            raise self._failed(
+                replace(trial, expect=()), seen, error.stage, fault, error.summary, trial.expected
+            )
+
+    def _judge_values(self, trial: Trial, seen: Observation) -> None:
+        needs_second_run = any(isinstance(expectation, Written) for expectation in trial.expect)
+        if (
+            needs_second_run
+            and not seen.again
+            and any(0 not in value.shape for value in seen.values.values())
+        ):
+            seen.again = self._run(replace(trial, expect=()), own=True, filler=memory.OTHER_POISON)
+        for expectation in trial.expect:
+            if (violation := expectation.violation(seen)) is None:
+                continue
+            if reason := why_waived(self._waivers, self._case, expectation, trial.program, seen):
+                self._outcome = Outcome("not_run", reason)
+                continue
+            stage: Stage = "gradients" if expectation.subject.kind == "gradient" else "results"
+            shown = replace(trial, expect=violation.shown_by)
+            raise self._failed(shown, seen, stage, expectation.fault, violation.happened, violation.expected)
+        if self._outcome.status == "not_applicable":
+            self._outcome = Outcome("passed")
+
+    def _failed(
+        self, trial: Trial, seen: Observation, stage: Stage, fault: str, happened: str, expected: str
+    ) -> Failed:
+        assert self._case is not None
+        kind: Any = "wrong" if trial.expect else "raises"
+        shown = trial.knowing(seen.outputs)
+        return Failed(Failure(self._case, shown, kind, stage, fault, happened, expected, self._launched))
+
+    def _observation(self, trial: Trial, *, own: bool) -> Observation:
+        program = trial.program
+        if (seen := self._kept.get(program.text)) is None:
+            seen = self._run(trial, own=own)
+            if program.call.size <= _LARGEST_KEPT and (program.static or not program.shapes):
+                self._kept[program.text] = seen
+        self._launched = self._launched or seen.kernels
+        return seen
+
+    def _run(self, trial: Trial, *, own: bool, filler: int = memory.POISON, **options: Any) -> Observation:
+        self._notes.announce(trial, self._case, own=own)
+        memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
+        on_device = self.settings.device != "cpu"
+        seen = Run(trial.program, self._advance, on_device=on_device, **options).observe()
+        self._launched = self._launched or seen.kernels
+        return seen
+
+    def _advance(self, stage: Stage, seen: Observation) -> None:
+        self._notes.advance(Step(stage, self._launched or seen.kernels, seen.outputs))
+
+
+def _why_no_inputs(error: Raised) -> str:
+    if error.stage != "inputs":
+        return ""
+    return (
+        "this build makes a copy, not a view"
+        if "not a view" in error.summary
+        else "its inputs cannot be made"
+    )

@@ -1,0 +1,103 @@
+"""The public callables of this build, and the callable behind a name."""
+
+from __future__ import annotations
+
+import fcntl
+import importlib
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+MODULES = (
+    "paddle",
+    "paddle.nn.functional",
+    "paddle.linalg",
+    "paddle.fft",
+    "paddle.signal",
+    "paddle.vision.ops",
+    "paddle.geometric",
+)
+
+
+@cache
+def resolve(api: str) -> Any:
+    """`paddle.a.b`, or `FILE.py:name` for a user's own op. Raises AttributeError where there is none."""
+    if ":" in api:
+        path, _, name = api.rpartition(":")
+        return getattr(load_file(path), name)
+    found = reduce(getattr, api.split(".")[1:], paddle)
+    if api.startswith("paddle.Tensor.") and not callable(found):
+        return lambda tensor: getattr(tensor, api.rpartition(".")[2])
+    return found
+
+
+@cache
+def load_file(path: str) -> Any:
+    sys.path.insert(0, str(Path(path).parent))
+    with Path(path).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # importing may build the op, which two workers must not do at once
+        return importlib.import_module(Path(path).stem)
+
+
+def parameters_of(api: str) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(resolve(api)).parameters)
+    except (AttributeError, TypeError, ValueError):
+        return {}
+
+
+def example_scope() -> dict[str, Any]:
+    """The names that docstring examples use without importing them."""
+    return {"paddle": paddle, "F": paddle.nn.functional}
+
+
+def inventory(extra: list[str]) -> list[list[str]]:
+    """The names of each public callable, and of those in `extra` that exist; the usual name comes first."""
+    by_object: dict[int, list[str]] = {}
+    for api in dict.fromkeys([*functions_in(MODULES), *_tensor_methods(), *extra]):
+        try:
+            by_object.setdefault(id(_underlying(api)), []).append(api)
+        except AttributeError:
+            continue
+    return sorted(sorted(names, key=_prominence) for names in by_object.values())
+
+
+def _underlying(api: str) -> Any:
+    function = resolve(api)
+    # An operator takes other arguments than the function that implements it, so it is never an alias.
+    return api if api.endswith("__") else function
+
+
+def functions_in(modules: Iterable[str]) -> list[str]:
+    return list(_module_functions(modules))
+
+
+def _module_functions(modules: Iterable[str]) -> Iterator[str]:
+    for path in modules:
+        module = resolve(path)
+        for name in dir(module):
+            member = getattr(module, name, None)
+            # Some documented functions are missing from `__all__`.
+            home = getattr(member, "__module__", None) or ""
+            public = name in module.__all__ or (path == "paddle" and home.startswith("paddle.tensor."))
+            if public and name[0] != "_" and callable(member) and not inspect.isclass(member):
+                yield f"{path}.{name}"
+
+
+def _tensor_methods() -> Iterator[str]:
+    for name in dir(paddle.Tensor):
+        member = getattr(paddle.Tensor, name, None)
+        inherited = member is getattr(object, name, None)
+        public = name[0] != "_" or name.endswith("__")
+        if public and not inherited and callable(member) and not inspect.isclass(member):
+            yield f"paddle.Tensor.{name}"
+
+
+def _prominence(api: str) -> tuple[bool, bool, int, str]:
+    own_name = getattr(resolve(api), "__name__", "").lstrip("_")
+    return api.startswith("paddle.Tensor."), not api.endswith(f".{own_name}"), -api.count("."), api

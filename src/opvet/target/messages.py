@@ -1,0 +1,89 @@
+"""What Paddle's errors, crash reports and kernel log say. Needs no Paddle."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+_MISSING_KERNEL = re.compile(r"(kernel `|data type error for op: )(?P<kernel>\w+)(` is not registered|,)")
+_NO_STATIC_KERNEL = re.compile(
+    r"expected_dtype|output args \(0\)|is not registered|data type of|not supported? (for|on)|Unimplemented"
+)
+_DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n't support|only support", re.I)
+_OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+):\d+\)$")
+# Such as "CUDA error(9)", "Hip error(1)", "XPU Runtime Error" and "CustomDevice error".
+_DEVICE_ERROR = re.compile(r"(?:\(External\)|ExternalError:)\s+(?:\w+ ){1,2}error\b", re.I)
+_LONGEST_SUMMARY = 220
+
+
+class DeviceFault(BaseException):
+    """An error of the device. It may stick to the process, so nothing may catch it and carry on."""
+
+
+def error_summary(error: BaseException) -> str:
+    """One line from an error that may hold a whole C++ stack."""
+    text = str(error).rpartition("Error Message Summary:")[2].strip("-\n ")
+    if "In user code:" in text:  # a static program's error starts with the Python stack that built the op
+        text = re.split(r"\n\s*(?=\w+Error: )", text)[-1]
+    place = re.findall(r"\(at (?:\S*?/)?(paddle/(?!paddle/)\S+:\d+)\)", text)
+    text = " ".join(re.split(r"\s*\[Hint:|\s*\(at \S+:\d+\)", text)[0].split())
+    text = text if len(text) <= _LONGEST_SUMMARY else text[: _LONGEST_SUMMARY - 3] + "..."
+    return f"{type(error).__name__}: {text}" + (f" (at {place[-1]})" if place else "")
+
+
+def is_device_error(error: BaseException) -> bool:
+    """Whether a device's runtime or one of its libraries failed. A custom op passes that on in any class."""
+    return bool(_DEVICE_ERROR.search(str(error)))
+
+
+def is_declared_limit(message: str) -> bool:
+    return bool(_DECLARED_LIMIT.search(message)) and "is not registered" not in message
+
+
+def lacks_static_kernel(message: str) -> bool:
+    return bool(_NO_STATIC_KERNEL.search(message))
+
+
+def missing_kernel(summary: str) -> str:
+    """The kernel that is not registered for a dtype, if that is the error."""
+    found = _MISSING_KERNEL.search(summary)
+    return found["kernel"] if found else ""
+
+
+def operator_source(summary: str) -> str:
+    """The kernel or shape inference file that raised the error, if one did."""
+    found = _OPERATOR_SOURCE.search(summary)
+    return found[1] if found else ""
+
+
+@dataclass(frozen=True)
+class Crash:
+    frame: str = ""  # the frame that belongs to one operator
+    op: str = ""  # that operator, in an eager call
+    address: int | None = None  # of a memory fault
+
+
+def read_crash(log: str) -> Crash:
+    """From the report of Paddle's signal handler."""
+    stack, _, summary = log.rpartition("C++ Traceback")[2].partition("Error Message Summary")
+    frames = [_bare(line) for line in re.findall(r"^\d+ +(.+)$", stack, re.MULTILINE)]
+    ops = [m[1] for frame in frames if (m := re.fullmatch(r"paddle::experimental::([a-z]\w*)", frame))]
+    # The outermost kernel comes first: inner ones, such as a fill, are shared by unrelated operators.
+    owners = [frame for frame in frames if re.fullmatch(r"phi::(\w+::)?\w+Kernel", frame)]
+    owners += [f"paddle::experimental::{op}" for op in ops[-1:]]
+    fault = re.search(r"SIGSEGV \(@(0x[0-9a-f]+)\)", summary)
+    return Crash(
+        owners[0] if owners else "",
+        ops[-1].removesuffix("_") if ops else "",
+        int(fault[1], 16) if fault else None,
+    )
+
+
+def _bare(signature: str) -> str:
+    """A function's qualified name, without its return type, template arguments or parameters."""
+    return (re.split(r"[<(]", signature)[0].split() or [""])[-1]
+
+
+def kernels_in_log(log: str) -> list[str]:
+    """The registry names of the kernels that were chosen, in order, after `process.log_kernels`."""
+    return re.findall(r"\.cc:\d+\] (\w+) kernel: \{", log)

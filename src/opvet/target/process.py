@@ -1,0 +1,78 @@
+"""Set up a process that runs the Paddle under test."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import paddle
+
+from opvet.target import eager, memory, static
+
+_KERNEL_LOG_LEVEL = 6
+
+
+def version() -> tuple[str, str]:
+    """The version and the commit."""
+    return paddle.__version__, paddle.version.commit
+
+
+def quieten() -> None:
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    np.set_printoptions(precision=5, linewidth=200)
+
+
+def warm_up(*, static_graphs: bool) -> None:
+    """Pay Paddle's one-off costs before forking. Nothing here may start a thread, which a fork would lose."""
+    paddle.set_device("cpu")
+    x = paddle.to_tensor(np.ones((2, 2), "float32"), stop_gradient=False)
+    (x.clone() * x)[0].sum().backward()
+    paddle.seed(0)
+    np.random.default_rng(0)
+    if static_graphs:
+        with contextlib.suppress(Exception):  # a build that cannot do this says so in its cases
+            _warm_static_graphs(x)
+    gc.collect()
+    gc.freeze()  # or each forked process would copy the pages that the collector walks
+
+
+def _warm_static_graphs(x: paddle.Tensor) -> None:
+    with static.graph(primitives=True) as graph:
+        data, incoming = (graph.input(x.numpy(), x.shape, "float32", wants) for wants in (True, False))
+        graph.gradients(graph.decompose([paddle.nn.functional.softmax(data)]), [data], [incoming])
+    paddle.jit.to_static(_double, full_graph=True).get_concrete_program(x)
+
+
+def _double(x: paddle.Tensor) -> paddle.Tensor:
+    return x + x
+
+
+def enter(device: str) -> range:
+    """Start to run ops. Gives the addresses of guarded tensors; none where tensors are not guarded."""
+    paddle.set_device(device)
+    paddle.set_flags({"FLAGS_low_precision_op_list": 1})
+    gc.set_threshold(20_000)  # most objects here die by their reference count
+    sys.tracebacklimit = 1  # Paddle formats the Python stack for each op of a static program
+    guarded = memory.use_guard_pages(True)
+    # Another preloaded allocator, or a pool of Paddle's own, would leave tensors outside the guards.
+    return guarded if guarded and eager.tensor_of(np.zeros(1)).data_ptr() in guarded else range(0)
+
+
+def die_quietly() -> None:
+    """From now on a crash prints no stack. Finding its symbols costs five times what a new process does."""
+    paddle.disable_signal_handler()
+
+
+def log_kernels() -> None:
+    """From now on the C++ API logs each kernel that it chooses. Needs `*api*` in GLOG_vmodule."""
+    for library in ("base/libpaddle.so", "libs/libphi_core.so"):  # each has a glog of its own
+        with contextlib.suppress(OSError, AttributeError, ValueError):  # a build may lack or hide either
+            glog = ctypes.CDLL(str(Path(paddle.__file__).parent / library))
+            glog._ZN6google12SetVLOGLevelEPKci(b"*api*", _KERNEL_LOG_LEVEL)
+            ctypes.c_int.in_dll(glog, "_ZN3fLI17FLAGS_minloglevelE").value = 0

@@ -1,0 +1,63 @@
+"""Paddle's static PIR programs: build, decompose, differentiate and run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.autograd.ir_backward import grad
+
+from opvet.target import compat, eager
+from opvet.target.eager import Array
+
+Variable = Any
+
+
+class Graph:
+    """The program that is being built, and the arrays that will feed it."""
+
+    def __init__(self, program: Any) -> None:
+        self._program = program
+        self._feed: dict[str, Array] = {}
+
+    def input(self, array: Array, shape: Sequence[int], dtype: str, wants_gradient: bool = False) -> Variable:
+        name = f"x{len(self._feed)}"
+        self._feed[name] = eager.stored(array, dtype)
+        variable = paddle.static.data(name, shape, dtype)
+        variable.stop_gradient = not wants_gradient
+        return variable
+
+    def ops(self) -> tuple[str, ...]:
+        return tuple(op.name().rpartition(".")[2] for op in self._program.global_block().ops)
+
+    def decompose(self, outputs: list[Variable]) -> list[Variable]:
+        return list(paddle.decomposition.decompose(self._program, outputs))
+
+    def gradients(
+        self, outputs: list[Variable], inputs: list[Variable], incoming: list[Variable]
+    ) -> list[Variable | None]:
+        # Under AMP an output may have another dtype than it has in eager mode.
+        incoming = [
+            variable if variable.dtype == output.dtype else variable.astype(output.dtype)
+            for output, variable in zip(outputs, incoming)
+        ]
+        return list(grad(outputs, inputs, incoming, allow_unused=True))
+
+    def run(self, fetched: list[Variable]) -> list[Array]:
+        return [np.array(a) for a in paddle.static.Executor().run(self._program, self._feed, fetched)]
+
+
+@contextlib.contextmanager
+def graph(*, primitives: bool) -> Iterator[Graph]:
+    """With `primitives`, backward ops are decomposed as they are added."""
+    if primitives:
+        compat.use_decomposition(True)
+    try:
+        with compat.pir_program() as program:
+            yield Graph(program)
+    finally:
+        if primitives:
+            compat.use_decomposition(False)
