@@ -13,11 +13,13 @@ import sys
 import tempfile
 import time
 
-from opvet.probe import catalog, probe
-from opvet.probe.outcome import run_encoded
-from opvet.probe.settings import Settings
-from opvet.probe.supervisor import Worker
-from opvet.probe.worker.case import dumps
+from opvet.probe import probe
+from opvet.probe.engine.catalog import describe_build
+from opvet.probe.engine.operators import operator_for
+from opvet.probe.engine.outcome import run_case
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.checks import checks_by_name
 
 CHECKS = ("empty", "strided", "unused-output", "grad-dtype")
 SAMPLED_APIS = 40
@@ -29,24 +31,21 @@ def throughput(python):
     settings = Settings(python, checks=CHECKS)
     chance = random.Random(0)
     with Worker(settings) as worker:
-        build = catalog.describe_build(worker)
+        build = describe_build(worker)
     sample = chance.sample(build.callables, SAMPLED_APIS)
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         report = probe([names[0] for names in sample], checks=CHECKS, python=python, jobs=1, out=out)
         supervised = sum(report.summary["cases"].values()) / (time.perf_counter() - start)
     with Worker(settings) as worker:
-        operators = [catalog.operator_for(worker, build, names) for names in sample]
-        cases = [
-            c
-            for op in operators
-            for k in CHECKS
-            for c in worker.ask("plan", check=k, operator=dumps(op)).values()
-        ]
+        operators = [operator_for(worker, build, names) for names in sample]
+    cases = [
+        case for op in operators for name in CHECKS for case in checks_by_name()[name].plan(op, settings)
+    ]
     start = time.perf_counter()
     for case in chance.sample(cases, SAMPLED_CASES):
         with Worker(settings) as worker:
-            run_encoded(worker, case)
+            run_case(worker, case)
     alone = SAMPLED_CASES / (time.perf_counter() - start)
     print(f"{len(cases)} cases of {SAMPLED_APIS} APIs: {supervised:.0f} a second")
     print(
@@ -68,7 +67,7 @@ def sweep(python):
     cases = sum(report.summary["cases"].values())
     unit = statistics.median(imports + [import_seconds() for _ in range(4)])
     print(f"import paddle: {unit:.2f} s\nsweep of {cases} cases: {seconds:.0f} s")
-    print(f"ratio {seconds / unit:.0f} (target: at most 300)")
+    print(f"ratio {seconds / unit:.0f} (target: at most 200)")
 
 
 if __name__ == "__main__":

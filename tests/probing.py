@@ -37,4 +37,6 @@ def run_script(path, python=sys.executable):
         "import runpy, sys; sys.modules['opvet'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
     )
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    return subprocess.run([python, "-c", blocked, path], capture_output=True, text=True, env=environment)
+    return subprocess.run(
+        [python, "-c", blocked, path], capture_output=True, text=True, env=environment, timeout=120
+    )

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from opvet import OpvetError
 from opvet.probe.calls import BadLine, CallLine, format_call, parse_line, read_calls, with_valid_values
 from opvet.probe.calls.parser import LONGEST_LINE
-from opvet.probe.worker.case import DTYPES, Call, DType, TensorSpec, dumps, loads
+from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.codec import dumps, loads
 
 LINES = [
     'paddle.gather(Tensor([8, 2],"float32"), index=Tensor([3],"int64"), axis=-1, name=None, )',

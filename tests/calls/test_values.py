@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from opvet import OpvetError
 from opvet.probe.calls import format_call, parse_line, with_valid_values
 from opvet.probe.calls.values import _entries
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.case import DTYPES, Call, TensorSpec, dumps
+from opvet.probe.model.arrays import arrays_for
+from opvet.probe.model.call import DTYPES, Call, TensorSpec
+from opvet.probe.model.codec import dumps
 
 # Paddle rejects each of these, or gives NaN, unless the values are chosen for it.
 CALLS = """\
@@ -43,14 +44,15 @@ log(f[30])
 acosh(f[30])
 """.splitlines()
 RUNNER = """
-import sys, paddle
-from opvet.probe.worker.arrays import arrays_for
-from opvet.probe.worker.binding import bind
-from opvet.probe.worker.case import loads
+import sys
+import numpy as np
+from opvet.probe.model.codec import loads
+from opvet.probe.model.program import Program
+from opvet.probe.worker.interpreter import Run
 for call in map(loads, sys.stdin):
     print(call.api, flush=True)
-    out = bind(call)(*map(paddle.to_tensor, arrays_for(call)))
-    assert paddle.isfinite(out[0] if isinstance(out, (list, tuple)) else out).all()
+    seen = Run(Program(call), lambda *_: None, on_device=False).observe()
+    assert not seen.error and np.isfinite(seen.results[0]).all(), seen.error
 """
 
 

@@ -199,3 +199,31 @@ def test_a_damaged_entry_is_used_or_refused(damage):
         assert outcome(accepted, audit_report(source_finding()))[0] == ["a"]
         accepted.write()
         assert Baseline.read("base.json") == accepted
+
+
+def released_baseline(tmp_path, *ids):
+    """As opvet 0.1.0 wrote it."""
+    entries = [{"id": name, "rule": "empty", "severity": "error", "apis": ["paddle.qr"]} for name in ids]
+    return Baseline(tmp_path / "baseline.json", tuple(entries))
+
+
+def test_an_older_entry_accepts_the_findings_that_it_was_split_into_and_no_other(tmp_path):
+    halves = [api_finding(name, former_ids=("whole",)) for name in ("forward", "backward")]
+    report = probe_report(*halves, api_finding("other"), cells={"paddle.qr": "failed"})
+    applied = released_baseline(tmp_path, "whole").apply(report)
+    assert [finding.id for finding in applied.findings] == ["other"]
+    assert applied.summary["baseline"]["fixed"] == []
+
+
+def test_older_entries_that_were_merged_are_not_fixed_and_become_one(tmp_path):
+    report = probe_report(api_finding("both", former_ids=("a", "b")), cells={"paddle.qr": "failed"})
+    baseline = released_baseline(tmp_path, "a", "b", "gone")
+    assert [entry["id"] for entry in baseline.pruned(report).entries] == ["a", "b"]
+    assert [entry["id"] for entry in baseline.accepting(report).entries] == ["both"]
+
+
+def test_an_entry_of_today_accepts_only_its_own_finding(tmp_path):
+    cells = {"paddle.qr": "failed"}
+    baseline = released_baseline(tmp_path).accepting(probe_report(api_finding("whole"), cells=cells))
+    later = probe_report(api_finding("whole"), api_finding("backward", former_ids=("whole",)), cells=cells)
+    assert [finding.id for finding in baseline.apply(later).findings] == ["backward"]

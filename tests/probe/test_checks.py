@@ -1,9 +1,19 @@
 """Each check on real wheels: where it must fire, and where it must stay silent."""
 
+import inspect
+import re
+import statistics
+import sys
+from pathlib import Path
+
 import pytest
+import yaml
 from probing import findings, python_op, run_script, status
 
 from opvet.probe import CHECKS, probe
+from opvet.probe.apis import table
+from opvet.probe.worker.checks import checks_by_name
+from opvet.registry import kernels
 
 F = "paddle.nn.functional."
 SMALL_CHECKS = [check for check in CHECKS if check != "large-tensor"]
@@ -17,6 +27,13 @@ FIRES = [
     ("gradient", "prod", "wrong gradient at zero"),
     ("gradient", "as_strided", "wrong gradient"),
     ("gradient", "nll_loss", "dies"),  # ignore_index writes past the end of the result
+    ("gradient", "masked_fill", "wrong gradient"),  # for a scalar passed as a tensor
+    ("gradient", "batch_norm", "gives no gradient when bias is frozen"),
+    ("gradient", "eigh", "wrong gradient for complex input"),  # whatever the eigenvectors' phase
+    ("gradient", "fill_diagonal_", "dies"),  # on a 0-D tensor, while its calls are being found
+    ("empty", "layer_norm", "raises an error in backward on an empty tensor"),  # with an input frozen
+    ("strided", "resize_", "wrong result on a view"),  # its waiver is only for new elements
+    ("composite", "unstack", "dies with dynamic shapes"),  # before any decomposition
     ("composite", "square", "wrong gradient when decomposed for complex input"),
     ("inplace", "add_", "under to_static"),
     ("inplace", "equal_", "on a view"),
@@ -33,6 +50,7 @@ SILENT = [
     ("gradient", "maximum"),  # ties at zero
     ("gradient", "cholesky"),  # a precondition
     ("gradient", "dropout"),
+    ("gradient", "lerp"),  # a scalar passed as a tensor, and frozen inputs
     ("composite", "gelu"),
     ("inplace", "relu"),
     ("amp", "__setitem__"),
@@ -46,8 +64,11 @@ SILENT = [
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     top = "argmax full view unstack exp prod as_strided square equal_ unbind maximum strided_slice"
+    top += " masked_fill lerp Tensor.fill_diagonal_ Tensor.resize_ linalg.eigh"
     apis = [f"paddle.{name}" for name in top.split()]
-    apis += [F + name for name in ("avg_pool2d", "nll_loss", "gelu", "relu", "dropout")]
+    apis += [
+        F + name for name in ("avg_pool2d", "nll_loss", "gelu", "relu", "dropout", "batch_norm", "layer_norm")
+    ]
     apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
     return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
 
@@ -63,10 +84,63 @@ def test_a_sound_operator_passes(report, check, name):
     assert status(report, check, name) == "passed"
 
 
-@pytest.mark.parametrize(("check", "name"), [("composite", "square"), ("reference", "avg_pool2d")])
-def test_a_repro_fails_alone_for_its_own_reason(report, check, name):
-    finding = findings(report, check, name)[0]
-    assert finding.details["happened"] in run_script(finding.repro).stderr
+@pytest.mark.parametrize(
+    ("check", "name"),
+    [("composite", "square"), ("reference", "avg_pool2d"), ("empty", "argmax"), ("large-shape", "unbind")],
+)
+def test_a_repro_fails_alone_on_its_assertion(report, check, name):
+    assert "AssertionError" in run_script(findings(report, check, name)[0].repro).stderr
+
+
+def test_a_write_out_of_bounds_has_its_frame_and_a_script_that_dies_alone(report):
+    (finding,) = [f for f in findings(report, "gradient", "nll_loss") if "ignore_index" in f.details["call"]]
+    assert finding.details["happened"] == "SIGSEGV in phi::NllLossRawKernel (out of a tensor's bounds)"
+    assert run_script(finding.repro).returncode < 0
+
+
+def test_scripts_are_short_and_set_their_device(report):
+    scripts = [Path(finding.repro).read_text() for finding in report.findings]
+    lengths = [len(re.findall(r"^ *[^#\s]", script, re.MULTILINE)) for script in scripts]
+    assert statistics.median(lengths) <= 15
+    assert max(lengths) <= 40
+    assert all('paddle.set_device("cpu")' in script for script in scripts)
+
+
+@pytest.mark.parametrize(
+    ("check", "name", "kernel"),
+    [
+        ("gradient", "prod", "prod_grad"),
+        ("gradient", "masked_fill", "masked_fill_grad"),
+        ("grad-dtype", "exp", "exp_grad"),
+        ("composite", "square", "square_grad"),
+        ("empty", "argmax", "argmax"),
+        ("reference", "avg_pool2d", "pool2d"),
+    ],
+)
+def test_a_finding_names_the_kernel_at_fault(report, check, name, kernel):
+    assert [ref.name for ref in findings(report, check, name)[0].kernels] == [kernel]
+
+
+def test_every_error_names_kernels_of_the_live_registry(report):
+    live = {kernel.name for kernel in kernels(python=sys.executable).kernels}
+    for finding in report.findings:
+        assert finding.kernels, finding.message
+        assert {ref.name for ref in finding.kernels} <= live
+
+
+def test_a_waiver_spares_one_fault_and_says_so(report):
+    assert not findings(report, "inplace", "batch_norm")
+    assert report.summary["reasons"]["not_run"]["it updates its running statistics by design"] > 0
+    assert not [f for f in findings(report, "empty", "resize_") if "uninitialised" in f.message]
+
+
+def test_each_waiver_names_a_fault_that_its_checks_report():
+    for waiver in yaml.safe_load(table.DATA_FILE.read_text())["waivers"]:
+        sources = "".join(
+            inspect.getsource(inspect.getmodule(checks_by_name()[c])) for c in waiver["checks"].split()
+        )
+        sources = sources.replace("{subject.kind}", "result") + sources.replace("{subject.kind}", "gradient")
+        assert all(f'"{fault}' in sources for fault in waiver["faults"]), waiver
 
 
 def test_aliases_share_one_finding_that_names_the_kernel(report):
@@ -116,3 +190,10 @@ def test_broadcasting_overflows_on_3_0_0_and_ops_that_share_the_cause_share_a_fi
     assert set(apis) <= set(finding.apis)
     old = probe(apis[:1], checks=checks[1:], python=paddle_python("3.0.0"), out=tmp_path)
     assert "[[46344, 1], [1, 46344]]" in findings(old, "large-tensor", "bitwise_and")[0].details["call"]
+
+
+def test_a_view_of_another_shape_cannot_take_a_transposed_gradient_on_3_0_0(report, paddle_python, tmp_path):
+    old = probe(["paddle.view"], checks=["strided"], python=paddle_python("3.0.0"), out=tmp_path)
+    words = "when the incoming gradient is a view"
+    assert any(words in finding.message for finding in old.findings)
+    assert not any(words in finding.message for finding in findings(report, "strided", "view"))

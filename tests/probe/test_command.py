@@ -1,14 +1,16 @@
 """What `opvet probe` prints, and how it refuses."""
 
 import json
+import resource
 import sqlite3
 import venv
+from pathlib import Path
 
 import pytest
 
 from opvet import OpvetError
 from opvet.probe import CustomOp, compare, probe
-from opvet.probe.store import FORMAT_VERSION, Run
+from opvet.probe.engine.store import FORMAT_VERSION, Run
 
 
 def test_json_follows_the_contract_and_is_alone_on_standard_output(opvet, tmp_path):
@@ -94,3 +96,47 @@ def test_a_call_file_runs_good_lines_reports_bad_ones_and_cannot_save(opvet, tmp
     assert found == [("replay", "paddle.mode"), ("unused-output", "paddle.unstack")]
     assert report["summary"]["bad_lines"]["first"][0].startswith("calls.txt:2: ")
     assert not (tmp_path / "saved").exists()
+
+
+@pytest.fixture(scope="module")
+def stored_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("whole")
+    return Path(probe(["paddle.argmax"], checks=["empty"], out=out, jobs=1).summary["run"]).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:8192] + bytes(len(content) - 8192),
+        lambda content: content.replace(b'"Failure"', b'"Faxlure"'),
+        lambda content: content.replace(b'{"python"', b'["python"'),
+    ],
+    ids=["cut short", "zeroed", "a failure changed", "a fact changed"],
+)
+@pytest.mark.parametrize("command", [["compare", "run.sqlite"], ["merge"]], ids=lambda words: words[0])
+def test_a_damaged_run_gets_a_plain_message(opvet, tmp_path, stored_run, damage, command):
+    (tmp_path / "run.sqlite").write_bytes(damage(stored_run))
+    result = opvet(*command, "run.sqlite")
+    assert result.returncode == 2
+    assert result.stderr.startswith("opvet: the run run.sqlite is damaged")
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_full_disk_gets_a_plain_message_and_the_run_resumes(opvet, tmp_path):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    arguments = ["probe", "--api", "paddle.argmax", "--check", "empty", "--jobs", "1"]
+    result = opvet(*arguments, preexec_fn=little_room)
+    assert result.returncode == 2
+    assert "the disk may be full" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert "runs/1.sqlite" in opvet(*arguments).stdout
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy"])
+def test_ctrl_c_while_starting_gets_a_plain_message(opvet, tmp_path, module):
+    (tmp_path / f"{module}.py").write_text("raise KeyboardInterrupt")
+    result = opvet("probe")
+    assert (result.returncode, result.stderr) == (130, "opvet: interrupted\n")

@@ -1,7 +1,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.probe.outcome import blame
 from opvet.probe.worker.laws import extrapolate, extrapolate_shapes
 
 
@@ -14,16 +13,3 @@ def test_no_law_comes_from_a_curve_a_change_of_rank_or_an_unknown_extent():
     assert extrapolate([1, 2, 3], [1, 4, 9], 4) is None
     assert extrapolate_shapes([1, 2, 3], [[[]], [[2]], [[3]]], 4) is None
     assert extrapolate_shapes([1, 2, 3], [[[-1]]] * 3, 4) is None
-
-
-def test_blame_skips_the_frames_that_many_operators_share():
-    log = """C++ Traceback (most recent call last):
-0   paddle::pybind::eager_api_mode(_object*, _object*, _object*)
-1   paddle::experimental::mode(paddle::Tensor const&, int, bool)
-2   void phi::ModeKernel<float, phi::CPUContext>(phi::CPUContext const&, phi::DenseTensor const&)
-3   void phi::FullKernel<float, phi::CPUContext>(phi::CPUContext const&)
-4   float* phi::DenseTensor::data<float>()
-
-Error Message Summary:"""
-    assert blame(log) == ("phi::ModeKernel", "mode")
-    assert blame("Segmentation fault") == ("", "")

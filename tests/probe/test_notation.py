@@ -3,13 +3,23 @@
 import ast
 import contextlib
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 from opvet import OpvetError
-from opvet.probe.notation import call_source, describe, parse_call
-from opvet.probe.worker.case import DTYPES, Call, Case, DType, TensorSpec, dumps, loads
+from opvet.probe.calls.notation import parse_call
+from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.case import Case, Trial
+from opvet.probe.model.codec import dumps, loads
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.program import Program
+from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.settings import Settings
+from opvet.probe.model.source import describe
+from opvet.probe.worker.checks.empty import Empty
 
 tensors = st.builds(TensorSpec, st.lists(st.integers(0, 9), max_size=4).map(tuple), st.sampled_from(DTYPES))
 leaves = st.one_of(
@@ -42,15 +52,35 @@ def test_a_described_call_parses_back(call):
 
 @given(calls | items)
 def test_a_case_survives_json(call):
-    case = Case("empty", call, {"axes": ((0, 1),), "value": 2j})
+    case = Case(Empty(((0, 1),)), Program(call, (0,), ((0, "offset"),)))
     assert loads(dumps(case)) == case
     assert loads(dumps(case)).key == case.key
 
 
-@given(st.text())
-def test_a_string_argument_stays_a_string_in_a_script(text):
-    (line,) = call_source(Call("paddle.f", (text,)))
-    assert ast.parse(line).body[0].value.args[0].value == text
+@given(
+    arrays(
+        st.sampled_from(["float16", "float32", "complex64", "int64", "bool"]),
+        array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_an_array_survives_json(array):
+    np.testing.assert_array_equal(loads(dumps(array)), array, strict=True)
+
+
+@given(st.text(alphabet='{}[]":,$of1CaltupeRdy', max_size=30))
+def test_any_text_gives_a_value_or_a_value_error(text):
+    with contextlib.suppress(ValueError):
+        assert loads(dumps(loads(text))) == loads(text)
+
+
+@given(st.lists(st.text(alphabet=st.sampled_from(list(", ()[]#'\"\\\n\ra\u4e2d")), max_size=60), max_size=5))
+def test_strings_stay_strings_in_a_script_however_it_is_wrapped(texts):
+    program = Program(Call("paddle.f", tuple(texts)))
+    trial = Trial(program, when="".join(texts))
+    failure = Failure(Case(Empty(), program), trial, "raises", "forward", "raises an error", "", "")
+    *imports, call = ast.parse(write_script(failure, Settings("python"), Aids())).body
+    assert len(imports) == 2  # with set_device
+    assert [argument.value for argument in call.value.args] == texts
 
 
 @given(st.text(alphabet="float32in64[](),.:=-'0 1x*_", max_size=30))

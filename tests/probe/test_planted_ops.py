@@ -1,5 +1,6 @@
 """Each check against a defect planted in a real C++ custom op, and against the mended op."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -70,3 +71,17 @@ def test_large_tensor_finds_a_32_bit_count(module, tmp_path):
     (finding,) = report.findings
     assert finding.message == "last_planted gives a wrong result past 2^31 elements"
     assert status(report, "large-tensor", "last_mended") == "passed"
+
+
+def test_a_read_of_one_element_too_far_is_caught_and_shown_alone(module, tmp_path):
+    op = CustomOp(module, "pairs_planted(float32[3, 4])", "pairs_mended(float32[3, 4])")
+    report = probe(ops=[op], checks=["empty"], out=tmp_path, jobs=1)
+    (finding,) = report.findings
+    assert finding.message == "pairs_planted dies (SIGSEGV)"
+    assert "out of a tensor's bounds" in finding.details["happened"]
+    assert report.summary["guard_pages"]
+    assert status(report, "empty", "pairs_mended") == "passed"
+    assert run_script(finding.repro).returncode == -signal.SIGSEGV
+    fixed = tmp_path / "fixed.py"
+    fixed.write_text(Path(finding.repro).read_text().replace("pairs_planted", "pairs_mended"))
+    assert run_script(fixed).returncode == 0

@@ -1,10 +1,12 @@
 """Shards and a Dask cluster give what one machine gives."""
 
+import os
 import socket
 import sqlite3
 import subprocess
 import sys
 
+import distributed
 import pytest
 
 from opvet import OpvetError
@@ -41,25 +43,41 @@ def test_shards_merge_into_the_whole_run(whole, tmp_path):
 
 @pytest.fixture
 def cluster(tmp_path):
+    """Starts a scheduler, and a worker for each Python given, which `--python python` then finds there."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     address = f"tcp://127.0.0.1:{port}"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    commands = [["scheduler", "--port", str(port), *local]]
-    commands += [["worker", address, "--nthreads", "1", "--no-nanny", *local]] * 2
-    processes = [
-        subprocess.Popen([sys.executable, "-m", "dask", *command], cwd=tmp_path, stderr=subprocess.DEVNULL)
-        for command in commands
-    ]
-    yield address, processes[1]
+    processes = []
+
+    def dask(*command, **options):
+        command = [sys.executable, "-m", "dask", *command, *local]
+        processes.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL, **options))
+
+    def start(*pythons):
+        dask("scheduler", "--port", str(port))
+        for python in pythons:
+            environment = {**os.environ, "PATH": f"{python.parent}:{os.environ['PATH']}"}
+            dask("worker", address, "--nthreads", "1", "--no-nanny", env=environment)
+        with distributed.Client(address, timeout=60) as client:
+            client.wait_for_workers(len(pythons), timeout=60)
+        return address, processes[1]
+
+    yield start
     for process in processes:
         process.kill()
         process.wait()
 
 
-def test_killing_a_dask_worker_loses_no_case_and_counts_none_twice(whole, cluster, tmp_path):
-    address, victim = cluster
+def test_dask_workers_with_different_builds_are_refused(cluster, paddle_python, tmp_path):
+    address, _ = cluster(paddle_python("3.3.1"), paddle_python("3.0.0"))
+    with pytest.raises(OpvetError, match="the Dask workers have different builds"):
+        probe(APIS, checks=CHECKS, python="python", scheduler=address, out=tmp_path / "out")
+
+
+def test_killing_a_dask_worker_loses_no_case_and_counts_none_twice(whole, cluster, paddle_python, tmp_path):
+    address, victim = cluster(paddle_python("3.3.1"), paddle_python("3.3.1"))
     seen = []
 
     def kill_midway(progress):

@@ -9,10 +9,14 @@ import time
 
 import psutil
 import pytest
-from probing import findings, python_op, status
+from probing import findings, python_op, run_script, status
 
 from opvet import OpvetError
 from opvet.probe import probe
+from opvet.probe.engine import operators, supervisor
+from opvet.probe.engine.catalog import describe_build
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.settings import Settings
 
 SWEEP = ["--api", "paddle.*cat*", "--api", "paddle.unstack", "--check", "empty", "--check", "unused-output"]
 
@@ -20,7 +24,7 @@ SWEEP = ["--api", "paddle.*cat*", "--api", "paddle.unstack", "--check", "empty",
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    names = ["crashes", "hangs", "exits", "killed_once", "sound"]
+    names = "crashes hangs exits faults refuses always_crashes crashes_when_long wears_out killed_once sound".split()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILLED_MARK", str(out / "killed"))
         op = python_op(*(f"{name}(int32[2])" for name in names))
@@ -35,21 +39,62 @@ def report(tmp_path_factory):
         ("crashes", "dies on an empty tensor (SIGSEGV)"),
         ("hangs", "hangs"),
         ("exits", "exits"),
+        ("faults", "causes a device error on an empty tensor"),
+        ("always_crashes", "always_crashes dies (SIGSEGV)"),
+        ("crashes_when_long", "dies with one size changed (SIGSEGV)"),
     ],
 )
 def test_a_death_is_reported_as_what_it_is(report, name, words):
     assert any(words in finding.message for finding in findings(report, "empty", name))
 
 
-def test_so_is_running_out_of_memory(tmp_path):
+@pytest.mark.parametrize("name", ["crashes", "hangs", "exits", "faults"])
+def test_its_script_fails_alone_and_ends(report, name):
+    assert run_script(findings(report, "empty", name)[0].repro).returncode != 0
+
+
+def test_an_ordinary_error_is_still_a_refusal(report):
+    assert not findings(report, "empty", "refuses")
+    assert report.summary["cases"]["refused"] > 0
+
+
+def test_a_death_that_needs_earlier_calls_is_a_warning(report):
+    (finding,) = findings(report, "empty", "wears_out", "warning")
+    assert "after other calls" in finding.message
+
+
+def test_without_a_compiler_it_says_so_and_still_finds_what_it_can(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    apis = ["paddle.argmax", "paddle.nn.functional.nll_loss"]
+    report = probe(apis, checks=["empty", "gradient"], out=tmp_path / "a b")
+    assert not report.summary["guard_pages"]
+    assert any("no guard pages" in line and "compiler" in line for line in report.summary_lines)
+    assert "uninitialised" in findings(report, "empty", "argmax")[0].message
+    assert any("dies" in finding.message for finding in findings(report, "gradient", "nll_loss"))
+
+
+def test_a_tight_limit_hides_nothing_from_a_later_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPVET_CACHE_DIR", str(tmp_path / "cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(supervisor, "_POLL_SECONDS", 0.0002)  # so that the limit is seen in time on any machine
+        patch.setattr(operators, "_MOST_DEATHS", 3)
+        with Worker(Settings(sys.executable)) as worker:
+            build = describe_build(worker)
+        with Worker(Settings(sys.executable, max_memory=1)) as worker:
+            assert not operators.operator_for(worker, build, ["paddle.argmax"]).variants
+    assert findings(probe(["paddle.argmax"], checks=["empty"], out=tmp_path), "empty", "argmax")
+
+
+def test_running_out_of_memory_is_a_finding(tmp_path):
     op = python_op("hoards(int32[2])")
     report = probe(ops=[op], checks=["empty"], out=tmp_path, timeout=60, max_memory=500 << 20)
     assert [finding.message for finding in report.findings] == ["hoards exhausts memory on an empty tensor"]
+    assert "MemoryError" in run_script(report.findings[0].repro).stderr
 
 
 def test_a_worker_killed_from_outside_is_no_finding_and_loses_no_case(report):
     assert status(report, "empty", "killed_once") == status(report, "empty", "sound") == "passed"
-    assert report.summary["cases"]["not_run"] == 0
+    assert not [reason for reason in report.summary["reasons"]["not_run"] if "killed" in reason]
 
 
 def start_and_wait_for_results(folder):

@@ -4,31 +4,23 @@ import importlib
 import pkgutil
 import sys
 import traceback
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from opvet import OpvetError, __version__
+from opvet import OpvetError
 from opvet.cli import commands
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"opvet {__version__}")
-        raise typer.Exit
+if TYPE_CHECKING:
+    import typer
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Vet tensor operators. Exit 0: clean. 1: findings. 2: opvet could not do the job."""
+def build_app(arguments: list[str]) -> "typer.Typer":
+    # Imported here, where a Ctrl-C is caught.
+    import typer
 
+    from opvet.cli.root import root
 
-def build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback()(_root)
+    app.callback()(root)
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     # Import the chosen command alone, so that one command's libraries do not slow another's start.
     for name in [name for name in names if [name] == arguments[:1]] or names:
@@ -39,6 +31,9 @@ def build_app(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     try:
         build_app(sys.argv[1:])(prog_name="opvet")
+    except KeyboardInterrupt:
+        print("opvet: interrupted", file=sys.stderr)
+        sys.exit(130)
     except (OpvetError, OSError) as error:
         print(f"opvet: {error}", file=sys.stderr)
         sys.exit(2)

@@ -66,7 +66,7 @@ def _judge(here: "_Side", there: "_Side") -> Iterator[tuple[str, Finding]]:
         example, twin = shown[finding.id], there.twin_of(finding)
         assert example is not None
         cases = {
-            failure.api: (key, failure) for key, failure in here.run.confirmed_failures(finding.id).items()
+            failure.api: (key, failure) for key, failure in here.run.example_failures(finding.id).items()
         }
         cases[example.api] = (cases.get(example.api, ("",))[0], example)
         fates: dict[str, dict[str, str]] = {}
@@ -120,7 +120,8 @@ class _Side:
             return sound
         worker, build = self._live
         aids = Aids(
-            guard_pages=failure.overrun and build.described.guarded, for_paddle_2=build.described.is_paddle_2
+            guard_pages=failure.overrun if build.described.guarded else None,
+            for_paddle_2=build.described.is_paddle_2,
         )
         ending = script_ending(worker, write_script(failure, worker.settings, aids), failure, aids)
         if ending in ("signal", "exit", "hang", "memory"):

@@ -99,7 +99,7 @@ def probe(
             _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
             causes = run.causes_without_evidence()
             tally = _Tally(run, "confirming", len(causes), progress)
-            groups = ((cause, list(run.confirmed_failures(cause).values())) for cause in causes)
+            groups = ((cause, list(run.example_failures(cause).values())) for cause in causes)
             pool.run(partial(_investigate, build), groups, tally.record)
             return conclude(run, Path(out))
 

@@ -89,7 +89,9 @@ def is_allocated(tensor: Tensor) -> bool:
 
 
 def values_of(tensor: Tensor) -> Array:
-    return widened(tensor.numpy())
+    return widened(
+        np.array(tensor.numpy())
+    )  # copied now, since a view with wrong strides faults when it is read
 
 
 def mapped(tensor: Tensor) -> Array:

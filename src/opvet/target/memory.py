@@ -13,6 +13,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+Side = Literal["end", "start"]  # of a tensor, where its guard page lies
 
 # M_PERTURB fills fresh memory with the complement of its value.
 POISON, OTHER_POISON, ZEROS, UNTOUCHED = 0xA5, 0x3C, 0xFF, 0
@@ -22,6 +25,7 @@ NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 _M_MMAP_THRESHOLD, _M_PERTURB = -3, -6
 _PROCESS = ctypes.CDLL(None)
+_HAS_GUARDS = hasattr(_PROCESS, "opvet_arena")
 
 
 def checked_memory_environment(folder: Path) -> dict[str, str]:
@@ -50,11 +54,17 @@ def fill_fresh_memory(filler: int) -> None:
         _PROCESS.mallopt(_M_PERTURB, filler)
 
 
-def use_guard_pages(enabled: bool) -> range:
+def check_canaries() -> None:
+    """Abort if something has written just before a guarded tensor."""
+    if _HAS_GUARDS:
+        _PROCESS.opvet_check_canaries()
+
+
+def use_guard_pages(side: Side | None) -> range:
     """Gives the addresses that guarded tensors get; none where guard.c is not loaded."""
-    if not hasattr(_PROCESS, "opvet_arena"):
+    if not _HAS_GUARDS:
         return range(0)
-    ctypes.c_int.in_dll(_PROCESS, "opvet_guarding").value = enabled
+    ctypes.c_int.in_dll(_PROCESS, "opvet_guarded_side").value = (None, "end", "start").index(side)
     start = ctypes.c_size_t.in_dll(_PROCESS, "opvet_arena").value
     return range(start, start + ctypes.c_size_t.in_dll(_PROCESS, "opvet_arena_size").value)
 

@@ -59,7 +59,7 @@ def enter(device: str) -> range:
     paddle.set_flags({"FLAGS_low_precision_op_list": 1})
     gc.set_threshold(20_000)  # most objects here die by their reference count
     sys.tracebacklimit = 1  # Paddle formats the Python stack for each op of a static program
-    guarded = memory.use_guard_pages(True)
+    guarded = memory.use_guard_pages("end")
     # Another preloaded allocator, or a pool of Paddle's own, would leave tensors outside the guards.
     return guarded if guarded and eager.tensor_of(np.zeros(1)).data_ptr() in guarded else range(0)
 

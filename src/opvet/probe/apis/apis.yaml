@@ -269,9 +269,9 @@ waivers:
     faults: [changes its input]
     inputs: running_mean running_var
     reason: it updates its running statistics by design
-  - apis: copy_ set_value set_
-    checks: gradient
-    faults: [gives a wrong gradient, gives no gradient]
+  - apis: copy_ set_value set_ resize_
+    checks: gradient empty
+    faults: [gives a wrong gradient, gives no gradient, gives a misshapen gradient, gives a gradient that]
     reason: it replaces storage, outside autograd by design
   - apis: bernoulli
     checks: inplace

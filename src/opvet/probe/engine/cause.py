@@ -1,10 +1,11 @@
 """Which failures one fix would mend. A cause is a finding's id."""
 
 import re
+from dataclasses import replace
 
 from opvet.findings.model import finding_id
 from opvet.probe.model.call import family
-from opvet.probe.model.failure import Failure
+from opvet.probe.model.failure import Failure, fault_of
 from opvet.probe.model.operator import PLUMBING_KERNELS
 from opvet.probe.model.program import RESIZED
 from opvet.target.messages import missing_kernel, operator_source
@@ -21,44 +22,48 @@ _UNGUARDED_SYMPTOMS = (
 
 
 def cause_of(failure: Failure) -> str:
-    identity = _identity(failure)
-    if failure.is_death:
-        # One kernel can die in several ways, and none may hide another.
-        identity += ("backward",) if failure.in_backward else ()
-        identity += (RESIZED,) if failure.trial.when == RESIZED else ()
-    return finding_id(failure.case.check.home, failure.severity, *identity)
-
-
-def released_ids(failure: Failure) -> set[str]:
-    """The ids that opvet 0.1.0 may have given this failure, which its baselines hold."""
-    check = failure.case.check.home
-    if not failure.is_death:
-        return {cause_of(failure)}
-    if failure.trial.when == RESIZED:
-        return set()  # it reported no such call
-    # It often saw no frame, since only the damaged heap killed the process.
-    owners = {_identity(failure)[1], sole_kernel(failure) or family(failure.api)}
-    ids = {finding_id(check, "error", failure.kind, owner) for owner in owners}
-    if failure.overrun:
-        ids |= {finding_id(check, *symptom, owner) for symptom in _UNGUARDED_SYMPTOMS for owner in owners}
-    return ids
+    return finding_id(failure.case.check.home, failure.severity, *_identity(failure))
 
 
 def _identity(failure: Failure) -> tuple[str, ...]:
-    own = family(failure.api)
+    owner = sole_kernel(failure) or family(failure.api)
     if failure.is_death:
-        # The frame comes second, since a damaged heap kills in any frame.
-        return failure.kind, sole_kernel(failure) or failure.op.removesuffix("_grad") or failure.frame or own
+        # One kernel can die in several ways, and none may hide another.
+        marks = {"backward": failure.in_backward, RESIZED: failure.trial.when == RESIZED}
+        return failure.kind, _owner_of_death(failure), *(mark for mark, applies in marks.items() if applies)
     if kernel := missing_kernel(failure.happened):
         return "no kernel", kernel
     if failure.trial.cause:
         return "shared", failure.trial.cause
+    if failure.kind == "raises" and (source := operator_source(failure.happened)):
+        # The wording stands in for the line, which moves with every edit above it.
+        return failure.fault, source, " ".join(re.findall(r"\b[a-z]+\b", failure.happened)[:5])
+    return failure.fault, owner
+
+
+def _owner_of_death(failure: Failure) -> str:
+    # The frame comes second, since a damaged heap kills in any frame.
+    return sole_kernel(failure) or failure.op.removesuffix("_grad") or failure.frame or family(failure.api)
+
+
+def released_ids(failure: Failure) -> set[str]:
+    """The ids that opvet 0.1.0 may have given this failure, which its baselines hold."""
+    check, own = failure.case.check.home, family(failure.api)
+    if failure.kind == "raises":
+        # It went by the API and not the kernel, and never said "in backward" of a static program.
+        if failure.trial.program.static:
+            failure = replace(failure, fault=fault_of("raises", "forward"))
+        return {cause_of(replace(failure, launched=()))}
     if failure.kind == "wrong":
-        return failure.fault, sole_kernel(failure) or own
-    source = operator_source(failure.happened)
-    # The wording stands in for the line, which moves with every edit above it.
-    wording = " ".join(re.findall(r"\b[a-z]+\b", failure.happened)[:5])
-    return (failure.fault, source, wording) if source else (failure.fault, own)
+        return {cause_of(failure)}
+    if failure.trial.when == RESIZED:
+        return set()  # it reported no such call
+    # It often saw no frame, since only the damaged heap killed the process.
+    owners = {_owner_of_death(failure), sole_kernel(failure) or own}
+    ids = {finding_id(check, "error", failure.kind, owner) for owner in owners}
+    if failure.overrun:
+        ids |= {finding_id(check, *symptom, owner) for symptom in _UNGUARDED_SYMPTOMS for owner in owners}
+    return ids
 
 
 def sole_kernel(failure: Failure) -> str:

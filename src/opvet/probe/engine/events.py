@@ -25,7 +25,7 @@ class Result:
     check: str
     outcome: Outcome
     cause: str | None = None
-    confirmed: bool = False  # it failed again in a fresh process
+    is_example: bool = False  # of its cause in this job, so the whole failure is stored
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from opvet.files import cache_dir, write_atomically
 from opvet.probe.apis import table
@@ -10,7 +11,7 @@ from opvet.probe.engine.catalog import Build, own_fingerprint
 from opvet.probe.engine.outcome import fatal_of
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.call import Call, family, short_name
-from opvet.probe.model.codec import digest, loads
+from opvet.probe.model.codec import digest, dumps, loads
 from opvet.probe.model.death import BY_LIMIT
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.requests import Discover, RunExamples
@@ -19,26 +20,36 @@ _MOST_DEATHS = 60
 
 
 def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
-    """The working calls of the callable with these names."""
+    """The working calls of the callable with these names. No other job has used the process that it leaves."""
     if reason := table.why_not_probed(names[0]):
         return Operator(names[0], problem=reason)
     key = digest([build.fingerprint, own_fingerprint(), worker.settings.device, build.described.guarded])
-    path = cache_dir() / "calls" / key / f"{names[0]}.json"
-    with contextlib.suppress(OSError, ValueError):  # a damaged entry is made again
-        if isinstance(cached := loads(path.read_bytes()), Operator):
-            return cached
+    folder = cache_dir() / "calls" / key
+    if isinstance(cached := _read(folder / f"{names[0]}.json"), Operator):
+        worker.refresh()
+        return cached
     known = build.aliases
     lenders = [other for name in names for other in table.borrows_from(name) if other in known]
     sources = list(dict.fromkeys(tuple(known[name]) for name in [names[0], *lenders]))
     search = Search(worker)
-    recorded = [call for source in sources for call in search.examples(source)]
+    recorded = [call for source in sources for call in search.examples(source, folder)]
     supplied = table.supplied_calls(name for source in sources for name in source)
     twin = next((name for name in lenders if family(name) == short_name(name)), "")
     operator = search.discover(names[0], recorded, supplied, twin=twin)
     if search.is_reusable:
-        with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
-            write_atomically(path, operator.text.encode())
+        _write(folder / f"{names[0]}.json", operator)
     return operator
+
+
+def _read(path: Path) -> object:
+    with contextlib.suppress(OSError, ValueError):  # a damaged entry is made again
+        return loads(path.read_bytes())
+    return None
+
+
+def _write(path: Path, value: object) -> None:
+    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+        write_atomically(path, dumps(value).encode())
 
 
 class Search:
@@ -48,21 +59,27 @@ class Search:
         self._worker = worker
         self.is_reusable = True  # false once a limit, or something outside, has had a say in the result
 
-    def examples(self, names: Sequence[str]) -> list[Call]:
+    def examples(self, names: Sequence[str], folder: Path) -> list[Call]:
         """If an example kills the process, its call is the last of these, and discovery meets it again."""
-        calls: list[Call] = []
+        if table.has_invalid_examples(names[0]):
+            return []
+        path = folder / "examples" / f"{names[0]}.json"  # methods, operators and twins borrow them
+        if isinstance(cached := _read(path), list):
+            return cached
         spellings = sorted({spell(name) for name in names for spell in (short_name, family)})
-        for _ in range(0 if table.has_invalid_examples(names[0]) else 2):
-            self._worker.refresh()
-            calls.clear()
+        for _ in range(
+            2
+        ):  # the first try takes the process that the last job has done with, which saves a fork
+            calls = []
             try:
                 for call in self._worker.stream(RunExamples(names[0], spellings)):
                     calls.append(call)
             except Death as death:
                 self._learn_from(death)
-                if death.kind == "killed":
-                    continue
-            break
+            else:
+                self._worker.refresh()  # examples leave modes and defaults behind
+                _write(path, calls)
+                break
         return calls
 
     def discover(

@@ -10,9 +10,11 @@ from opvet.probe.model.failure import Failure, Outcome, fault_of
 from opvet.probe.model.program import Program
 from opvet.probe.model.requests import RunCase
 from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME
-from opvet.target.messages import read_crash
+from opvet.target.memory import Side
+from opvet.target.messages import Crash, read_crash
 
 _MOST_TRIES = 5
+_NO_REPORT = Crash()
 
 
 def run_case(
@@ -22,22 +24,29 @@ def run_case(
     traced: bool = False,
     fatal: Sequence[Program] = (),
     needs_results: bool = False,
+    guarded_side: Side = "end",
 ) -> Outcome:
     """With `traced`, it runs alone in a fresh process, and a death has its frame."""
     avoided, waivers = list(fatal), table.waivers(case.program.call.api)
+    reason = "the process dies before the question can be put"
     for _ in range(_MOST_TRIES):
         if traced:
             worker.refresh()
         try:
-            return worker.ask(RunCase(case, waivers, avoided.copy(), traced, needs_results))
+            return worker.ask(RunCase(case, waivers, avoided.copy(), traced, needs_results, guarded_side))
         except Death as death:
-            met = fatal_of(death)
-            if met and death.note.own:
-                assert death.note.trial is not None
-                return outcome_of_death(case, death.note.trial, met.ending, death.log, worker.guarded)
-            avoided += [met.program] if met else []
-            reason = f"its worker was killed from outside ({death.detail})" if death.kind == "killed" else ""
-    return Outcome("not_run", reason or "the process dies before the question can be put")
+            met, trial = fatal_of(death), death.note.trial
+            if met and trial and death.note.own:
+                crash = read_crash(death.log)
+                on_guard_page = crash.address is not None and crash.address in worker.guarded
+                return outcome_of_death(
+                    case, trial, met.ending, crash, guarded_side if on_guard_page else None
+                )
+            if met:
+                avoided.append(met.program)
+            elif death.kind == "killed":
+                reason = f"its worker was killed from outside ({death.detail})"
+    return Outcome("not_run", reason)
 
 
 def fatal_of(death: Death) -> Fatal | None:
@@ -49,12 +58,12 @@ def fatal_of(death: Death) -> Fatal | None:
 
 
 def outcome_of_death(
-    case: Case, trial: Trial, ending: Ending, log: str = "", guarded: range = range(0)
+    case: Case, trial: Trial, ending: Ending, crash: Crash = _NO_REPORT, overrun: Side | None = None
 ) -> Outcome:
     if ending.kind in BY_LIMIT and trial.program.huge:  # it may honestly need more than it was given
         slow = NEEDS_NAMING if trial.hurried else NEEDS_TIME
         return Outcome("not_run", slow if ending.kind == "hang" else NEEDS_MEMORY)
-    step, crash = ending.step, read_crash(log)
+    step = ending.step
     failure = Failure(
         case,
         trial.knowing(step.outputs),
@@ -66,6 +75,6 @@ def outcome_of_death(
         step.launched,
         crash.frame,
         crash.op,
-        overrun=crash.address is not None and crash.address in guarded,
+        overrun,
     )
     return Outcome("failed", failure.fault, failure)

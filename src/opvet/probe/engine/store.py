@@ -1,8 +1,9 @@
-"""A run, as a SQLite file. Each result is committed as it arrives."""
+"""A run, as a SQLite file. Results are committed as they arrive, a few at a time."""
 
 import contextlib
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,7 @@ from opvet.probe.worker import survival  # noqa: F401 - a stored failure may hol
 from opvet.probe.worker.checks import checks_by_name
 
 FORMAT_VERSION = 2  # format 1 has the same tables, and failures that migration.py reads
+_COMMIT_SECONDS = 0.2  # a commit for each result would cost as much as its case
 _APPLICATION_ID = 0x6F707674  # "opvt"
 _SCHEMA = f"""
 BEGIN;
@@ -43,6 +45,7 @@ class Run:
     def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
         self.path = path
         self._db = connection
+        self._commit_at = 0.0
         checks_by_name()  # the codec knows a check's questions once its file is imported
 
     @classmethod
@@ -103,6 +106,8 @@ class Run:
         return self
 
     def __exit__(self, kind: object, error: object, _: object) -> None:
+        with contextlib.suppress(sqlite3.Error):  # what is lost here runs again
+            self._db.commit()
         self._db.close()
         if not isinstance(error, sqlite3.Error):
             return
@@ -146,8 +151,17 @@ class Run:
 
     def set_fact(self, name: str, value: Any) -> None:
         self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, dumps(value)))
+        self._db.commit()
 
     def record(self, event: Result | JobDone | Evidence) -> None:
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
+            self._commit_at = time.monotonic() + _COMMIT_SECONDS
+        self._insert(event)
+        if isinstance(event, Evidence) or time.monotonic() > self._commit_at:
+            self._db.commit()
+
+    def _insert(self, event: Result | JobDone | Evidence) -> None:
         if isinstance(event, Evidence):
             self._db.execute(
                 "REPLACE INTO evidence VALUES (?, ?, ?)", (event.cause, _text(event.failure), event.script)
@@ -158,7 +172,7 @@ class Run:
         else:
             outcome = event.outcome
             case = (event.key, event.job, event.api, event.check, outcome.status, outcome.reason)
-            cause = (event.cause, _text(outcome.failure) if event.confirmed else None)
+            cause = (event.cause, _text(outcome.failure) if event.is_example else None)
             self._db.execute("REPLACE INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?)", case + cause)
 
     def has_job(self, key: str) -> bool:
@@ -171,7 +185,7 @@ class Run:
         query = "SELECT cause FROM cases WHERE cause NOT NULL EXCEPT SELECT cause FROM evidence"
         return sorted(cause for (cause,) in self._db.execute(query))
 
-    def confirmed_failures(self, cause: str) -> dict[str, Failure]:
+    def example_failures(self, cause: str) -> dict[str, Failure]:
         """By the key of the case."""
         query = "SELECT key, failure FROM cases WHERE cause = ? AND failure NOT NULL ORDER BY key LIMIT 500"
         return {key: self.decoded(text) for key, text in self.query(query, cause)}
@@ -185,6 +199,7 @@ class Run:
 
     def absorb(self, other: "Run") -> None:
         """Add another run's results. A case that both have counts once."""
+        self._db.commit()
         self._db.execute("ATTACH ? AS other", (str(other.path),))
         for table in ("jobs", "cases"):
             self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")

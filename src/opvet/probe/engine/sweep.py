@@ -6,7 +6,7 @@ from dataclasses import replace
 from opvet.probe.apis import table
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
-from opvet.probe.engine.cause import cause_of, likeness
+from opvet.probe.engine.cause import cause_of, likeness, sole_kernel
 from opvet.probe.engine.events import Job, JobDone, Result
 from opvet.probe.engine.operators import Search, operator_for
 from opvet.probe.engine.outcome import fatal_of, outcome_of_death, run_case
@@ -14,13 +14,13 @@ from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.call import Call, family, short_name
 from opvet.probe.model.case import Case
 from opvet.probe.model.death import BY_LIMIT, Fatal
-from opvet.probe.model.failure import Outcome
+from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Program
 from opvet.probe.model.requests import RunChecks
 from opvet.probe.model.settings import NEEDS_MEMORY, REPLAY
 from opvet.probe.worker.checks.replay import Replay
-from opvet.probe.worker.survival import survival_of
+from opvet.probe.worker.survival import Survives, survival_of
 
 Emit = Callable[[Result | JobDone], None]
 _MOST_IDLE_DEATHS = 3
@@ -38,13 +38,13 @@ def sweep(worker: Worker, build: Build, job: Job, emit: Emit) -> None:
 
 
 class _Cases:
-    """Runs one job's cases. Of the failures that look alike, the first is confirmed in a fresh process."""
+    """Runs one job's cases. Of the failures that look alike, the first is stored whole."""
 
     def __init__(self, worker: Worker, job: Job, emit: Emit) -> None:
         self._worker, self._job, self._emit = worker, job, emit
         self._done = set(job.done)
         self._fatal: list[Program] = []
-        self._unsettled: list[tuple[str, Outcome]] = []
+        self._deaths: list[tuple[Result, Failure]] = []
         self._causes: dict[tuple[object, ...], str] = {}
 
     def replay(self, build: Build) -> str:
@@ -55,7 +55,7 @@ class _Cases:
         else:
             outcome = run_case(self._worker, Case(Replay(), Program(_as_written(self._worker, call))))
         self._finish(self._job.key, REPLAY, outcome)
-        self._settle_failures()
+        self._settle_deaths()
         return outcome.reason
 
     def run_checks(self, operator: Operator, checks: list[str]) -> None:
@@ -64,8 +64,6 @@ class _Cases:
             self._finish_fatal(fatal, checks)
         operator = _seeded(operator, self._worker.settings.seed)
         left, idle_deaths = list(checks) if operator.variants else [], 0
-        if left:
-            self._worker.refresh()
         while left:
             progress = len(self._done) + len(self._fatal)
             request = RunChecks(
@@ -83,12 +81,16 @@ class _Cases:
                     check, idle_deaths = left.pop(0), 0
                     reason = f"its cases could not be planned: {death.last_words}"
                     self._finish(f"{self._job.key} {check}", check, Outcome("not_run", reason))
-        self._settle_failures()
+        self._settle_deaths()
 
     def _after_death(self, death: Death, checks: list[str]) -> None:
         fatal, case, trial = fatal_of(death), death.note.case, death.note.trial
+        if case and not trial and death.kind != "killed":
+            self._finish(
+                case.key, case.check.rule, Outcome("not_run", f"the check itself died: {death.last_words}")
+            )
         if not (fatal and case and trial):
-            return  # the case runs again
+            return
         hit_limit = fatal.ending.kind in BY_LIMIT and fatal.program.huge
         if (death.note.own or hit_limit) and case.key not in self._done:
             self._finish(case.key, case.check.rule, outcome_of_death(case, trial, fatal.ending))
@@ -106,41 +108,52 @@ class _Cases:
 
     def _finish(self, key: str, check: str, outcome: Outcome) -> None:
         self._done.add(key)
-        if outcome.failure:
-            self._unsettled.append((key, outcome))
+        result = Result(key, self._job.key, self._job.names[0], check, outcome)
+        if outcome.failure is None:
+            self._emit(result)
+        elif outcome.failure.is_death:
+            self._deaths.append((result, outcome.failure))  # looking into one takes the worker
         else:
-            self._emit(Result(key, self._job.key, self._job.names[0], check, outcome))
+            self._emit_failure(result, outcome.failure)
 
-    def _settle_failures(self) -> None:
-        if self._unsettled:
-            self._worker.refresh()
-        # Deaths come last, since each takes a process of its own.
-        for key, outcome in sorted(
-            self._unsettled, key=lambda item: bool(item[1].failure and item[1].failure.is_death)
-        ):
-            assert outcome.failure is not None
-            result = Result(key, self._job.key, self._job.names[0], outcome.failure.case.check.rule, outcome)
-            alike = likeness(outcome.failure)
-            if alike in self._causes:
-                self._emit(replace(result, cause=self._causes[alike]))
-                continue
-            outcome = self._confirmed(outcome)
-            cause = cause_of(outcome.failure) if outcome.failure else None
-            if cause and outcome.failure and outcome.failure.recurs:
-                self._causes[likeness(outcome.failure)] = cause
-            self._emit(replace(result, outcome=outcome, cause=cause, confirmed=True))
-        self._unsettled.clear()
+    def _emit_failure(self, result: Result, failure: Failure) -> None:
+        alike = likeness(failure)
+        is_first = alike not in self._causes
+        cause = cause_of(failure) if is_first else self._causes[alike]
+        if failure.recurs:
+            self._causes[alike] = cause
+        outcome = Outcome("failed", failure.fault, failure)
+        self._emit(replace(result, outcome=outcome, cause=cause, is_example=is_first))
 
-    def _confirmed(self, first: Outcome) -> Outcome:
-        failure = first.failure
-        assert failure is not None
-        again = run_case(self._worker, failure.case, traced=failure.is_death, fatal=self._fatal)
-        if again.failure and again.failure.is_death and not failure.is_death:
-            return run_case(self._worker, failure.case, traced=True, fatal=self._fatal)
-        # A busy machine can explain a limit that was hit once. Nothing explains a signal away.
-        if again.failure is None and failure.is_death and failure.kind not in BY_LIMIT:
-            return replace(first, failure=replace(failure, recurs=False))
-        return again
+    def _settle_deaths(self) -> None:
+        """The first of those that look alike runs again alone, in a fresh process."""
+        asked = {
+            _gist(failure) for _, failure in self._deaths if not isinstance(failure.case.check, Survives)
+        }
+        for result, failure in self._deaths:
+            if isinstance(failure.case.check, Survives) and _gist(failure) in asked:
+                self._emit(replace(result, outcome=Outcome("not_applicable", "a check reports this death")))
+            elif likeness(failure) in self._causes:
+                self._emit_failure(result, failure)
+            elif (alone := self._alone(failure)).failure:
+                self._emit_failure(result, alone.failure)
+            elif (
+                failure.kind in BY_LIMIT
+            ):  # a busy machine can explain that, but nothing explains a signal away
+                self._emit(replace(result, outcome=alone))
+            else:
+                self._emit_failure(result, replace(failure, recurs=False))
+        self._deaths.clear()
+
+    def _alone(self, death: Failure) -> Outcome:
+        self._worker.refresh()
+        needs_frame = not sole_kernel(death)  # to tell its cause
+        return run_case(self._worker, death.case, traced=needs_frame, fatal=self._fatal)
+
+
+def _gist(death: Failure) -> tuple[object, ...]:
+    shapes = tuple(spec.shape for spec in death.trial.program.call.tensors)
+    return death.fault, death.happened, death.launched, shapes
 
 
 def _seeded(operator: Operator, seed: int) -> Operator:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,9 @@ class TensorSpec(Record):
         return replace(self, shape=shape, values=tuple(values.ravel().tolist()))
 
 
+_resized = lru_cache(maxsize=1024)(TensorSpec.resized)  # an API's many variants share their tensors
+
+
 @dataclass(frozen=True)
 class DType(Record):
     """A `paddle.float32`-style argument."""
@@ -95,7 +98,7 @@ class Call(Record):
     def is_complex(self) -> bool:
         return any(spec.dtype in COMPLEX_DTYPES for spec in self.tensors)
 
-    @property
+    @cached_property
     def data_inputs(self) -> list[int]:
         """The inputs that carry the op's dtype, as opposed to indices, masks and sizes."""
         data = [i for i, spec in enumerate(self.tensors) if spec.floating]
@@ -117,12 +120,18 @@ class Call(Record):
         args, kwargs = self.fill(tensors)
         return replace(self, args=args, kwargs=kwargs)
 
+    @cached_property
+    def _resizings(self) -> dict[tuple[Dimension, int], Call]:
+        return {}
+
     def resized(self, dimension: Dimension, size: int) -> Call:
-        tensors = list(self.tensors)
-        for index, axis in dimension:
-            shape = tensors[index].shape
-            tensors[index] = tensors[index].resized((*shape[:axis], size, *shape[axis + 1 :]))
-        return self.with_tensors(tensors)
+        if (dimension, size) not in self._resizings:
+            tensors = list(self.tensors)
+            for index, axis in dimension:
+                shape = tensors[index].shape
+                tensors[index] = _resized(tensors[index], (*shape[:axis], size, *shape[axis + 1 :]))
+            self._resizings[dimension, size] = self.with_tensors(tensors)
+        return self._resizings[dimension, size]
 
     def size_of(self, dimension: Dimension) -> int:
         index, axis = dimension[0]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from functools import cache
+import math
+from functools import cache, cached_property
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
@@ -23,18 +24,16 @@ class Record:
         if _RECORDS.setdefault(cls.__name__, cls) is not cls:
             raise TypeError(f"two records are named {cls.__name__}")
 
-    @property
+    @cached_property
     def text(self) -> str:
         """Its JSON. A field at its default is left out, so that a new field changes no stored key."""
-        known = self.__dict__
-        if "text" not in known:
-            parts = [f'{{"$":"{type(self).__name__}"']
-            for name, default in _fields(type(self).__name__):
-                value = known[name]
-                if type(value) is not type(default) or value != default:
-                    parts.append(f'"{name}":{dumps(value)}')
-            known["text"] = ",".join(parts) + "}"
-        return str(known["text"])
+        known, tag = self.__dict__, type(self).__name__
+        parts = [f'{{"$":"{tag}"']
+        for name, default in _fields(tag):
+            value = known[name]
+            if value is not default and (type(value) is not type(default) or value != default):
+                parts.append(f'"{name}":{dumps(value)}')
+        return ",".join(parts) + "}"
 
 
 @cache
@@ -54,6 +53,8 @@ def dumps(value: Any) -> str:
         return value.text
     if kind is tuple:
         return f'{{"$":"tuple","of":{_items(value)}}}'
+    if kind is float and math.isfinite(value):
+        return repr(value)
     if kind is list:
         return _items(value)
     if kind is dict:
@@ -70,8 +71,6 @@ def dumps(value: Any) -> str:
 
 
 def _items(items: Any) -> str:
-    if items and type(items[0]) is float and all(type(item) is float for item in items):
-        return json.dumps(items, separators=(",", ":"))
     return f"[{','.join(map(dumps, items))}]"
 
 

@@ -1,6 +1,6 @@
 """Ways to vary any program: emptiness, views, dtype, frozen inputs, and a scalar passed as a tensor.
 
-A check adds its own condition to each of `companions`, which gives the pairs. Only running a call shows
+A check adds its own condition to a program that has one other, which covers the pairs. Only running a call shows
 which dtypes and scalar tensors it takes, so discovery applies those two, and every check starts from its variants.
 """
 
@@ -40,22 +40,18 @@ def layouts_of(call: Call) -> list[Layout]:
     return [layout for layout in LAYOUTS if viewable(call, layout)]
 
 
+def with_views(program: Program, turn: int) -> list[Program]:
+    """The program with its inputs as views, if they can be. The layouts take turns."""
+    layouts = layouts_of(program.call)
+    return [viewed(program, layouts[turn % len(layouts)])] if layouts else []
+
+
 def with_some_frozen(program: Program) -> list[Program]:
     """Each input as the only one that wants a gradient, and as the only one that does not."""
     wrt = program.wrt
     chosen = wrt[:_MOST_INPUTS_FROZEN] if len(wrt) > 1 else ()
     subsets = [*((i,) for i in chosen), *(tuple(j for j in wrt if j != i) for i in chosen)]
     return [replace(program, wrt=subset) for subset in dict.fromkeys(subsets)]
-
-
-def companions(program: Program, *, views: bool = False, turn: int | None = None) -> list[Program]:
-    """The program with one more condition: some inputs frozen, or its inputs as views.
-
-    With a `turn`, one of them: a call's many variants share the conditions out among themselves.
-    """
-    varied = with_some_frozen(program)
-    varied += [viewed(program, layout) for layout in layouts_of(program.call)] if views else []
-    return varied if turn is None or not varied else [varied[turn % len(varied)]]
 
 
 def with_dtype(call: Call, dtype: str) -> Call:

@@ -10,6 +10,7 @@ from opvet.probe.model.case import Case, Level, Trial
 from opvet.probe.model.codec import Record
 from opvet.probe.model.death import DeathKind
 from opvet.probe.model.program import Stage
+from opvet.target.memory import Side
 
 STATUSES = ("passed", "failed", "refused", "not_run")
 Status = Literal["passed", "failed", "refused", "not_run", "not_applicable"]
@@ -39,7 +40,7 @@ class Failure(Record):
     launched: tuple[str, ...] = ()  # the call's forward kernels
     frame: str = ""  # where it died, and
     op: str = ""  # in which operator
-    overrun: bool = False  # it died on a guard page
+    overrun: Side | None = None  # it died on the guard page at this side of a tensor
     recurs: bool = True  # false for a death that needs the calls before it
     guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
     steps: str | None = (

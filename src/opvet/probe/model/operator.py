@@ -9,6 +9,7 @@ from opvet.probe.model.call import Call
 from opvet.probe.model.codec import Record
 from opvet.probe.model.death import Fatal
 from opvet.probe.model.program import Output, Program
+from opvet.probe.model.settings import Settings
 
 # Kernels that carry data to the one that does the work.
 PLUMBING_KERNELS = frozenset(
@@ -83,6 +84,20 @@ class Operator(Record):
     shape_follows_values: bool = False
     arbitrary_phase: tuple[int, ...] = ()  # outputs that are defined only up to a sign or a phase
     numpy: str = ""  # NumPy's function of the same meaning, if any
+
+    def paired_variants(self, settings: Settings) -> list[Variant]:
+        """Those on which conditions are tried in pairs: the first of each form.
+
+        A sweep of the whole build leaves that to the APIs whose kernels a wrapper or a compound launches.
+        """
+        forms: dict[object, Variant] = {}
+        for variant in self.variants:
+            borrows = (self.is_wrapper and not self.in_place) or variant.is_compound
+            if variant.is_basic and (settings.thorough or not borrows):
+                forms.setdefault(
+                    (variant.kernels, *(len(spec.shape) for spec in variant.call.tensors)), variant
+                )
+        return list(forms.values())
 
     def magnitudes_of(self, variant: Variant) -> tuple[int, ...]:
         return tuple(k for k in self.arbitrary_phase if k < len(variant.outputs) and len(variant.outputs) > 1)

@@ -16,6 +16,7 @@ _RESERVED = (
     "np paddle ctypes os resource signal subprocess sys tempfile out outs target feed got seen filler error "
     "all complex int list open range zip"
 )
+_MOST_OUTPUTS_READ = 8
 _MOST_ELEMENTS_COPIED = 1_000_000
 
 
@@ -135,8 +136,10 @@ class EagerPrinter(Printer):
 
     def _reading(self, stage: Stage) -> list[str]:
         if stage == "gradients":
-            return [f"np.array({self.names[i]}.grad)" for i in self.program.wrt]
-        return [f"np.array({self.output(k)})" for k in range(len(self.program.outputs))][:8]
+            inputs = ", ".join(self.names[i] for i in self.program.wrt)
+            return [f"[tensor.grad.numpy().copy() for tensor in [{inputs}] if tensor.grad is not None]"]
+        tensors = [self.output(k) for k, output in enumerate(self.program.outputs) if output.is_tensor]
+        return [f"{tensor}.numpy().copy()" for tensor in tensors[:_MOST_OUTPUTS_READ]]
 
     def _backward(self) -> Iterator[str]:
         backward, used = self.program.backward, self.program.starts_from(self.program.outputs)
@@ -266,7 +269,11 @@ class StaticPrinter(Printer):
             values = incoming_values(output.shape, output.dtype, self.program.backward.varied)
             feed[f"incoming{k}"] = _stored(values, output.dtype)
         entries = [f'"{name}": {values}' for name, values in feed.items()]
-        yield from ["feed = {", *indented([f"{entry}," for entry in entries]), "}"] if len(feed) > 2 else [f"feed = {{{', '.join(entries)}}}"]
+        yield from (
+            ["feed = {", *indented([f"{entry}," for entry in entries]), "}"]
+            if len(feed) > 2
+            else [f"feed = {{{', '.join(entries)}}}"]
+        )
         fetched = self._variable(subject or Subject("result"))
         yield f"[got] = paddle.static.Executor().run(feed=feed, fetch_list=[{fetched}])"
 
@@ -284,4 +291,8 @@ class StaticPrinter(Printer):
 def _stored(values: str, dtype: str) -> str:
     if dtype == "bfloat16":
         return f'np.array(np.array({values}, "float32").view("uint32") >> 16, "uint16")'
-    return f'{values}.astype("{dtype}")' if values.startswith("np.") and "@" not in values else f'np.array({values}, "{dtype}")'
+    return (
+        f'{values}.astype("{dtype}")'
+        if values.startswith("np.") and "@" not in values
+        else f'np.array({values}, "{dtype}")'
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from opvet.probe.model.call import Call
@@ -84,7 +85,7 @@ class Program(Record):
         """Then its memory is not poisoned, which would touch every page, and it may honestly hit a limit."""
         return bool(self.shapes) or self.call.size > _HUGE_SIZE
 
-    @property
+    @cached_property
     def forward(self) -> Program:
         """The same with no gradient."""
         return replace(self, wrt=(), backward=Backward()) if self.wrt else self

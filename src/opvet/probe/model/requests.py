@@ -11,6 +11,7 @@ from opvet.probe.model.codec import Record
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.operator import Hints, Operator, Waiver
 from opvet.probe.model.program import Program
+from opvet.target.memory import Side
 
 Reply = TypeVar("Reply")
 STAGE_MARK = "opvet enters "  # Inspect writes it to the log, with each stage's name
@@ -89,6 +90,7 @@ class RunCase(Request[Outcome]):
     fatal: list[Program]
     traced: bool = False  # a crash prints its C++ stack; only a fresh process can promise that
     needs_results: bool = False  # the case does not apply if its program's results are empty
+    guarded_side: Side = "end"
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class RunScript(Request[str]):
 
     path: str
     trial: Trial  # for its limits
-    guarded: bool
+    guarded_side: Side | None
 
 
 @dataclass(frozen=True)

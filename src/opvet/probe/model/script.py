@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 from opvet.probe.model.assertions import assertion
 from opvet.probe.model.call import short_name
@@ -17,7 +18,7 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, indented
 from opvet.probe.model.program import Stage
 from opvet.probe.model.settings import Settings
-from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON
+from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON, Side
 
 _WIDTH = 110
 _MODULES = ("ctypes", "os", "resource", "signal", "subprocess", "sys", "tempfile")
@@ -27,22 +28,24 @@ if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc 
     os.environ["GLIBC_TUNABLES"] = "{NO_THREAD_CACHE}"
     os.execv(sys.executable, [sys.executable, __file__])
 """
-_WITH_GUARD_PAGES = f'''\
-# The fault is out of bounds, and may change no result. So restart with each tensor ending at an inaccessible page.
+_WITH_GUARD_PAGES = Template(f'''\
+# The fault is out of bounds, and may change no result. So restart with an inaccessible page at each tensor's $side.
 GUARD = """#include <string.h>
 #include <sys/mman.h>
-void *__libc_memalign(size_t, size_t), __libc_free(void *); static char *start, *next;
+void *__libc_memalign(size_t, size_t), __libc_free(void *);
+static char *arena, *slot;
 int posix_memalign(void **block, size_t alignment, size_t size) {{
-  if (alignment != 4096 || size >> 20) return !(*block = __libc_memalign(alignment, size));
-  if (!start) start = next = mmap(0, 1L << 34, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  mprotect(next, 1 << 20, PROT_READ | PROT_WRITE); next += 2 << 20;
-  *block = memset(next - (1 << 20) - size, {POISON ^ 0xFF:#x}, size); return 0; }}
-void free(void *block) {{ if (!start || (size_t)((char *)block - start) >> 34) __libc_free(block); }}"""
+  if (alignment != 4096 || size > 1 << 20) return (*block = __libc_memalign(alignment, size)) == NULL;
+  if (!arena) arena = slot = mmap(NULL, 1L << 34, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  mprotect(slot += 2 << 20, 1 << 20, PROT_READ | PROT_WRITE);
+  return (*block = memset($block, {POISON ^ 0xFF:#x}, size)) == NULL; }}
+void free(void *block) {{ if (!arena || (size_t)((char *)block - arena) > 1L << 34) __libc_free(block); }}"""
 if "{GUARD_LIBRARY}" not in os.environ.get("LD_PRELOAD", ""):
     library = tempfile.mkdtemp() + "/{GUARD_LIBRARY}"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=GUARD, text=True, check=True)
     os.execve(sys.executable, [sys.executable, __file__], {{**os.environ, "LD_PRELOAD": library}})
-'''
+''')
+_BLOCK_IN_SLOT = {"end": "slot + (1 << 20) - size", "start": "slot"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Aids:
     """What a script needs besides its program."""
 
     poison: bool = False
-    guard_pages: bool = False
+    guard_pages: Side | None = None
     for_paddle_2: bool = False
 
 
@@ -83,8 +86,9 @@ def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
         *printer.setting(),
     ]
     code = "\n".join(_wrapped(line) for line in [*_own_op(failure.api), *start, *body])
-    restart = _WITH_GUARD_PAGES if aids.guard_pages else ""
-    restart = restart or (_WITHOUT_THREAD_CACHE if compares_fillers or aids.poison else "")
+    restart = _WITHOUT_THREAD_CACHE if compares_fillers or aids.poison else ""
+    if side := aids.guard_pages:
+        restart = _WITH_GUARD_PAGES.substitute(side=side, block=_BLOCK_IN_SLOT[side])
     return "\n".join(filter(None, [_heading(failure) + _imports(restart + code, aids), restart, code])) + "\n"
 
 
@@ -121,7 +125,8 @@ def _last_stage(failure: Failure, printer: Printer) -> Stage:
 
 
 def _unless_refused(steps: list[str], failure: Failure) -> list[str]:
-    leaving = "    raise SystemExit(0)  # a clean refusal is no defect"
+    leaving = "continue" if failure.trial.program.rounds > 1 else "raise SystemExit(0)"
+    leaving = f"    {leaving}  # a clean refusal is no defect"
     if failure.kind == "device":
         handler = ["except Exception as error:", '    assert "External" not in str(error), error', leaving]
     elif failure.kind == "memory":

@@ -77,8 +77,12 @@ def _describe_backward(program: Program, names: list[str]) -> str:
     if backward.layout:
         words.append(f"from {_with_article(backward.layout)} gradient")
     if program.frozen:
-        words.append(f"to {' and '.join(names[i] for i in program.wrt)} alone")
+        words.append(f"to {listed([names[i] for i in program.wrt])} alone")
     return " ".join(["backward", *words]) if words else "then backward"
+
+
+def listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _with_article(layout: str) -> str:

@@ -19,7 +19,7 @@ def guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str,
     rules = [expectation.op for expectation in failure.trial.expect if isinstance(expectation, LacksOp)]
     if named := [name for name in (*rules, missing_kernel(failure.happened)) if name in live]:
         return (named[0],)
-    program = _eager_form(failure)
+    program = replace(_eager_form(failure), magnitudes=())
     logged = {
         stage: [name for name in names if name in live] for stage, names in _launches(worker, program).items()
     }

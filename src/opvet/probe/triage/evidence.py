@@ -8,6 +8,7 @@ from pathlib import Path
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.cause import sole_kernel
 from opvet.probe.engine.events import Evidence
+from opvet.probe.engine.outcome import run_case
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
@@ -25,7 +26,8 @@ def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Fai
     candidates = sorted(failures, key=plainness)[:_MOST_CANDIDATES]
     for original in candidates:
         smaller = shrink(worker, original)
-        for failure in [smaller] if smaller is original else [smaller, original]:
+        for candidate in [smaller] if smaller is original else [smaller, original]:
+            failure = _with_frame(worker, candidate)
             for script, aids in _scripts(worker, build, failure):
                 if not (ending := script_ending(worker, script, failure, aids)) or not _is_alike(
                     ending, failure
@@ -35,8 +37,19 @@ def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Fai
                     cause, replace(failure, guilty=guilty_kernels(worker, build, failure)), script
                 )
     # A process has died, whether or not a script can show it.
-    death = next((failure for failure in candidates if failure.is_death), None)
+    death = next((_with_frame(worker, failure) for failure in candidates if failure.is_death), None)
     return Evidence(cause, death and replace(death, guilty=guilty_kernels(worker, build, death)))
+
+
+def _with_frame(worker: Worker, failure: Failure) -> Failure:
+    if failure.kind != "signal" or not failure.recurs:
+        return failure
+    if failure.happened == "SIGABRT":  # it may be a canary's, which says nothing of the culprit
+        before = run_case(worker, failure.case, traced=True, guarded_side="start").failure
+        if before and before.overrun:
+            return before
+    traced = failure if failure.frame else run_case(worker, failure.case, traced=True).failure
+    return traced if traced and traced.fault == failure.fault else failure
 
 
 def plainness(failure: Failure) -> tuple[object, ...]:
@@ -45,7 +58,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     return (
         not sole_kernel(failure),
         isinstance(failure.case.check, Survives),
-        failure.kind == "signal" and not failure.frame,  # late damage to the heap, which says little
+        failure.happened == "SIGABRT",  # often late damage to the heap, which says little
         len(failure.launched),
         not any(spec.dtype in ("float32", "float64") for spec in call.tensors),
         short_name(call.api) not in failure.launched,
@@ -66,15 +79,14 @@ def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[s
     if described.poisons and not failure.overrun and not program.huge and worker.settings.device == "cpu":
         attempts.append((failure, replace(plain, poison=True)))
     if failure.kind == "signal" and described.guarded:
-        attempts.append((failure, replace(plain, guard_pages=True)))
+        attempts.append((failure, replace(plain, guard_pages=failure.overrun or "end")))
     if failure.kind == "signal" and not (program.huge or program.static):
         repeated = replace(
             failure, trial=replace(failure.trial, program=replace(program, rounds=ROUNDS_TO_DIE))
         )
-        # Damage that kills late is hardly ever shown by one round.
-        attempts.insert(
-            len(attempts) if failure.frame else 0, (repeated, replace(plain, poison=described.poisons))
-        )
+        # Without guard pages, damage that kills late is seldom shown by one round.
+        is_late = not described.guarded and (failure.happened == "SIGABRT" or not failure.frame)
+        attempts.insert(0 if is_late else len(attempts), (repeated, replace(plain, poison=described.poisons)))
     return ((write_script(shown, worker.settings, aids), aids) for shown, aids in attempts)
 
 

@@ -88,6 +88,7 @@ def _finding(
     callables = dict.fromkeys([failure.api, *(api for (api,) in rows)])
     apis = tuple(dict.fromkeys(name for api in callables for name in aliases.get(api, [api])))
     backend = run.fact("settings")["device"].partition(":")[0].upper()
+    examples = [failure, *run.example_failures(evidence.cause).values()]
     return Finding(
         id=evidence.cause,
         rule=failure.case.check.rule,
@@ -97,9 +98,7 @@ def _finding(
         kernels=tuple(KernelRef(name, backend) for name in failure.guilty),
         repro=repro,
         details=details_of(failure, list(callables)) | ({} if evidence.script else {"script": _NO_SCRIPT}),
-        former_ids=tuple(
-            sorted(set().union(*map(released_ids, run.confirmed_failures(evidence.cause).values())))
-        ),
+        former_ids=tuple(sorted({old for example in examples for old in released_ids(example)})),
     )
 
 

@@ -19,16 +19,13 @@ _SMALL = 2  # size 1 broadcasts, which changes what a call means
 
 
 def shrink(worker: Worker, failure: Failure) -> Failure:
-    """Each pass runs until it gains nothing, and the passes repeat until none does."""
+    """The passes repeat until none of them gains anything."""
     is_slow = failure.kind in (*BY_LIMIT, "device") or failure.trial.program.huge
     if is_slow or not failure.recurs or failure.severity == "note":
         return failure  # a note is about the op, whatever the call
     tried, best = {failure.case.program.text}, failure
     while simpler := _one_step(worker, best, tried):
         best = simpler
-    if best is not failure and best.is_death:  # its attempts left no frame
-        traced = run_case(worker, best.case, traced=True).failure
-        return traced if traced and (_gist(traced), traced.op) == (_gist(failure), failure.op) else failure
     return best
 
 
@@ -64,6 +61,7 @@ def _gist(failure: Failure) -> object:
 def _fewer_conditions(program: Program) -> Iterator[Program]:
     yield replace(program, views=())
     yield replace(program, wrt=tuple(sorted([*program.wrt, *program.frozen])))
+    yield from (replace(program, wrt=tuple(sorted([*program.wrt, i]))) for i in program.frozen)
 
 
 def _smaller_sizes(program: Program) -> Iterator[Program]:

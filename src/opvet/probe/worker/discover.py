@@ -13,6 +13,7 @@ from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call
 from opvet.probe.model.conditions import with_dtype
 from opvet.probe.model.operator import Hints, Operator, Variant, VariantKind
+from opvet.probe.model.program import RESIZED
 from opvet.probe.worker import variations
 from opvet.probe.worker.observer import Observer
 from opvet.target.apis import parameters_of
@@ -142,14 +143,14 @@ class Discovery:
     def _add_batched(self, variant: Variant) -> None:
         call = variations.batched(variant.call)
         # With several inputs, only a batch in the result shows that Paddle took the new axis for one.
-        shapes = [array.shape for array in self._observer.results(call) or []]
+        shapes = [array.shape for array in self._observer.results(call, when=RESIZED) or []]
         if len(call.tensors) == 1 or shapes == [(2, *output.shape) for output in variant.outputs]:
             self._add(call, "shape", measure=True)
 
     def _add_broadcasts(self, call: Call) -> bool:
         added = False
         for form in variations.broadcast_forms(call):
-            results = self._observer.results(form)
+            results = self._observer.results(form, when=RESIZED)
             expanded = [array.copy() for array in np.broadcast_arrays(*arrays_for(form))]
             if self._observer.agree(results, self._observer.results(call, expanded)):
                 added |= self._add(form, "shape", measure=True) is not None

@@ -41,16 +41,20 @@ class Run:
         self._seen = Observation()
 
     def observe(self) -> Observation:
+        for _ in range(self._program.rounds):
+            self._run_once()
+            self._synchronize()
+        return self._seen
+
+    def _run_once(self) -> None:
+        run = self._run_statically if self._program.static else self._run_eagerly
         try:
-            for _ in range(self._program.rounds):
-                with eager.flags_set(dict(self._program.flags)) if self._program.flags else _NOTHING:
-                    self._run_statically() if self._program.static else self._run_eagerly()
+            with eager.flags_set(dict(self._program.flags)) if self._program.flags else _NOTHING:
+                run()
         except Exception as error:
             if is_device_error(error):
                 raise DeviceFault(error_summary(error)) from error
             self._seen.error = Raised(self._stage, error_summary(error), str(error))
-        self._synchronize()
-        return self._seen
 
     def _enter(self, stage: Stage) -> None:
         self._synchronize()
@@ -58,7 +62,8 @@ class Run:
         self._on_stage(stage, self._seen)
 
     def _synchronize(self) -> None:
-        """A device runs ahead, and would report a fault in some later step."""
+        """A device runs ahead, and damage to memory lies unseen. Either would be blamed on some later step."""
+        memory.check_canaries()
         if self._on_device:
             try:
                 eager.synchronize()
@@ -108,7 +113,11 @@ class Run:
                 self._enter("gradients")
                 found = {i: inputs[i].grad for i in program.wrt}
                 values.update(
-                    {Subject("gradient", i): self._read(g) for i, g in found.items() if g is not None}
+                    {
+                        Subject("gradient", i): self._read_gradient(i, g)
+                        for i, g in found.items()
+                        if g is not None
+                    }
                 )
 
     def _input(self, i: int, bases: dict[int, Any]) -> Any:
@@ -139,6 +148,11 @@ class Run:
                 is_padding = backward.only not in (None, k)
                 incoming.append(eager.gradient_for(tensor, np.zeros_like(values) if is_padding else values))
         eager.backward(list(outputs.values()), incoming or None)
+
+    def _read_gradient(self, i: int, gradient: Any) -> Value:
+        if gradient.is_dense():
+            return self._read(gradient)
+        return Value(self._call.tensors[i].shape, eager.dtype_name(gradient.dtype))  # selected rows
 
     def _read(self, item: Any) -> Value:
         if not eager.is_tensor(item):

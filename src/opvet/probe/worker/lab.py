@@ -8,7 +8,6 @@ from typing import Any
 
 from opvet.probe.model.arrays import Array
 from opvet.probe.model.case import Case, NotRun, Trial
-from opvet.probe.model.death import Step
 from opvet.probe.model.expectations import Written
 from opvet.probe.model.failure import Failure, Outcome, fault_of
 from opvet.probe.model.observation import Observation, Raised
@@ -60,6 +59,7 @@ class Lab:
 
     def examine(self, case: Case) -> Outcome:
         self._case, self._launched, self._outcome = case, (), Outcome("not_applicable")
+        self._notes.announce(case=case)
         try:
             case.check.examine(case.program, self)
         except Failed as failed:
@@ -76,7 +76,7 @@ class Lab:
         """Run a program to learn from it. If that kills the process, the program becomes a case of its own."""
         if program.text in self._fatal:
             return Observation(error=_KILLS)
-        return self._observation(Trial(program, when=when), own=False)
+        return self._kept_for(program) or self._observation(Trial(program, when=when), own=False)
 
     def reference(self, program: Program) -> Observation:
         """The same, for a program without which the case means nothing."""
@@ -103,12 +103,12 @@ class Lab:
 
     def observe(self, trial: Trial) -> Observation:
         """Run a trial's program, and judge nothing yet. A death is this case's failure."""
-        return self._observation(replace(trial, expect=()) if trial.expect else trial, own=True)
+        return self._observation(trial, own=True)
 
     def hold(self, trial: Trial) -> Observation:
         """End the case as failed unless the trial holds. After a refusal, the observation has its error."""
         if any(expectation.subject.kind in ("input", "base") for expectation in trial.expect):
-            seen = self._run(replace(trial, expect=()), own=True, reads_inputs=True)
+            seen = self._run(trial, own=True, reads_inputs=True)
         else:
             seen = self.observe(trial)
         if seen.error:
@@ -138,7 +138,7 @@ class Lab:
             and not seen.again
             and any(0 not in value.shape for value in seen.values.values())
         ):
-            seen.again = self._run(replace(trial, expect=()), own=True, filler=memory.OTHER_POISON)
+            seen.again = self._run(trial, own=True, filler=memory.OTHER_POISON)
         for expectation in trial.expect:
             if (violation := expectation.violation(seen)) is None:
                 continue
@@ -159,17 +159,21 @@ class Lab:
         shown = trial.knowing(seen.outputs)
         return Failed(Failure(self._case, shown, kind, stage, fault, happened, expected, self._launched))
 
+    def _kept_for(self, program: Program) -> Observation | None:
+        if seen := self._kept.get(program.text):
+            self._launched = self._launched or seen.kernels
+        return seen
+
     def _observation(self, trial: Trial, *, own: bool) -> Observation:
         program = trial.program
-        if (seen := self._kept.get(program.text)) is None:
+        if (seen := self._kept_for(program)) is None:
             seen = self._run(trial, own=own)
             if program.call.size <= _LARGEST_KEPT and (program.static or not program.shapes):
                 self._kept[program.text] = seen
-        self._launched = self._launched or seen.kernels
         return seen
 
     def _run(self, trial: Trial, *, own: bool, filler: int = memory.POISON, **options: Any) -> Observation:
-        self._notes.announce(trial, self._case, own=own)
+        self._notes.announce(replace(trial, expect=()) if trial.expect else trial, self._case, own=own)
         memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
         on_device = self.settings.device != "cpu"
         seen = Run(trial.program, self._advance, on_device=on_device, **options).observe()
@@ -177,7 +181,7 @@ class Lab:
         return seen
 
     def _advance(self, stage: Stage, seen: Observation) -> None:
-        self._notes.advance(Step(stage, self._launched or seen.kernels, seen.outputs))
+        self._notes.advance(stage, self._launched or seen.kernels, seen.outputs)
 
 
 def _why_no_inputs(error: Raised) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.program import Shape
@@ -19,9 +18,11 @@ def resized_shapes(call: Call, axes: Sequence[tuple[int, int]], size: int) -> tu
 
 def extrapolate(sizes: Sequence[int], seen: Sequence[int], size: int) -> int | None:
     """The value at `size`, where `seen` lies on one straight line and that gives a whole number."""
-    slope = Fraction(seen[1] - seen[0], sizes[1] - sizes[0])
-    line = [seen[0] + slope * (n - sizes[0]) for n in (*sizes, size)]
-    return int(line[-1]) if line[:-1] == list(seen) and line[-1].denominator == 1 else None
+    rise, run = seen[1] - seen[0], sizes[1] - sizes[0]
+    if any((value - seen[0]) * run != rise * (n - sizes[0]) for n, value in zip(sizes, seen)):
+        return None
+    steps, remainder = divmod(rise * (size - sizes[0]), run)
+    return None if remainder else seen[0] + steps
 
 
 def extrapolate_shapes(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
+from functools import lru_cache
 
 from opvet.probe.model.case import Case, Trial
 from opvet.probe.model.death import Step
+from opvet.probe.model.program import Output, Stage
 from opvet.probe.model.requests import Note
 
 _FIRST_STEP = Step().text
@@ -25,5 +27,10 @@ class Notes:
         os.pwrite(self._descriptor, f"{note}\n{_FIRST_STEP}\n".encode(), 0)
         self._step_offset = len(note) + 1
 
-    def advance(self, step: Step) -> None:
-        os.pwrite(self._descriptor, f"{step.text}\n".encode(), self._step_offset)
+    def advance(self, stage: Stage, launched: tuple[str, ...], outputs: tuple[Output, ...]) -> None:
+        os.pwrite(self._descriptor, _step_line(stage, launched, outputs), self._step_offset)
+
+
+@lru_cache(maxsize=1024)
+def _step_line(stage: Stage, launched: tuple[str, ...], outputs: tuple[Output, ...]) -> bytes:
+    return f"{Step(stage, launched, outputs).text}\n".encode()

@@ -117,7 +117,7 @@ def _first_broken(loss: _Loss, i: int, gradient: Array, fault: str) -> Expectati
     if not array.size:
         return None
     # One direction through all the elements settles most gradients, at a tenth of the cost.
-    everywhere = _mirrored(incoming_gradient(array.shape, array.dtype.name), symmetric)
+    everywhere = _mirrored(_all_elements(array), symmetric)
     said = float(np.vdot(everywhere, gradient).real)
     central = sum(loss.slope(i, everywhere, step) for step in _STEPS[:2]) / 2
     if abs(said - central) <= _CLEARLY_RIGHT * max(1, abs(central)):
@@ -161,6 +161,12 @@ def _whole_gradient(loss: _Loss, i: int) -> Array | None:
                 return None
             whole[at] += unit * round(slope, 6)
     return whole
+
+
+def _all_elements(array: Array) -> Array:
+    """Unrelated to the incoming gradient: along that itself, a missing conjugate cancels out."""
+    angles = np.sqrt(2 + 3 * np.arange(array.size)).reshape(array.shape) * 5
+    return np.exp(1j * angles) if array.dtype.kind == "c" else np.sin(angles)
 
 
 def _one_element(array: Array, at: tuple[int, ...], unit: complex, symmetric: bool) -> Array:

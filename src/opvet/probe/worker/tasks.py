@@ -43,7 +43,7 @@ class Tasks:
 
     def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Record], None]) -> None:
         self._settings, self._notes, self._stream = settings, notes, stream
-        self._kept: dict[str, Observation] = {}  # the cases that shrink one failure share programs
+        self._kept: dict[str, Observation] = {}  # the requests about one API share programs
         self.guarded = process.enter(settings.device)
 
     def answer(self, request: requests.Request[Any]) -> Any:
@@ -57,10 +57,11 @@ class Tasks:
             requests.RunScript: self._run_script,
         }
         self._notes.announce()
+        memory.use_guard_pages("end")
         return handlers[type(request)](request)
 
     def _lab(self, **options: Any) -> Lab:
-        return Lab(self._settings, self._notes, guarded=bool(self.guarded), **options)
+        return Lab(self._settings, self._notes, guarded=bool(self.guarded), kept=self._kept, **options)
 
     def _describe(self, request: requests.Describe) -> requests.Description:
         return requests.Description(
@@ -76,7 +77,7 @@ class Tasks:
     def _run_examples(self, request: requests.RunExamples) -> None:
         process.die_quietly()
         memory.fill_fresh_memory(memory.UNTOUCHED)  # some examples allocate gigabytes that they never touch
-        memory.use_guard_pages(False)  # an overrun here would only cost the later examples
+        memory.use_guard_pages(None)  # an overrun here would only cost the later examples
         run_examples(request.api, request.names, self._stream)
 
     def _discover(self, request: requests.Discover) -> Operator:
@@ -98,9 +99,10 @@ class Tasks:
     def _run_case(self, request: requests.RunCase) -> Outcome:
         if not request.traced:
             process.die_quietly()
+        memory.use_guard_pages(request.guarded_side)
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
-        lab = self._lab(waivers=request.waivers, fatal=request.fatal, kept=self._kept)
+        lab = self._lab(waivers=request.waivers, fatal=request.fatal)
         if request.needs_results and not Observer(lab).has_results(request.case.program.call):
             return Outcome("not_applicable")
         return lab.examine(request.case)
@@ -117,9 +119,9 @@ class Tasks:
 
     def _run_script(self, request: requests.RunScript) -> str:
         self._notes.announce(request.trial)
-        memory.use_guard_pages(request.guarded)
+        memory.use_guard_pages(request.guarded_side)
         # Zeros are what hides a fault best, so a script that fails on them needs no luck.
-        filler = memory.POISON if request.guarded else memory.ZEROS
+        filler = memory.POISON if request.guarded_side else memory.ZEROS
         memory.fill_fresh_memory(memory.UNTOUCHED if request.trial.program.huge else filler)
         os.environ["GLIBC_TUNABLES"] = memory.NO_THREAD_CACHE  # this process fills memory with no restart
         try:

@@ -77,7 +77,7 @@ class Composite(Check):
             if program.wrt and first and not call.is_complex and not variant.is_compound:
                 yield Case(cls("rule", lead), program)
                 yield Case(cls("zeros", lead), program)
-                yield from (Case(cls("static", lead), each) for each in conditions.companions(program))
+                yield from (Case(cls("static", lead), each) for each in conditions.with_some_frozen(program))
 
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)
@@ -85,7 +85,7 @@ class Composite(Check):
             program = replace(program, call=with_zeros(program.call))
         eager = lab.reference(program)
         if self.ask == "rule":
-            _require_rule(program, lab)
+            _require_rule(replace(program, magnitudes=()), lab)
             return
         for part in self._parts_with_rules(lab):
             trial = Trial(

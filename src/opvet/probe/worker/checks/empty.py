@@ -15,6 +15,7 @@ that the remaining work reads.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -37,7 +38,7 @@ from opvet.probe.model.expectations import (
     Written,
     same_results,
 )
-from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.observation import Observation, Subject, Value
 from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import (
     BACKWARD,
@@ -77,10 +78,6 @@ class Empty(Check):
             numpy = "" if variant.kind == "dtype" else operator.numpy
             check, program = cls((), numpy, not operator.shape_follows_values), variant.program
             yield from (Case(replace(check, axes=axes), program) for axes in _axes_to_empty(variant))
-            for companion in conditions.companions(program, views=True) if variant.is_basic else ():
-                yield from (
-                    Case(replace(check, axes=axes, numpy=""), companion) for axes in variant.call.dimensions
-                )
             if variant.kind != "example":
                 continue
             if not variant.gradients and any(output.size == 0 for output in variant.outputs):
@@ -89,25 +86,30 @@ class Empty(Check):
             yield from (Case(check, replace(program, call=call)) for call in _empty_results(variant))
             for axes in variant.call.dimensions if variant.call.least_size() == 1 else ():
                 yield Case(replace(check, only_if_result_is_empty=True), conditions.resized(program, axes, 1))
+        for variant in operator.paired_variants(settings):
+            for turn, axes in enumerate(variant.call.dimensions):
+                check = cls(axes, shapes_follow_law=not operator.shape_follows_values)
+                companions = conditions.with_some_frozen(variant.program) + conditions.with_views(
+                    variant.program, turn
+                )
+                yield from (Case(check, companion) for companion in companions)
 
     def examine(self, program: Program, lab: Lab) -> None:
-        if self.only_if_result_is_empty and not _gives_empty_result(lab.attempt(program.forward)):
+        if self.only_if_result_is_empty and not _gives_empty_result(lab.attempt(program.forward, RESIZED)):
             return
-        emptied, valid, shapes, wanted = program, True, None, list(program.wrt)
+        emptied, wanted = program, list(program.wrt)
         if self.axes:
-            emptied = conditions.resized(program, self.axes, 0)
-            valid, shapes = self._learn(program.call, lab)
-        if self.axes and (program.views or program.frozen):
-            full = lab.reference(program)
-            if full.shapes != lab.reference(Program(program.call)).shapes:
-                raise NotRun("it goes wrong on these views without an empty tensor too")
-            wanted = list(full.gradients)
+            emptied, plain = conditions.resized(program, self.axes, 0), lab.reference(Program(program.call))
+            if program.views or program.frozen:
+                full = lab.reference(program)
+                if full.shapes != plain.shapes:
+                    raise NotRun("it goes wrong on these views without an empty tensor too")
+                wanted = list(full.gradients)
         when = "on an empty tensor" if self.axes else "when its result is empty"
         trial = Trial(emptied.forward, may_refuse=FORWARD, when=when, expected=_SAFE)
-        seen = lab.hold(trial)
-        shapes = shapes if self.shapes_follow_law else None
-        if not seen.error:
-            lab.hold(replace(trial, expect=_sound_results(seen, shapes)))
+        seen = lab.observe(trial)
+        valid, shapes = self._learn(program.call, lab) if self.axes and not seen.error else (True, None)
+        lab.hold(replace(trial, expect=_sound_results(seen, shapes if self.shapes_follow_law else None)))
         if self.axes and self.numpy:
             self._against_numpy(program.call, replace(trial, may_refuse=()), lab)
         if program.wrt and not seen.error:
@@ -140,7 +142,9 @@ class Empty(Check):
     def _against_numpy(self, full: Call, trial: Trial, lab: Lab) -> None:
         # A square example can agree with NumPy by chance, so a longer one must too.
         longer = [full.resized(axes, 2 * full.size_of(axes)) for axes in full.dimensions if axes == self.axes]
-        if not all(twin_agrees(self.numpy, call, lab.attempt(Program(call))) for call in (full, *longer)):
+        if not all(
+            twin_agrees(self.numpy, call, lab.attempt(Program(call), RESIZED)) for call in (full, *longer)
+        ):
             return
         call, refused = trial.program.call, bool(lab.observe(trial).error)
         try:
@@ -193,14 +197,26 @@ def _judge_backward(trial: Trial, wanted: list[int] | None, lab: Lab) -> None:
     used = [seen.outputs[k] for k in program.starts_from(seen.outputs)]
     for i in wanted if used and not seen.error else ():
         gradient, spec = Subject("gradient", i), program.call.tensors[i]
-        cause = "" if spec.size or lab.empty_tensors_get_gradients() else "the autograd engine"
-        lab.hold(replace(trial, expect=[Present("gives no gradient", gradient)], cause=cause))
-        lab.hold(replace(trial, expect=[HasShape("gives a misshapen gradient", gradient, spec.shape)]))
-        array = seen.gradients[i].array if i in seen.gradients else None
-        if array is not None and all(output.size == 0 for output in used):
-            zero = Equals("gives a gradient that is not zero", gradient, np.zeros(spec.shape), 0, 0)
-            is_arguable = np.isnan(array[array != 0]).all()  # 0/0, which PyTorch also gives for some ops
-            lab.hold(replace(trial, expect=[zero], severity="warning" if is_arguable else "error"))
+        expect = [
+            Present("gives no gradient", gradient),
+            HasShape("gives a misshapen gradient", gradient, spec.shape),
+        ]
+        if spec.size and all(output.size == 0 for output in used):
+            expect.append(Equals("gives a gradient that is not zero", gradient, np.zeros(spec.shape), 0, 0))
+        if any(expectation.violation(seen) for expectation in expect):
+            value = seen.values.get(gradient)
+            by_engine = value is None and not spec.size and not lab.empty_tensors_get_gradients()
+            cause = "the autograd engine" if by_engine else ""
+            lab.hold(
+                replace(trial, expect=expect, cause=cause, severity="warning" if _is_nan(value) else "error")
+            )
+
+
+def _is_nan(gradient: Value | None) -> bool:
+    """Whether all that is not zero is 0/0, which PyTorch also gives for some ops."""
+    if gradient is None or gradient.array is None:
+        return False
+    return bool(gradient.array.any() and np.isnan(gradient.array[gradient.array != 0]).all())
 
 
 def _has_indices(call: Call) -> bool:
@@ -229,7 +245,9 @@ def _axes_to_empty(variant: Variant) -> Iterator[Dimension]:
         }
         yield from ((axis,) for axis in axes)
         for size in sorted(set(axes.values())):
-            yield tuple(axis for axis in axes if axes[axis] == size)
+            equal = tuple(axis for axis in axes if axes[axis] == size)
+            yield equal
+            yield from (tuple(own) for _, own in itertools.groupby(equal, key=lambda axis: axis[0]))
 
 
 def _empty_results(variant: Variant) -> Iterator[Call]:

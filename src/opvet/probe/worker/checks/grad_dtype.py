@@ -47,7 +47,11 @@ class GradDtype(Check):
             wrt = tuple(i for i in working.get(form, ()) if variant.call.tensors[i].floating)
             if wrt and variant.differentiable and (form in varied or not varied):
                 program = Program(variant.call, wrt)
-                more = conditions.companions(program) if variant.gradients else []
+                more = (
+                    conditions.with_some_frozen(program)
+                    if variant.gradients and variant.kind == "dtype"
+                    else []
+                )
                 yield from (Case(cls(), each) for each in [program, *more])
 
     def examine(self, program: Program, lab: Lab) -> None:
@@ -63,20 +67,10 @@ class GradDtype(Check):
         for i in wanted:
             gradient = Subject("gradient", i)
             expect += [Present(fault, gradient), HasDtype(fault, gradient, (tensors[i].dtype,))]
-        dtype = _dtype_of(program.call)
+        dtype = tensors[program.call.data_inputs[0]].dtype
         lab.hold(
             Trial(program, expect, when=f"for {dtype}", expected=f"a {dtype} gradient, since forward runs")
         )
-
-    @classmethod
-    def owns(cls, program: Program) -> bool:
-        return (
-            program.is_plain and bool(program.wrt) and _dtype_of(program.call) not in ("float32", "float64")
-        )
-
-
-def _dtype_of(call: Call) -> str:
-    return call.tensors[call.data_inputs[0]].dtype
 
 
 def _form(call: Call) -> str:

@@ -36,6 +36,7 @@ from opvet.probe.model.program import (
     Program,
 )
 from opvet.probe.model.settings import Settings
+from opvet.probe.model.source import listed
 from opvet.probe.worker.slopes import broken_slopes, with_zeros
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Gradient(Check):
             if variant.gradients and not call.is_complex:
                 yield Case(cls(at_zero=True), program)
             yield from (
-                Case(cls(), p) for p in conditions.companions(replace(program, wrt=variant.gradients))
+                Case(cls(), p) for p in conditions.with_some_frozen(replace(program, wrt=variant.gradients))
             )
 
     def examine(self, program: Program, lab: Lab) -> None:
@@ -99,11 +100,8 @@ class Gradient(Check):
         lab.hold(replace(trial, expect=broken_slopes(lab, program, seen, suspects, "gives a wrong gradient")))
 
     def _when(self, program: Program) -> str:
-        names, frozen = [spec.name for spec in program.call.tensors], program.frozen
-        if len(frozen) == 1:
-            return f"when {names[frozen[0]]} is frozen"
-        if frozen:
-            return f"when the gradient goes to {' and '.join(names[i] for i in program.wrt)} alone"
+        if frozen := [program.call.tensors[i].name for i in program.frozen]:
+            return f"when {listed(frozen)} {'is' if len(frozen) == 1 else 'are'} frozen"
         return "at zero" if self.at_zero else "for complex input" if program.call.is_complex else ""
 
 

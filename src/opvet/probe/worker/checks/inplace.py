@@ -67,7 +67,7 @@ class InPlace(Check):
                     yield Case(cls("inputs"), program.forward)
                 continue
             if operator.twin:
-                more = conditions.companions(program, turn=None if variant.is_basic else turn)
+                more = conditions.with_some_frozen(variant.program) if variant.is_basic else []
                 yield from (Case(cls("twin", operator.twin), each) for each in [program, *more])
             if variant.outputs[0].shape != call.tensors[0].shape:
                 continue  # it changes the shape, and writes nothing

@@ -1,8 +1,8 @@
 """Shape inference goes wrong once a size or an element count passes 2^31 or 2^32.
 
 Each free dimension of a call takes three small sizes in a static program, which gives a law for the output
-shapes. The law must hold with the element count just over 2^31, and with the dimension just under and over
-2^31 and 2^32. Nothing is allocated. A clean refusal of the size is no defect.
+shapes. The law must hold with the element count just over 2^31, and with the dimension just over 2^31 and
+2^32. Nothing is allocated. A clean refusal is no defect, and then the size just under the limit is tried.
 
 Remedy: keep dimensions in int64_t throughout the InferMeta function.
 """
@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from opvet.probe.model.call import (
-    Call,
     Dimension,
 )
 from opvet.probe.model.case import Case, Check, NotRun, Trial
@@ -83,18 +82,26 @@ class LargeShape(Check):
             if built.error:
                 raise NotRun("it cannot be built as a static program")
             seen.append(built.shapes)
-        for size in _large_sizes(call, self.dimension, step):
+
+        def is_refused(size: int) -> bool:
             large, wanted = declared(size), extrapolate_shapes(small, seen, size)
             if wanted is None:
                 raise NotRun("its shapes are not known statically, or follow no straight line")
-            if max(map(math.prod, [*large.shapes, *wanted])) < 2**60:
-                expect = [
-                    HasShape("infers a wrong shape", Subject("result", k), shape, may_be_unknown=True)
-                    for k, shape in enumerate(wanted)
-                ]
-                lab.hold(
-                    Trial(large, expect, FORWARD, "past 2^31", cause=_shared_cause(large.shapes, wanted))
-                )
+            if max(map(math.prod, [*large.shapes, *wanted])) >= 2**60:
+                return True
+            expect = [
+                HasShape("infers a wrong shape", Subject("result", k), shape, may_be_unknown=True)
+                for k, shape in enumerate(wanted)
+            ]
+            trial = Trial(large, expect, FORWARD, "past 2^31", cause=_shared_cause(large.shapes, wanted))
+            return lab.hold(trial).error is not None
+
+        others = max(call.tensors[i].size // call.tensors[i].shape[axis] for i, axis in self.dimension) or 1
+        for limit in dict.fromkeys((2**31 // others, 2**31, 2**32)):
+            # What is right just over a limit is right under it. But a refusal can start too late.
+            under = limit // step * step
+            if is_refused(under + step) and under:
+                is_refused(under)
 
     @classmethod
     def owns(cls, program: Program) -> bool:
@@ -107,9 +114,3 @@ def _shared_cause(shapes: Sequence[Shape], wanted: list[Shape]) -> str:
     compatible = all(len(set(column) - {1}) <= 1 for column in columns)
     unequal = any(shape != shapes[0] for shape in shapes) and all(shapes)
     return "broadcast" if compatible and unequal and wanted == [tuple(map(max, columns))] else ""
-
-
-def _large_sizes(call: Call, dimension: Dimension, step: int) -> list[int]:
-    others = max(call.tensors[i].size // call.tensors[i].shape[axis] for i, axis in dimension) or 1
-    sizes = {(limit // step + over) * step for limit in (2**31, 2**32) for over in (0, 1)}
-    return sorted(sizes | {(2**31 // others // step + 1) * step})

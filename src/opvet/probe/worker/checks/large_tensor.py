@@ -54,6 +54,7 @@ from opvet.reference.pooling import (
     pool_forward_at,
     pool_indices_at,
 )
+from opvet.target import memory
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -146,6 +147,7 @@ class LargeTensor(Check):
             batch, side = 128 + (1 if self.over else -1), round(2 ** (24 / pool.rank))
         call = replace(program.call, kwargs={**program.call.kwargs, "stride": side - 2})
         shape = (batch, 1, *[side] * pool.rank)
+        memory.fill_fresh_memory(memory.UNTOUCHED)
         x, last, attributes = planted(arrays_for(call)[0], shape), (-1,) * len(shape), attributes_of(call)
         values = pool_forward_at(x, pool.kind, [last], **attributes)
         expect = [Equals("gives a wrong result", Subject("result"), values, at=(last,))]

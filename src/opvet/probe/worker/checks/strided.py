@@ -62,13 +62,13 @@ class Strided(Check):
                 shapes = [variant.outputs[k].shape for k in variant.differentiable]
                 if program.wrt and any(conditions.differs_as_view(layout, shape) for shape in shapes):
                     yield Case(cls("gradients", layout), program)
-            for n, frozen in enumerate(
-                conditions.companions(program) if variant.is_basic and layouts else ()
-            ):
-                layout = layouts[n % len(layouts)]
-                yield Case(cls("inputs", layout, tuple(conditions.viewable(call, layout))), frozen)
             if variant.kind != "dtype":
                 yield Case(cls("flag"), program)
+        for variant in operator.paired_variants(settings):
+            for turn, frozen in enumerate(conditions.with_some_frozen(variant.program)):
+                for viewed_program in conditions.with_views(frozen, turn):
+                    inputs, layouts_used = zip(*viewed_program.views)
+                    yield Case(cls("inputs", layouts_used[0], inputs), frozen)
 
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)

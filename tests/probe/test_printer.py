@@ -1,0 +1,59 @@
+"""A script does what the interpreter does."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from probing import FIXTURES
+
+from opvet.probe.calls.notation import parse_call
+from opvet.probe.model import conditions
+from opvet.probe.model.program import LAYOUTS, Backward, Program, Static
+
+CALLS = [
+    "paddle.multiply({0}[3, 5], {0}[5])",
+    "paddle.split({0}[4, 4], 2)",
+    "paddle.Tensor.add_({0}[2, 3], {0}[()])",
+    "paddle.concat([{0}[2, 3], {0}[2, 3]], axis=1)",
+    "{0}[4, 5][1:3, ::2]",
+    "{0}[4, 5][1] = {0}[5]",
+]
+
+
+@st.composite
+def programs(draw):
+    dtype = draw(st.sampled_from(["float32", "float64", "complex128"]))
+    call = parse_call(draw(st.sampled_from(CALLS)).format(dtype))
+    form = draw(st.sampled_from(["", "drawn"]))
+    names = draw(st.permutations(["x", "out", "np"]))  # a script has uses of its own for two of them
+    call = call.with_tensors(
+        [replace(t, name=name, form=form) for t, name in zip(call.tensors, names, strict=False)]
+    )
+    call = replace(call, seed=draw(st.integers(0, 9)), on_copy=call.api.endswith(("add_", "setitem__")))
+    wrt = tuple(sorted(draw(st.sets(st.sampled_from(range(len(call.tensors)))))))
+    program = Program(call, wrt, backward=Backward(varied=draw(st.booleans())))
+    if dtype != "complex128" and "add_" not in call.api and draw(st.booleans()):
+        return replace(program, static=Static(decomposed=draw(st.sampled_from(["", "backward", "all"]))))
+    if layout := draw(st.sampled_from([None, *LAYOUTS])):
+        program = conditions.viewed(program, layout)
+    only, incoming = draw(st.sampled_from([None, 0])), draw(st.sampled_from([None, *LAYOUTS]))
+    backward = replace(
+        program.backward, only=only, pad=only is not None and draw(st.booleans()), layout=incoming
+    )
+    return replace(program, backward=backward, magnitudes=draw(st.sampled_from([(), (0,)])))
+
+
+@pytest.fixture(scope="module")
+def parity():
+    command = [sys.executable, "-W", "ignore", FIXTURES / "parity.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
+
+
+@given(programs())
+def test_a_script_sees_the_values_that_the_interpreter_saw(parity, program):
+    print(program.text, file=parity.stdin, flush=True)
+    assert parity.stdout.readline().strip() == "[('passes', 'fails')]"
