@@ -125,7 +125,7 @@ def test_a_damaged_run_gets_a_plain_message(opvet, tmp_path, stored_run, damage,
 
 def test_a_full_disk_gets_a_plain_message_and_the_run_resumes(opvet, tmp_path):
     def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (45_000, 45_000))
 
     arguments = ["probe", "--api", "paddle.argmax", "--check", "empty", "--jobs", "1"]
     result = opvet(*arguments, preexec_fn=little_room)

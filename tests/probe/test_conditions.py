@@ -21,7 +21,7 @@ def conditions_of(case):
         "view": case.program.views or (check.name == "strided" and check.viewed),
         "dtype": tensors[0].dtype not in ("float32", "float64"),
         "frozen": case.program.frozen,
-        "scalar tensor": any(spec.name == "weight" and spec.size == 1 for spec in tensors),
+        "scalar tensor": any(spec.name == "value" and spec.size == 1 for spec in tensors),
     }
     return [name for name in CONDITIONS if present[name]]
 
@@ -30,13 +30,13 @@ def conditions_of(case):
 def combinations():
     settings = Settings(sys.executable)
     with Worker(settings) as worker:
-        operator = operator_for(worker, describe_build(worker), ["paddle.lerp"])
+        operator = operator_for(worker, describe_build(worker), ["paddle.masked_fill"])
     return [
         conditions_of(case) for check in checks_by_name().values() for case in check.plan(operator, settings)
     ]
 
 
-@pytest.mark.parametrize("pair", itertools.combinations(CONDITIONS, 2), ids=" and ".join)
+@pytest.mark.parametrize("pair", list(itertools.combinations(CONDITIONS, 2)), ids=" and ".join)
 def test_a_pair_is_covered(combinations, pair):
     assert any(set(pair) <= set(present) for present in combinations)
 

@@ -15,7 +15,7 @@ from opvet.probe.model.program import LAYOUTS, Backward, Program, Static
 
 CALLS = [
     "paddle.multiply({0}[3, 5], {0}[5])",
-    "paddle.split({0}[4, 4], 2)",
+    "paddle.unbind({0}[2, 4, 2])",
     "paddle.Tensor.add_({0}[2, 3], {0}[()])",
     "paddle.concat([{0}[2, 3], {0}[2, 3]], axis=1)",
     "{0}[4, 5][1:3, ::2]",

@@ -24,7 +24,8 @@ SWEEP = ["--api", "paddle.*cat*", "--api", "paddle.unstack", "--check", "empty",
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
-    names = "crashes hangs exits faults refuses always_crashes crashes_when_long wears_out killed_once sound".split()
+    names = ["crashes", "hangs", "exits", "faults", "refuses", "always_crashes", "crashes_when_long"]
+    names += ["wears_out", "killed_once", "sound"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILLED_MARK", str(out / "killed"))
         op = python_op(*(f"{name}(int32[2])" for name in names))

@@ -118,7 +118,7 @@ class Baseline:
     def _follow_regrouping(
         self, entries: list[Entry], report: Report, matched: dict[int, Entry]
     ) -> list[Entry]:
-        """An older entry accepts each finding that its own was split or merged into. Gives those left over."""
+        """An older entry accepts each finding that its own was split or merged into. Gives the rest."""
         older = {
             entry["id"]: entry for entry in self.entries if "path" not in entry and "grouping" not in entry
         }

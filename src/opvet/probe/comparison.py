@@ -63,7 +63,7 @@ def _judge(here: "_Side", there: "_Side") -> Iterator[tuple[str, Finding]]:
     """Each finding of `here`, with how its APIs fare `there`: "failed", "sound" or "unknown"."""
     shown = {evidence.cause: evidence.failure for evidence in here.run.evidence()}
     for finding in here.findings.values():
-        example, twin = shown[finding.id], there.twin_of(finding)
+        example = shown[finding.id]
         assert example is not None
         cases = {
             failure.api: (key, failure) for key, failure in here.run.example_failures(finding.id).items()
@@ -71,7 +71,7 @@ def _judge(here: "_Side", there: "_Side") -> Iterator[tuple[str, Finding]]:
         cases[example.api] = (cases.get(example.api, ("",))[0], example)
         fates: dict[str, dict[str, str]] = {}
         for api, (key, failure) in cases.items():
-            known = twin is not None and api in twin.apis
+            known = there.has_same(finding, api)
             outcome = Outcome("failed", "the same finding") if known else there.outcome(key, failure.case)
             if failure is example and _FATES.get(outcome.status) == "sound":
                 outcome = there.unless_script_fails(example, outcome)
@@ -90,6 +90,7 @@ class _Side:
         self.run, self._stack = run, stack
         self.version = str(run.fact("build")["version"])
         self.findings = {finding.id: finding for finding in findings_of(run, run.path.parent.parent)}
+        self._has_released_ids = "guarded" not in run.fact("build")  # a merge keeps the ids of its shards
         self._aliases = aliases_of(run)
 
     def restated(self, finding: Finding, failure: Failure, apis: list[str], more: dict[str, str]) -> Finding:
@@ -98,8 +99,10 @@ class _Side:
             finding = replace(finding, message=failure.headline, repro=None)
         return replace(finding, apis=names, details={**details_of(failure, apis), **more})
 
-    def twin_of(self, finding: Finding) -> Finding | None:
-        return self.findings.get(finding.id)
+    def has_same(self, finding: Finding, api: str) -> bool:
+        """Whether this run has that finding for the API, under its id or, in format 1, under a former one."""
+        ids = (finding.id, *finding.former_ids) if self._has_released_ids else (finding.id,)
+        return any(api in self.findings[known].apis for known in ids if known in self.findings)
 
     def outcome(self, key: str, case: Case) -> Outcome:
         """Of the stored case with that key, or failing that of `case`, run now."""

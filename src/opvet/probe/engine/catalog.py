@@ -75,9 +75,8 @@ def select(build: Build, patterns: Sequence[str]) -> list[list[str]]:
     everything = [name for names in build.callables for name in names]
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in everything):
-            raise OpvetError(
-                f"no API of Paddle {build.described.version} matches {pattern!r}; {_advice(pattern, everything)}"
-            )
+            advice = _advice(pattern, everything)
+            raise OpvetError(f"no API of Paddle {build.described.version} matches {pattern!r}; {advice}")
     return [names for names in build.callables if not patterns or matches(names, patterns)]
 
 

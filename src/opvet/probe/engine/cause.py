@@ -53,7 +53,10 @@ def released_ids(failure: Failure) -> set[str]:
         # It went by the API and not the kernel, and never said "in backward" of a static program.
         if failure.trial.program.static:
             failure = replace(failure, fault=fault_of("raises", "forward"))
-        return {cause_of(replace(failure, launched=()))}
+        ids = {cause_of(replace(failure, launched=()))}
+        if failure.stage == "run":  # a program that reads a size out of range raises or dies, as luck has it
+            ids.add(finding_id(check, "error", "signal", sole_kernel(failure) or own))
+        return ids
     if failure.kind == "wrong":
         return {cause_of(failure)}
     if failure.trial.when == RESIZED:

@@ -63,8 +63,8 @@ class ClusterPool:
         self._first = self._first or (address, contents)
         if contents != self._first[1]:
             raise OpvetError(
-                f"the Dask workers have different builds: {self._first[0]} has {self._first[1]}, and {address} "
-                f"has {contents}; give them all the same Paddle and the same opvet"
+                f"the Dask workers have different builds: {self._first[0]} has {self._first[1]}, "
+                f"and {address} has {contents}; give them all the same Paddle and the same opvet"
             )
 
     def close(self) -> None:

@@ -20,7 +20,7 @@ _MOST_DEATHS = 60
 
 
 def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
-    """The working calls of the callable with these names. No other job has used the process that it leaves."""
+    """The working calls of the callable with these names. It leaves a process that no other job has used."""
     if reason := table.why_not_probed(names[0]):
         return Operator(names[0], problem=reason)
     key = digest([build.fingerprint, own_fingerprint(), worker.settings.device, build.described.guarded])

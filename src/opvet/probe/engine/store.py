@@ -54,10 +54,14 @@ class Run:
         path = folder / "runs" / f"{int(earlier[-1].stem) + 1 if earlier else 1}.sqlite"
         path.parent.mkdir(parents=True, exist_ok=True)
         run = cls(path, _connect(path))
-        with run._closed_on_error():
-            run._db.executescript(_SCHEMA)
-            for name, value in facts.items():
-                run.set_fact(name, value)
+        try:
+            with run._closed_on_error():
+                run._db.executescript(_SCHEMA)
+                for name, value in facts.items():
+                    run.set_fact(name, value)
+        except BaseException:
+            path.unlink()  # or it would stand as the folder's newest run
+            raise
         return run
 
     @classmethod

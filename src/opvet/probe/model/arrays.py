@@ -124,7 +124,7 @@ def incoming_gradient(shape: tuple[int, ...], dtype: str, varied: bool = True) -
 
 
 def base_of(array: Array, layout: str) -> Array:
-    """An array that `part_of` turns back into `array`. Every other element differs from its neighbour there."""
+    """An array that `part_of` turns back into `array`. What lies between its elements differs from them."""
     if layout == "transposed":
         return array.T.copy()
     other = np.where(array == 1, 0, 1).astype(array.dtype)

@@ -37,7 +37,7 @@ class Check(Record):
         return iter(())
 
     def examine(self, program: Program, lab: Lab) -> None:
-        """Work out what should hold, and put that to `lab.hold`. With no such call, the case does not apply."""
+        """Work out what should hold, and put that to `lab.hold`. Without that, the case does not apply."""
         raise NotImplementedError
 
     @classmethod

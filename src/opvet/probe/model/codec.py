@@ -17,7 +17,7 @@ _CONSTANTS = {None: "null", True: "true", False: "false", Ellipsis: '{"$":"ellip
 
 
 class Record:
-    """The base of a frozen dataclass that can be stored. Its class name is its tag, and is part of the format."""
+    """The base of a frozen dataclass that can be stored. Its name and fields are part of the run format."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

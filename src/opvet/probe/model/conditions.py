@@ -1,7 +1,8 @@
 """Ways to vary any program: emptiness, views, dtype, frozen inputs, and a scalar passed as a tensor.
 
-A check adds its own condition to a program that has one other, which covers the pairs. Only running a call shows
-which dtypes and scalar tensors it takes, so discovery applies those two, and every check starts from its variants.
+A check adds its own condition to a program that has one other, which covers the pairs. Only running a call
+shows which dtypes and scalar tensors it takes, so discovery applies those two, and the checks start from
+its variants.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ from opvet.probe.model.settings import Settings
 PLUMBING_KERNELS = frozenset(
     ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")
 )
-# "example", or what was changed. An integer argument becomes a "tensor-argument", a real one a "scalar-tensor".
+# "example", or what was changed. An integer becomes a "tensor-argument", and a real number a "scalar-tensor".
 VariantKind = Literal["example", "shape", "option", "tensor-argument", "scalar-tensor", "dtype"]
 
 

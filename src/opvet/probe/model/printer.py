@@ -106,9 +106,11 @@ class EagerPrinter(Printer):
             else:
                 values = array_literal(base_of(array_for(spec, self.call.seed), layout))
             yield f'{name}_base = paddle.to_tensor({values}, "{spec.dtype}")'
-            yield f"{name} = {_view_source(f'{name}_base', layout, len(spec.shape))}{'.detach()' if wants else ''}"
+            view = _view_source(f"{name}_base", layout, len(spec.shape))
+            yield f"{name} = {view}.detach()" if wants else f"{name} = {view}"
         else:
-            yield f'{name} = paddle.to_tensor({values}, "{spec.dtype}"{", stop_gradient=False" if wants else ""})'
+            option = ", stop_gradient=False" if wants else ""
+            yield f'{name} = paddle.to_tensor({values}, "{spec.dtype}"{option})'
             return
         if wants:
             yield f"{name}.stop_gradient = False"
@@ -116,7 +118,7 @@ class EagerPrinter(Printer):
     def _planted(self, name: str, spec: TensorSpec, shape: tuple[int, ...]) -> Iterator[str]:
         small = array_for(spec, self.call.seed)
         corner = corner_of(small, shape)
-        yield f'{name}_values = np.zeros({shape}, "{spec.dtype}")  # pages that are never written cost no memory'
+        yield f'{name}_values = np.zeros({shape}, "{spec.dtype}")  # untouched pages cost no memory'
         index = ", ".join(f"{part.start}:" for part in corner) or "..."
         yield f"{name}_values[{index}] = {array_literal(small[corner])}"
         tensor = (
@@ -248,7 +250,8 @@ class StaticPrinter(Printer):
         if not (used := self.program.starts_from(self.program.outputs)):
             return
         for k in used:
-            data = f'paddle.static.data("incoming{k}", {self.output(k)}.shape, "{self.program.outputs[k].dtype}")'
+            dtype = self.program.outputs[k].dtype
+            data = f'paddle.static.data("incoming{k}", {self.output(k)}.shape, "{dtype}")'
             yield f"incoming{k} = {data}" + (f".astype({self.output(k)}.dtype)" if self.program.amp else "")
         gradients = ", ".join(f"{self.names[i]}_grad" for i in self.program.wrt)
         lists = [

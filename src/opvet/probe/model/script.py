@@ -1,4 +1,4 @@
-"""A failure as a script: its inputs, its steps and the expected values, and what it takes to show it alone."""
+"""A failure as a script: its inputs, its steps, the expected values, and what it takes to show it alone."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc 
     os.execv(sys.executable, [sys.executable, __file__])
 """
 _WITH_GUARD_PAGES = Template(f'''\
-# The fault is out of bounds, and may change no result. So restart with an inaccessible page at each tensor's $side.
+# An access out of bounds may change no result. So restart with an inaccessible page at each tensor's $side.
 GUARD = """#include <string.h>
 #include <sys/mman.h>
 void *__libc_memalign(size_t, size_t), __libc_free(void *);
@@ -143,7 +143,8 @@ def _limits(failure: Failure, settings: Settings) -> Iterator[str]:
         yield f"signal.alarm({math.ceil(settings.timeout * 2)})"
     if failure.kind == "memory":
         yield 'in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()'
-        yield f"resource.setrlimit(resource.RLIMIT_AS, (in_use + {settings.max_memory}, resource.RLIM_INFINITY))"
+        limits = f"(in_use + {settings.max_memory}, resource.RLIM_INFINITY)"
+        yield f"resource.setrlimit(resource.RLIMIT_AS, {limits})"
 
 
 def _fill(byte: str) -> str:

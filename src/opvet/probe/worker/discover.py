@@ -161,7 +161,7 @@ class Discovery:
             for call in variations.without_options(base.call, self._parameters):
                 self._add(call, "option", measure=len(call.tensors) != len(base.call.tensors))
             for call in variations.other_integer_lists(base.call):
-                self._add(call, "option")
+                self._add(call, "shape")
         for call in variations.channel_last(bases[0].call, self._parameters):
             self._add(call, "option", measure=True)
         accepted: list[tuple[str, Any]] = []

@@ -13,6 +13,7 @@ from opvet.probe.model.arrays import Array, arrays_for, base_of, incoming_gradie
 from opvet.probe.model.call import FLOATING_DTYPES, SET_ITEM, STATIC_SET_ITEM, Call, DType, map_leaves
 from opvet.probe.model.observation import Observation, Raised, Subject, Value
 from opvet.probe.model.program import Layout, Output, Program, Stage
+from opvet.reference.precision import round_to_dtype
 from opvet.target import eager, memory, static
 from opvet.target.apis import resolve
 from opvet.target.messages import DeviceFault, error_summary, is_device_error
@@ -62,7 +63,7 @@ class Run:
         self._on_stage(stage, self._seen)
 
     def _synchronize(self) -> None:
-        """A device runs ahead, and damage to memory lies unseen. Either would be blamed on some later step."""
+        """A device runs ahead, and damage to memory lies unseen. Either would be blamed on a later step."""
         memory.check_canaries()
         if self._on_device:
             try:
@@ -125,7 +126,7 @@ class Run:
         if program.shapes:
             array = planted(array, program.shapes[i])
             if self._footprint and array.size:
-                array.max()  # maps its pages now: at full size that takes a few huge pages, and next to no time
+                array.max()  # maps its pages now: at full size that takes a few huge pages, and no time
             return eager.borrowing(array, i in program.wrt)
         layout = dict(program.views).get(i)
         if layout is None:
@@ -208,7 +209,9 @@ class Run:
         incoming = []
         for k in used:
             like = program.outputs[k]
-            values = incoming_gradient(like.shape, like.dtype, program.backward.varied).astype(like.dtype)
+            values = round_to_dtype(
+                incoming_gradient(like.shape, like.dtype, program.backward.varied), like.dtype
+            )
             incoming.append(graph.input(values, outputs[k].shape, like.dtype))
         wanting = [inputs[i] for i in program.wrt]
         found = graph.gradients([outputs[k] for k in used], wanting, incoming) if used else []

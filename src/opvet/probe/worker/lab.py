@@ -73,7 +73,7 @@ class Lab:
         return self._outcome
 
     def attempt(self, program: Program, when: str = "") -> Observation:
-        """Run a program to learn from it. If that kills the process, the program becomes a case of its own."""
+        """Run a program to learn from it. If it kills the process, it becomes a case of its own."""
         if program.text in self._fatal:
             return Observation(error=_KILLS)
         return self._kept_for(program) or self._observation(Trial(program, when=when), own=False)

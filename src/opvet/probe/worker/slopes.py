@@ -50,7 +50,7 @@ def with_zeros(call: Call) -> Call:
 def broken_slopes(
     lab: Lab, program: Program, seen: Observation, inputs: Sequence[int], fault: str
 ) -> list[Expectation]:
-    """For each of these inputs whose gradient in `seen` is wrong, what finite differences of `program` give."""
+    """What finite differences of `program` give, for those of `inputs` whose gradient in `seen` is wrong."""
     if not inputs:
         return []
     loss = _Loss(lab, program)
@@ -58,11 +58,15 @@ def broken_slopes(
         return []
     found: list[Expectation] = []
     for i in inputs:
-        value = seen.gradients.get(i)
-        gradient = np.zeros(program.call.tensors[i].shape) if value is None else value.array
+        value, shape = seen.gradients.get(i), program.call.tensors[i].shape
+        gradient = np.zeros(shape) if value is None else value.array
         if value is not None and not value.allocated:
             found.append(Allocated(fault, Subject("gradient", i)))
-        elif gradient is not None and (broken := _first_broken(loss, i, gradient, fault)):
+        elif (
+            gradient is not None
+            and gradient.shape == shape
+            and (broken := _first_broken(loss, i, gradient, fault))
+        ):
             found.append(broken if value else Present(fault, broken.subject))
     return found
 

@@ -39,7 +39,7 @@ class Survives(Check):
 
 
 def survival_of(fatal: Fatal, checks: Sequence[str]) -> Survives:
-    """It counts under the check that owns such a death if that was chosen, and else under the first that was."""
+    """It counts under the check that owns such a death or, if that was not chosen, under the first one."""
     owner = next(
         (name for name, check in checks_by_name().items() if check.owns(fatal.program)), _DEFAULT_HOME
     )

@@ -87,7 +87,7 @@ class Composite(Check):
         if self.ask == "rule":
             _require_rule(replace(program, magnitudes=()), lab)
             return
-        for part in self._parts_with_rules(lab):
+        for part in self._parts_with_rules(program, lab):
             trial = Trial(
                 self._static(program, lab, part),
                 when=self._when(program),
@@ -98,21 +98,23 @@ class Composite(Check):
     def _static(self, program: Program, lab: Lab, part: Part | Literal[""], *, runs: bool = True) -> Program:
         return _as_static(program, lab, Static(self.ask == "dynamic", part, runs))
 
-    def _parts_with_rules(self, lab: Lab) -> Iterator[Part]:
-        """What is worth decomposing, as the lead's op lists prove."""
-        native = lab.attempt(self._static(self.lead, lab, "", runs=False), self._when(self.lead))
+    def _parts_with_rules(self, program: Program, lab: Lab) -> Iterator[Part]:
+        """What is worth decomposing, as op lists prove."""
+        for lead in (self.lead, program):
+            native = lab.attempt(self._static(lead, lab, "", runs=False), self._when(lead))
+            if not native.error or native.error.killed:
+                break
         if native.error:
             raise NotRun(_UNBUILT + (" of dynamic shape" if self.ask == "dynamic" else ""))
-        whole = lab.attempt(_as_static(self.lead, lab, Static(decomposed="all", runs=False)))
-        if not whole.error and whole.ops == lab.attempt(_as_static(self.lead, lab, Static(runs=False))).ops:
+        whole = lab.attempt(_as_static(lead, lab, Static(decomposed="all", runs=False)))
+        if not whole.error and whole.ops == lab.attempt(_as_static(lead, lab, Static(runs=False))).ops:
             return
-        if not whole.was_decomposed and whole.forward_ops and self.lead.wrt:
+        has_forward_rule = whole.was_decomposed or (whole.error and whole.error.stage == "forward")
+        if lead.wrt and not has_forward_rule:
             yield "backward"
             return
-        if self.lead.wrt:
-            backward = lab.attempt(
-                self._static(self.lead, lab, "backward", runs=False), self._when(self.lead)
-            )
+        if lead.wrt:
+            backward = lab.attempt(self._static(lead, lab, "backward", runs=False), self._when(lead))
             if backward.error or backward.ops != native.ops:
                 yield "backward"
         yield "all"

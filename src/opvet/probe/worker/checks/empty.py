@@ -1,8 +1,8 @@
 """An operator mishandles a tensor with no elements.
 
 A zero goes into each axis of each input, alone and together with the axes that must match it. Options and
-sizes that give an empty result from full inputs are tried too. Emptiness is combined with other dtypes, views,
-frozen inputs and scalars passed as tensors. Forward and backward run on poisoned memory.
+sizes that give an empty result from full inputs are tried too. Emptiness is combined with other dtypes,
+views, frozen inputs and scalars passed as tensors. Forward and backward run on poisoned memory.
 
 It reports signals, uninitialised values, wrong output shapes, and gradients that are missing, misshapen or
 not zero. The right shape is extrapolated from the same call at small sizes. A clean refusal is no defect,
@@ -184,7 +184,7 @@ def _sound_results(seen: Observation, shapes: list[Shape] | None) -> list[Expect
 
 
 def _judge_backward(trial: Trial, wanted: list[int] | None, lab: Lab) -> None:
-    """`wanted` are the inputs that must get a gradient. With None the sizes may not match, and it need only be safe."""
+    """`wanted` must get a gradient. With None the sizes may not match, so backward need only be safe."""
     program = trial.program
     written = [Written("leaves a gradient uninitialised", Subject("gradient", i)) for i in program.wrt]
     if wanted is None:

@@ -120,7 +120,7 @@ class LargeTensor(Check):
             program = replace(program, call=program.call.with_tensors([x.resized((3, 1)), y.resized((1, 3))]))
         law = _Law(program, self.axes, broadcast, lab)
         over, under = law.size_for(_LIMIT + 4096), law.size_for(_LIMIT) - _PERIOD
-        # A sweep of the whole build has time for small results alone. It tries a broadcast all the same, briefly:
+        # A sweep of the whole build has time for small results alone. It still tries a broadcast, briefly:
         # one whose count wraps skips its loop, and so comes back at once however slow the op is.
         roomy = settings.thorough or broadcast
         law.expectations(over)  # with no law, the rehearsals would be wasted
