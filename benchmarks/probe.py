@@ -26,17 +26,16 @@ SAMPLED_APIS = 40
 SAMPLED_CASES = 10
 
 
-def throughput(python):
+def throughput(python, out):
     """One worker on both sides. The probe's time includes its start, discovery, crashes and repro scripts."""
     settings = Settings(python, checks=CHECKS)
     chance = random.Random(0)
     with Worker(settings) as worker:
         build = describe_build(worker)
     sample = chance.sample(build.callables, SAMPLED_APIS)
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        report = probe([names[0] for names in sample], checks=CHECKS, python=python, jobs=1, out=out)
-        supervised = sum(report.summary["cases"].values()) / (time.perf_counter() - start)
+    start = time.perf_counter()
+    report = probe([names[0] for names in sample], checks=CHECKS, python=python, jobs=1, out=out)
+    supervised = sum(report.summary["cases"].values()) / (time.perf_counter() - start)
     with Worker(settings) as worker:
         operators = [operator_for(worker, build, names) for names in sample]
     cases = [
@@ -53,17 +52,16 @@ def throughput(python):
     )
 
 
-def sweep(python):
+def sweep(python, out):
     def import_seconds():
         start = time.perf_counter()
         subprocess.run([python, "-W", "ignore", "-c", "import paddle"], check=True)
         return time.perf_counter() - start
 
     imports = [import_seconds() for _ in range(5)]
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        report = probe(python=python, jobs=2, out=out)
-        seconds = time.perf_counter() - start
+    start = time.perf_counter()
+    report = probe(python=python, jobs=2, out=out)
+    seconds = time.perf_counter() - start
     cases = sum(report.summary["cases"].values())
     unit = statistics.median(imports + [import_seconds() for _ in range(4)])
     print(f"import paddle: {unit:.2f} s\nsweep of {cases} cases: {seconds:.0f} s")
@@ -74,7 +72,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("which", choices=["throughput", "sweep"])
     parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--out", help="an empty folder, to keep the run in")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as cold_cache:
+    with tempfile.TemporaryDirectory() as cold_cache, tempfile.TemporaryDirectory() as scratch:
         os.environ["OPVET_CACHE_DIR"] = cold_cache
-        {"throughput": throughput, "sweep": sweep}[arguments.which](arguments.python)
+        {"throughput": throughput, "sweep": sweep}[arguments.which](
+            arguments.python, arguments.out or scratch
+        )

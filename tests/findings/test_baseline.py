@@ -227,3 +227,9 @@ def test_an_entry_of_today_accepts_only_its_own_finding(tmp_path):
     baseline = released_baseline(tmp_path).accepting(probe_report(api_finding("whole"), cells=cells))
     later = probe_report(api_finding("whole"), api_finding("backward", former_ids=("whole",)), cells=cells)
     assert [finding.id for finding in baseline.apply(later).findings] == ["backward"]
+
+
+def test_a_run_of_some_of_an_older_entrys_apis_leaves_the_entry_as_it_is(tmp_path):
+    entry = {"id": "whole", "rule": "empty", "severity": "error", "apis": ["paddle.qr", "paddle.svd"]}
+    report = probe_report(api_finding("half", former_ids=("whole",)), cells={"paddle.qr": "failed"})
+    assert Baseline(tmp_path / "baseline.json", (entry,)).accepting(report).entries == (entry,)

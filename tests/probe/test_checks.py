@@ -157,9 +157,10 @@ def test_a_check_that_cannot_run_says_why(report):
 
 
 def test_planted_in_place_and_amp_defects(tmp_path):
-    names = ("scribbles", "double_", "third_", "cancels", "sound")
+    names = ("scribbles", "double_", "third_", "cancels", "sound", "far_from_zero")
     op = python_op(*(f"{name}(float32[2, 3])" for name in names))
-    report = probe(ops=[op], checks=["inplace", "amp"], out=tmp_path)
+    report = probe(ops=[op], checks=["inplace", "amp", "gradient"], out=tmp_path)
+    assert status(report, "gradient", "far_from_zero") == "not_run"
     assert findings(report, "inplace", "scribbles")[0].message == "scribbles changes its input"
     assert "third_ differs from its twin" in [f.message for f in findings(report, "inplace", "third_")]
     assert not [f for f in findings(report, "inplace", "double_") if "to_static" not in f.message]

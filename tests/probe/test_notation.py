@@ -89,6 +89,11 @@ def test_any_text_gives_a_call_or_a_clear_error(text):
         assert isinstance(parse_call(text), Call)
 
 
+def test_item_access_by_keyword_is_written_as_a_method():
+    call = Call("paddle.Tensor.__getitem__", (TensorSpec((3,), "float32"),), {"item": 1})
+    assert (describe(call), call.least_size()) == ("float32[3].__getitem__(item=1)", 1)
+
+
 def test_values_and_ranges():
     x, index = parse_call("f(float32[2, 3](0, 5), int64([[0, 2]]))").args
     assert (x.shape, x.low, x.high) == ((2, 3), 0, 5)

@@ -27,8 +27,8 @@ CALLS = [
 def programs(draw):
     dtype = draw(st.sampled_from(["float32", "float64", "complex128"]))
     call = parse_call(draw(st.sampled_from(CALLS)).format(dtype))
-    form = draw(st.sampled_from(["", "drawn"]))
-    names = draw(st.permutations(["x", "out", "np"]))  # a script has uses of its own for two of them
+    form = draw(st.sampled_from(["", "drawn", "coarse"]))
+    names = draw(st.permutations(["x", "out", "x_base", "x_grad"]))  # a script has its own uses for three
     call = call.with_tensors(
         [replace(t, name=name, form=form) for t, name in zip(call.tensors, names, strict=False)]
     )

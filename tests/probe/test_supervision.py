@@ -64,6 +64,37 @@ def test_a_death_that_needs_earlier_calls_is_a_warning(report):
     assert "after other calls" in finding.message
 
 
+def test_a_case_that_is_always_killed_costs_only_itself(tmp_path):
+    report = probe(
+        ops=[python_op("killed_and_crashes(float32[2, 3])")], checks=["empty"], out=tmp_path, jobs=1
+    )
+    assert [finding.message for finding in report.findings] == [
+        "killed_and_crashes dies on an empty tensor (SIGSEGV)"
+    ]
+    assert any("SIGKILL" in reason for reason in report.summary["reasons"]["not_run"])
+
+
+def test_a_docstring_example_that_kills_the_process_is_kept_as_fatal(tmp_path):
+    (tmp_path / "documented.py").write_text('''
+import ctypes
+
+def f(x):
+    """
+    >>> from documented import f
+    >>> f(paddle.to_tensor([1.0, 7.0]))
+    """
+    if x.numpy().max() == 7:
+        ctypes.string_at(0)
+    return x
+''')
+    api = f"{tmp_path}/documented.py:f"
+    with Worker(Settings(sys.executable)) as worker:
+        search = operators.Search(worker)
+        operator = search.discover(api, search.examples([api], tmp_path), [], vary=False)
+    (fatal,) = operator.fatal
+    assert (fatal.program.call.tensors[0].values, fatal.ending.detail) == ((1.0, 7.0), "SIGSEGV")
+
+
 def test_without_a_compiler_it_says_so_and_still_finds_what_it_can(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     apis = ["paddle.argmax", "paddle.nn.functional.nll_loss"]

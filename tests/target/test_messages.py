@@ -35,6 +35,7 @@ def test_a_report_that_was_cut_short_names_no_other_operator(length, noise):
         ("(External)  Hip error(1), invalid argument.", True),
         ("(External)  CustomDevice error, the error code is : 2.", True),
         ("In user code:\n\n    ExternalError: CUDNN error(3), CUDNN_STATUS_BAD_PARAM.", True),
+        ("parallel_for failed: cudaErrorInvalidConfiguration: invalid argument", True),
         ("(InvalidArgument) The CUDA error flag must be set.", False),
         ("(External) For batch [0]: U(1, 1) is zero, singular U.", False),
     ],

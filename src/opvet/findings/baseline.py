@@ -83,11 +83,14 @@ class Baseline:
     def accepting(self, report: Report) -> Self:
         """With the report's findings and without fixed entries. What the run did not cover stays."""
         matched, _, unchecked = self._compare(report)
+        # An older entry may also stand for a finding that this run did not look for.
+        kept = {id(e): e for e in self.entries if _is_older(e) and not self._was_checked(e, report.scope)}
         current = [
             self._entry(finding, matched.get(number, {}), report.scope)
             for number, finding in enumerate(report.findings)
+            if id(matched.get(number)) not in kept
         ]
-        return replace(self, entries=(*current, *unchecked))
+        return replace(self, entries=(*current, *(kept | {id(e): e for e in unchecked}).values()))
 
     def pruned(self, report: Report) -> Self:
         """Without the entries that the report shows to be fixed. Nothing new is accepted."""
@@ -119,9 +122,7 @@ class Baseline:
         self, entries: list[Entry], report: Report, matched: dict[int, Entry]
     ) -> list[Entry]:
         """An older entry accepts each finding that its own was split or merged into. Gives the rest."""
-        older = {
-            entry["id"]: entry for entry in self.entries if "path" not in entry and "grouping" not in entry
-        }
+        older = {entry["id"]: entry for entry in self.entries if _is_older(entry)}
         alive = set()
         for number, finding in enumerate(report.findings):
             for former in (former for former in finding.former_ids if former in older):
@@ -168,6 +169,11 @@ class Baseline:
             entry["apis"] = sorted(seen | (set(old.get("apis", ())) - covered))
         # The old wording stays, since a message may quote a line number.
         return entry | {"message": old.get("message", finding.message)}
+
+
+def _is_older(entry: Entry) -> bool:
+    """Whether opvet 0.1.0 wrote it for a probe's finding."""
+    return "path" not in entry and "grouping" not in entry
 
 
 def _code(finding: Finding) -> str:

@@ -90,7 +90,6 @@ class _Side:
         self.run, self._stack = run, stack
         self.version = str(run.fact("build")["version"])
         self.findings = {finding.id: finding for finding in findings_of(run, run.path.parent.parent)}
-        self._has_released_ids = "guarded" not in run.fact("build")  # a merge keeps the ids of its shards
         self._aliases = aliases_of(run)
 
     def restated(self, finding: Finding, failure: Failure, apis: list[str], more: dict[str, str]) -> Finding:
@@ -101,7 +100,7 @@ class _Side:
 
     def has_same(self, finding: Finding, api: str) -> bool:
         """Whether this run has that finding for the API, under its id or, in format 1, under a former one."""
-        ids = (finding.id, *finding.former_ids) if self._has_released_ids else (finding.id,)
+        ids = (finding.id, *finding.former_ids) if self.run.has_released_ids else (finding.id,)
         return any(api in self.findings[known].apis for known in ids if known in self.findings)
 
     def outcome(self, key: str, case: Case) -> Outcome:

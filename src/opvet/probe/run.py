@@ -139,10 +139,6 @@ def _describe_build(worker: Worker, _: Settings, emit: Callable[[Any], None]) ->
     emit(catalog.describe_build(worker))
 
 
-def _sweep(build: Build, worker: Worker, job: Job, emit: Callable[[Any], None]) -> None:
-    sweep(worker, build, job, emit)
-
-
 def _investigate(
     build: Build, worker: Worker, group: tuple[str, list[Failure]], emit: Callable[[Any], None]
 ) -> None:
@@ -236,7 +232,7 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
             else:
                 yield replace(job, done=run.finished_cases(job.key))
 
-    pool.run(partial(_sweep, build), unfinished(), tally.record)
+    pool.run(partial(sweep, build), unfinished(), tally.record)
     run.set_fact("bad_lines", {"count": selection.bad_count, "first": selection.bad_lines})
 
 

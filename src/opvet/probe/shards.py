@@ -57,6 +57,7 @@ def _shared_facts(run: Run) -> dict[str, Any]:
     return {
         "Paddle": f"{build['version']} ({build['commit']})",
         **{name: settings[name] for name in ("checks", "device", "seed")},
+        "run format": 1 if run.has_released_ids else 2,
         "--api": selection["apis"],
         "--calls": [Path(path).name for path in selection["calls"]],
         "number of shards": (selection["shard"] or (1, 1))[1],

@@ -66,7 +66,8 @@ def use_guard_pages(side: Side | None) -> range:
         return range(0)
     ctypes.c_int.in_dll(_PROCESS, "opvet_guarded_side").value = (None, "end", "start").index(side)
     start = ctypes.c_size_t.in_dll(_PROCESS, "opvet_arena").value
-    return range(start, start + ctypes.c_size_t.in_dll(_PROCESS, "opvet_arena_size").value)
+    size = ctypes.c_size_t.in_dll(_PROCESS, "opvet_arena_size").value
+    return range(start, start + size) if start else range(0)  # a limit on address space may have refused it
 
 
 @dataclass

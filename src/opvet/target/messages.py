@@ -11,8 +11,8 @@ _NO_STATIC_KERNEL = re.compile(
 )
 _DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n't support|only support", re.I)
 _OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+):\d+\)$")
-# Such as "CUDA error(9)", "Hip error(1)", "XPU Runtime Error" and "CustomDevice error".
-_DEVICE_ERROR = re.compile(r"(?:\(External\)|ExternalError:)\s+(?:\w+ ){1,2}error\b", re.I)
+# Such as "CUDA error(9)", "Hip error(1)", "XPU Runtime Error", "CustomDevice error", and Thrust's wording.
+DEVICE_ERROR = r"(\(External\)|ExternalError:)\s+(\w+ ){1,2}[eE]rror\b|\b(cuda|hip)Error[A-Z]"
 _LONGEST_SUMMARY = 220
 
 
@@ -33,7 +33,7 @@ def error_summary(error: BaseException) -> str:
 
 def is_device_error(error: BaseException) -> bool:
     """Whether a device's runtime or one of its libraries failed. A custom op passes that on in any class."""
-    return bool(_DEVICE_ERROR.search(str(error)))
+    return bool(re.search(DEVICE_ERROR, str(error)))
 
 
 def is_declared_limit(message: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opvet.findings.model import finding_id
 from opvet.probe.model.call import family
 from opvet.probe.model.failure import Failure, fault_of
-from opvet.probe.model.operator import PLUMBING_KERNELS
+from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import RESIZED
 from opvet.target.messages import missing_kernel, operator_source
 
@@ -74,7 +74,7 @@ def sole_kernel(failure: Failure) -> str:
     call = failure.case.program.call
     if not call.api.startswith("paddle."):
         return ""  # a user's op is not among the kernels, and is the first suspect
-    working = set(failure.launched) - PLUMBING_KERNELS
+    working = set(without_plumbing(failure.launched))
     reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else _LOSS_REDUCTIONS
     working = working - reductions or working
     return working.pop() if len(working) == 1 else ""

@@ -11,10 +11,13 @@ from opvet.probe.engine.catalog import Build, own_fingerprint
 from opvet.probe.engine.outcome import fatal_of
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.call import Call, family, short_name
+from opvet.probe.model.case import Case
 from opvet.probe.model.codec import digest, dumps, loads
-from opvet.probe.model.death import BY_LIMIT
+from opvet.probe.model.death import BY_LIMIT, Fatal
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.requests import Discover, RunExamples
+from opvet.probe.model.program import Program
+from opvet.probe.model.requests import Discover, RunCase, RunExamples
+from opvet.probe.worker.checks.replay import Replay
 
 _MOST_DEATHS = 60
 
@@ -57,10 +60,11 @@ class Search:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._fatal: list[Fatal] = []
         self.is_reusable = True  # false once a limit, or something outside, has had a say in the result
 
     def examples(self, names: Sequence[str], folder: Path) -> list[Call]:
-        """If an example kills the process, its call is the last of these, and discovery meets it again."""
+        """If an example kills the process, its call is the last of these."""
         if table.has_invalid_examples(names[0]):
             return []
         path = folder / "examples" / f"{names[0]}.json"  # methods, operators and twins borrow them
@@ -79,14 +83,25 @@ class Search:
             else:
                 self._worker.refresh()  # examples leave modes and defaults behind
                 _write(path, calls)
-                break
+                return calls
+        self._replay(calls[-1:])
         return calls
+
+    def _replay(self, calls: list[Call]) -> None:
+        """Discovery changes an example before it runs it, and passes over the later ones."""
+        for call in calls:
+            exact = [replace(spec, form="exact") for spec in call.tensors]
+            try:
+                self._worker.ask(RunCase(Case(Replay(), Program(call.with_tensors(exact))), (), []))
+            except Death as death:
+                self._fatal += filter(None, [fatal_of(death)])
 
     def discover(
         self, api: str, recorded: list[Call], supplied: list[Call], *, twin: str = "", vary: bool = True
     ) -> Operator:
         """Ask until no attempt kills the worker, each time without the attempts that did."""
         operator, hints = table.blank_operator(api, twin), table.hints(api, twin, vary=vary)
+        operator = replace(operator, fatal=tuple(f for f in self._fatal if f.program.call.api == api))
         self._worker.refresh()
         for _ in range(_MOST_DEATHS):
             try:

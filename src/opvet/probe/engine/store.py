@@ -153,6 +153,11 @@ class Run:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return self.decoded(row[0]) if row else None
 
+    @property
+    def has_released_ids(self) -> bool:
+        """Whether its findings are grouped as in format 1. A merge of such shards is too, in a newer file."""
+        return "guarded" not in self.fact("build")
+
     def set_fact(self, name: str, value: Any) -> None:
         self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, dumps(value)))
         self._db.commit()

@@ -1,5 +1,6 @@
 """Run all the cases of one job."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,17 +17,17 @@ from opvet.probe.model.case import Case
 from opvet.probe.model.death import BY_LIMIT, Fatal
 from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import Program
+from opvet.probe.model.program import ROUNDS_TO_DIE, Program
 from opvet.probe.model.requests import RunChecks
 from opvet.probe.model.settings import NEEDS_MEMORY, REPLAY
 from opvet.probe.worker.checks.replay import Replay
 from opvet.probe.worker.survival import Survives, survival_of
 
 Emit = Callable[[Result | JobDone], None]
-_MOST_IDLE_DEATHS = 3
+_MOST_STRIKES = 2
 
 
-def sweep(worker: Worker, build: Build, job: Job, emit: Emit) -> None:
+def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
     cases = _Cases(worker, job, emit)
     checks = [check for check in worker.settings.checks if check != REPLAY]
     problem = cases.replay(build) if job.replay else ""
@@ -43,7 +44,8 @@ class _Cases:
     def __init__(self, worker: Worker, job: Job, emit: Emit) -> None:
         self._worker, self._job, self._emit = worker, job, emit
         self._done = set(job.done)
-        self._fatal: list[Program] = []
+        self._fatal: dict[str, Program] = {}  # by text, since 1 == True == 1.0
+        self._strikes: Counter[str] = Counter()
         self._deaths: list[tuple[Result, Failure]] = []
         self._causes: dict[tuple[object, ...], str] = {}
 
@@ -62,12 +64,11 @@ class _Cases:
         """The worker goes through the cases by itself. After a death, it goes on with those that are left."""
         for fatal in operator.fatal:
             self._finish_fatal(fatal, checks)
-        operator = _seeded(operator, self._worker.settings.seed)
-        left, idle_deaths = list(checks) if operator.variants else [], 0
+        operator, waivers = _seeded(operator, self._worker.settings.seed), table.waivers(operator.api)
+        left = list(checks) if operator.variants else []
         while left:
-            progress = len(self._done) + len(self._fatal)
             request = RunChecks(
-                operator, tuple(left), table.waivers(operator.api), sorted(self._done), self._fatal.copy()
+                operator, tuple(left), waivers, sorted(self._done), list(self._fatal.values())
             )
             try:
                 for finished in self._worker.stream(request):
@@ -75,30 +76,39 @@ class _Cases:
                     del left[: left.index(finished.rule)]
                 left.clear()
             except Death as death:
-                self._after_death(death, checks)
-                idle_deaths = idle_deaths + 1 if progress == len(self._done) + len(self._fatal) else 0
-                if idle_deaths == _MOST_IDLE_DEATHS:
-                    check, idle_deaths = left.pop(0), 0
-                    reason = f"its cases could not be planned: {death.last_words}"
-                    self._finish(f"{self._job.key} {check}", check, Outcome("not_run", reason))
+                if not self._blame(death, checks):
+                    self._strike(death, left)
         self._settle_deaths()
 
-    def _after_death(self, death: Death, checks: list[str]) -> None:
+    def _blame(self, death: Death, checks: list[str]) -> bool:
+        """False where no program is to blame, or one that is dealt with already."""
         fatal, case, trial = fatal_of(death), death.note.case, death.note.trial
-        if case and not trial and death.kind != "killed":
-            self._finish(
-                case.key, case.check.rule, Outcome("not_run", f"the check itself died: {death.last_words}")
-            )
         if not (fatal and case and trial):
-            return
+            return False
         hit_limit = fatal.ending.kind in BY_LIMIT and fatal.program.huge
         if (death.note.own or hit_limit) and case.key not in self._done:
             self._finish(case.key, case.check.rule, outcome_of_death(case, trial, fatal.ending))
-        elif fatal.program not in self._fatal:
+        elif fatal.program.text not in self._fatal:
             self._finish_fatal(fatal, checks)
+        else:
+            return False
+        return True
+
+    def _strike(self, death: Death, left: list[str]) -> None:
+        """What was interrupted runs again. If that keeps happening, it is given up."""
+        case = death.note.case if death.note.case and death.note.case.key not in self._done else None
+        place = case.key if case else str(len(self._done))
+        self._strikes[place] += 1
+        if self._strikes[place] < _MOST_STRIKES:
+            return
+        outcome = Outcome("not_run", f"its worker keeps ending, with no program to blame: {death.last_words}")
+        if case:
+            self._finish(case.key, case.check.rule, outcome)
+        while left and not case:
+            self._finish(f"{self._job.key} {left[0]}", left.pop(0), outcome)
 
     def _finish_fatal(self, fatal: Fatal, checks: list[str]) -> None:
-        self._fatal.append(fatal.program)
+        self._fatal[fatal.program.text] = fatal.program
         survives = survival_of(fatal, checks)
         case = Case(survives, fatal.program)
         if case.key not in self._done:
@@ -135,20 +145,28 @@ class _Cases:
                 self._emit(replace(result, outcome=Outcome("not_applicable", "a check reports this death")))
             elif likeness(failure) in self._causes:
                 self._emit_failure(result, failure)
-            elif (alone := self._alone(failure)).failure:
-                self._emit_failure(result, alone.failure)
-            elif (
-                failure.kind in BY_LIMIT
-            ):  # a busy machine can explain that, but nothing explains a signal away
-                self._emit(replace(result, outcome=alone))
             else:
-                self._emit_failure(result, replace(failure, recurs=False))
+                self._settle_alone(result, failure)
         self._deaths.clear()
 
-    def _alone(self, death: Failure) -> Outcome:
+    def _settle_alone(self, result: Result, death: Failure) -> None:
+        alone = self._run_alone(death, death.case.program)
+        if not alone.failure and death.kind == "signal" and not death.trial.program.huge:
+            # Only tensors have guard pages. Damage to other memory kills when that is used again.
+            alone = self._run_alone(death, replace(death.case.program, rounds=ROUNDS_TO_DIE))
+        if alone.failure:
+            self._emit_failure(result, alone.failure)
+        else:
+            self._emit(replace(result, outcome=alone))
+        # A busy machine can explain a limit that was hit once. Nothing explains a signal away.
+        if not (alone.failure and alone.failure.is_death) and death.kind not in BY_LIMIT:
+            self._emit_failure(replace(result, key=f"{result.key} in company"), replace(death, recurs=False))
+
+    def _run_alone(self, death: Failure, program: Program) -> Outcome:
         self._worker.refresh()
         needs_frame = not sole_kernel(death)  # to tell its cause
-        return run_case(self._worker, death.case, traced=needs_frame, fatal=self._fatal)
+        case, fatal = replace(death.case, program=program), list(self._fatal.values())
+        return run_case(self._worker, case, traced=needs_frame, fatal=fatal)
 
 
 def _gist(death: Failure) -> tuple[object, ...]:

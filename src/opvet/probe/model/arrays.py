@@ -15,6 +15,7 @@ from opvet.reference.precision import round_to_dtype
 
 Array = Any
 SYMMETRIC_FORMS = ("symmetric", "positive-definite")
+DRAWN_FORMS = ("drawn", "coarse")  # coarse values are sixteenths, which every float dtype holds exactly
 _NOISE_SHARE = 0.2  # enough to break an example's ties, too little to break its order
 
 
@@ -32,8 +33,8 @@ def array_for(spec: TensorSpec, seed: int) -> Array:
 
 def is_drawn(spec: TensorSpec) -> bool:
     """Whether one short expression gives its values, so that a script need not list them."""
-    plain = spec.form == "drawn" or (spec.size > MOST_LITERAL_VALUES and spec.form in ("", "constant"))
-    return plain and not spec.values and spec.dtype != "bfloat16"
+    plain = spec.form in DRAWN_FORMS or (spec.size > MOST_LITERAL_VALUES and spec.form in ("", "constant"))
+    return plain and not spec.values and (spec.dtype != "bfloat16" or spec.form == "coarse")
 
 
 def seed_of(spec: TensorSpec, seed: int) -> int:
@@ -54,12 +55,13 @@ def _drawn(spec: TensorSpec, seed: int) -> Array:
         return random.randint(*integer_range(spec), spec.shape)
     if spec.dtype in COMPLEX_DTYPES:
         return random.uniform(spec.low, spec.high, (*spec.shape, 2)) @ np.array([1, 1j])
-    return random.uniform(spec.low, spec.high, spec.shape)
+    array = random.uniform(spec.low, spec.high, spec.shape)
+    return np.round(array * 16) / 16 if spec.form == "coarse" else array
 
 
 def _make(spec: TensorSpec, seed: int) -> Array:
     if is_drawn(spec):
-        return np.asarray(_drawn(spec, seed)).astype(spec.dtype)
+        return round_to_dtype(_drawn(spec, seed), spec.dtype)
     random = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
     if not spec.floating:
         return _shaped(_integers(spec, random), spec).astype(spec.dtype)

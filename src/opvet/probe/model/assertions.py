@@ -35,7 +35,8 @@ def input_values(spec: TensorSpec, seed: int) -> str:
         bounds = f"{spec.low!r}, {spec.high!r}"
         if spec.dtype in COMPLEX_DTYPES:
             return f"{random}.uniform({bounds}, {(*spec.shape, 2)}) @ [1, 1j]"
-        return f"{random}.uniform({bounds}, {spec.shape})"
+        values = f"{random}.uniform({bounds}, {spec.shape})"
+        return f"np.round({values} * 16) / 16" if spec.form == "coarse" else values
     if spec.values and not spec.floating and spec.size > MOST_LITERAL_VALUES and spec.form != "sorted":
         return f"np.resize({literal(list(spec.values))}, {spec.shape})"
     return array_literal(array_for(spec, seed))
@@ -93,7 +94,8 @@ def _shape_test(expectation: kinds.HasShape, shape: str) -> str:
     if expectation.shape is None:
         return f"all(size >= 0 for size in {shape})"
     if expectation.may_be_unknown:
-        return f"all(got in (-1, size) for got, size in zip({shape}, {list(expectation.shape)}))"
+        sizes = f"all(got in (-1, size) for got, size in zip({shape}, {list(expectation.shape)}))"
+        return f"len({shape}) == {len(expectation.shape)} and {sizes}"
     return f"list({shape}) == {list(expectation.shape)}"
 
 

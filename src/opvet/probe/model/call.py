@@ -95,6 +95,11 @@ class Call(Record):
         return sum(spec.size for spec in self.tensors)
 
     @property
+    def is_subscript(self) -> bool:
+        """Whether Python can write it with brackets."""
+        return not self.kwargs and (self.api, len(self.args)) in ((GET_ITEM, 2), (SET_ITEM, 3))
+
+    @property
     def is_complex(self) -> bool:
         return any(spec.dtype in COMPLEX_DTYPES for spec in self.tensors)
 
@@ -140,7 +145,7 @@ class Call(Record):
     def least_size(self) -> int:
         """The smallest size that keeps every index, and every integer tensor's values, in range."""
         indices = [max(t.values or (t.high,)) for t in self.tensors if t.dtype in INTEGER_DTYPES]
-        if self.api.endswith("item__"):
+        if self.is_subscript:
             indices += [abs(leaf) for leaf in _leaves(self.args[1]) if type(leaf) is int]
         return int(max([0, *indices])) + 1
 

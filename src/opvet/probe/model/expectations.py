@@ -31,6 +31,10 @@ class Expectation(Record):
     fault: str  # what the API does when this does not hold, such as "gives a wrong result"
     subject: Subject
 
+    @property
+    def allows_no_gradient(self) -> bool:
+        return False
+
     def violation(self, seen: Observation) -> Violation | None:
         value = seen.values.get(self.subject)
         return None if value is None else self._violation(value)
@@ -79,6 +83,10 @@ class Allocated(Expectation):
 class Written(Expectation):
     """The value does not depend on what fresh memory holds."""
 
+    @property
+    def allows_no_gradient(self) -> bool:
+        return self.subject.kind == "gradient"
+
     def violation(self, seen: Observation) -> Violation | None:
         first = seen.values.get(self.subject)
         second = seen.again.values.get(self.subject) if seen.again else None
@@ -102,10 +110,16 @@ class Equals(Expectation):
     at: tuple[Index, ...] | None = None  # the elements that `values` lists; by default, all in its shape
     source: str = ""  # where the values come from
 
+    @property
+    def allows_no_gradient(self) -> bool:
+        return (
+            self.subject.kind == "gradient" and self.at is None and np.allclose(self.values, 0, 0, self.atol)
+        )
+
     def violation(self, seen: Observation) -> Violation | None:
         value = seen.values.get(self.subject)
         if value is None:
-            if self.subject.kind == "gradient" and np.allclose(self.values, 0, 0, self.atol):
+            if self.allows_no_gradient:
                 return None
             return Violation((Present(self.fault, self.subject),), "None", self._spelled(self.values.ravel()))
         if self.at is None and value.shape != self.values.shape:

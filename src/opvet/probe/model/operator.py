@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,11 +13,15 @@ from opvet.probe.model.program import Output, Program
 from opvet.probe.model.settings import Settings
 
 # Kernels that carry data to the one that does the work.
-PLUMBING_KERNELS = frozenset(
+_PLUMBING_KERNELS = frozenset(
     ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")
 )
 # "example", or what was changed. An integer becomes a "tensor-argument", and a real number a "scalar-tensor".
 VariantKind = Literal["example", "shape", "option", "tensor-argument", "scalar-tensor", "dtype"]
+
+
+def without_plumbing(kernels: Iterable[str]) -> list[str]:
+    return [name for name in kernels if name.removesuffix("_grad") not in _PLUMBING_KERNELS]
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Variant(Record):
     @property
     def is_compound(self) -> bool:
         """Written in Python, from several other operators."""
-        return len(set(self.kernels) - PLUMBING_KERNELS) > 2
+        return len(set(without_plumbing(self.kernels))) > 2
 
     @property
     def computes(self) -> bool:

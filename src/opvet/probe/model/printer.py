@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,9 +13,10 @@ from opvet.probe.model.observation import Subject
 from opvet.probe.model.program import Layout, Program, Stage
 from opvet.probe.model.source import expression
 
-_RESERVED = (
-    "np paddle ctypes os resource signal subprocess sys tempfile out outs target feed got seen filler error "
-    "all complex int list open range zip"
+# The names that a script has its own use for.
+_RESERVED = re.compile(
+    r"np|paddle|ctypes|os|re|resource|signal|subprocess|sys|tempfile|all|complex|int|len|list|open|range|zip"
+    r"|outs?|target|feed|got|seen|filler|error|function|host|(incoming|magnitude)\d+|\w+_(base|values|grad)"
 )
 _MOST_OUTPUTS_READ = 8
 _MOST_ELEMENTS_COPIED = 1_000_000
@@ -24,6 +26,15 @@ def indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
+def _free_names(wanted: list[str]) -> list[str]:
+    names: list[str] = []
+    for name in wanted:
+        while name in names or _RESERVED.fullmatch(name):
+            name += "_"
+        names.append(name)
+    return names
+
+
 class Printer:
     """What both modes share: the names, and the call."""
 
@@ -31,14 +42,9 @@ class Printer:
 
     def __init__(self, program: Program, device: str) -> None:
         self.program, self.device, self.call = program, device, program.call
-        taken = {*_RESERVED.split(), short_name(self.call.api) if ":" in self.call.api else ""}
-        self.names: list[str] = []
-        for spec in self.call.tensors:
-            name = spec.name
-            while name in taken:
-                name += "_"
-            taken.add(name)
-            self.names.append(name)
+        self.synchronize = [] if device == "cpu" else ["paddle.device.synchronize()"]
+        own_op = short_name(self.call.api) if ":" in self.call.api else ""
+        self.function, *self.names = _free_names([own_op, *(spec.name for spec in self.call.tensors)])
         self.arguments = ["target", *self.names[1:]] if self.call.on_copy else self.names
 
     def setting(self) -> list[str]:
@@ -77,7 +83,7 @@ class Printer:
             yield f"magnitude{k} = {self._returned(k)}.abs()  # its sign or phase is arbitrary"
 
     def _expression(self) -> str:
-        return expression(self.call, self.arguments, lambda api: api.rpartition(":")[2])
+        return expression(self.call, self.arguments, lambda api: self.function or api)
 
 
 class EagerPrinter(Printer):
@@ -92,7 +98,7 @@ class EagerPrinter(Printer):
         if stage in ("results", "gradients"):
             return [] if subject else self._reading(stage)
         steps = list(self._calling() if stage == "forward" else self._backward())
-        return steps + ([] if self.device == "cpu" else ["paddle.device.synchronize()"])
+        return steps + self.synchronize
 
     def _input(self, i: int, spec: TensorSpec) -> Iterator[str]:
         name, wants = self.names[i], i in self.program.wrt
@@ -294,8 +300,5 @@ class StaticPrinter(Printer):
 def _stored(values: str, dtype: str) -> str:
     if dtype == "bfloat16":
         return f'np.array(np.array({values}, "float32").view("uint32") >> 16, "uint16")'
-    return (
-        f'{values}.astype("{dtype}")'
-        if values.startswith("np.") and "@" not in values
-        else f'np.array({values}, "{dtype}")'
-    )
+    is_one_call = values.startswith("np.") and values.endswith(")")
+    return f'{values}.astype("{dtype}")' if is_one_call else f'np.array({values}, "{dtype}")'

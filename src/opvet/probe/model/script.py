@@ -7,7 +7,7 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
@@ -19,9 +19,10 @@ from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, inde
 from opvet.probe.model.program import Stage
 from opvet.probe.model.settings import Settings
 from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON, Side
+from opvet.target.messages import DEVICE_ERROR
 
 _WIDTH = 110
-_MODULES = ("ctypes", "os", "resource", "signal", "subprocess", "sys", "tempfile")
+_MODULES = ("ctypes", "os", "re", "resource", "signal", "subprocess", "sys", "tempfile")
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WITHOUT_THREAD_CACHE = f"""\
 if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc reuses memory unfilled
@@ -85,7 +86,7 @@ def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
         *_limits(failure, settings),
         *printer.setting(),
     ]
-    code = "\n".join(_wrapped(line) for line in [*_own_op(failure.api), *start, *body])
+    code = "\n".join(_wrapped(line) for line in [*_own_op(failure.api, printer.function), *start, *body])
     restart = _WITHOUT_THREAD_CACHE if compares_fillers or aids.poison else ""
     if side := aids.guard_pages:
         restart = _WITH_GUARD_PAGES.substitute(side=side, block=_BLOCK_IN_SLOT[side])
@@ -102,9 +103,12 @@ def _steps(failure: Failure, printer: Printer) -> list[str]:
     lines: list[str] = []
     for may_refuse, group in itertools.groupby(stages, lambda stage: stage in failure.trial.may_refuse):
         steps = [line for stage in group for line in printer.lines(stage, subject)]
-        lines += _unless_refused(steps, failure) if may_refuse and steps else steps
+        lines += _unless_refused(steps, failure, printer.synchronize) if may_refuse and steps else steps
     for expectation in expect:
         value = printer.spelling(expectation.subject, last)
+        if expectation.allows_no_gradient and not failure.trial.program.static:
+            zeros = f"np.zeros({printer.names[expectation.subject.index]}.shape)"
+            value = replace(value, array=f"({zeros} if {value.name} is None else {value.array})")
         is_compared_later = isinstance(expectation, Written)
         lines.append(f"seen.append({value.array})" if is_compared_later else assertion(expectation, value))
     return lines
@@ -124,11 +128,12 @@ def _last_stage(failure: Failure, printer: Printer) -> Stage:
     )
 
 
-def _unless_refused(steps: list[str], failure: Failure) -> list[str]:
+def _unless_refused(steps: list[str], failure: Failure, synchronize: list[str]) -> list[str]:
     leaving = "continue" if failure.trial.program.rounds > 1 else "raise SystemExit(0)"
     leaving = f"    {leaving}  # a clean refusal is no defect"
     if failure.kind == "device":
-        handler = ["except Exception as error:", '    assert "External" not in str(error), error', leaving]
+        not_by_device = f'    assert not re.search(r"{DEVICE_ERROR}", str(error)), error'
+        handler = ["except Exception as error:", not_by_device, *indented(synchronize), leaving]
     elif failure.kind == "memory":
         handler = ["except MemoryError:", "    raise", "except Exception:", leaving]
     else:
@@ -151,11 +156,11 @@ def _fill(byte: str) -> str:
     return f"ctypes.CDLL(None).mallopt(-6, {byte})  # M_PERTURB: glibc fills fresh memory"
 
 
-def _own_op(api: str) -> list[str]:
+def _own_op(api: str, alias: str) -> list[str]:
     if ":" not in api:
         return []
     path, name = Path(api.rpartition(":")[0]), short_name(api)
-    return [f"sys.path.insert(0, {str(path.parent)!r})", f"{name} = __import__({path.stem!r}).{name}"]
+    return [f"sys.path.insert(0, {str(path.parent)!r})", f"{alias} = __import__({path.stem!r}).{name}"]
 
 
 def _quoted(text: str) -> str:
@@ -177,8 +182,6 @@ def _imports(code: str, aids: Aids) -> str:
     if "np.random" in code and aids.for_paddle_2:
         lines.append("import numpy.random  # Paddle 2.6 crashes if this loads after it")
     lines.append("import paddle")
-    if "ir_backward" in code:
-        lines.append("import paddle.autograd.ir_backward")
     return "\n".join(lines) + "\n"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.call import GET_ITEM, SET_ITEM, Call, DType, TensorSpec, map_leaves
+from opvet.probe.model.call import SET_ITEM, Call, DType, TensorSpec, map_leaves
 from opvet.probe.model.program import Program
 
 _MOST_VALUES_SHOWN = 6
@@ -98,7 +98,7 @@ def _tensor_text(spec: TensorSpec) -> str:
 def expression(call: Call, tensors: Sequence[str], spell: Callable[[str], str]) -> str:
     """The call with this text for its tensors. Item assignment gives a statement."""
     args, kwargs = call.fill([_Code(text) for text in tensors])
-    if call.api in (GET_ITEM, SET_ITEM):
+    if call.is_subscript:
         assigned = f" = {literal(args[2])}" if call.api == SET_ITEM else ""
         return f"{args[0]}[{_index_text(args[1])}]{assigned}"
     words = [*map(literal, args), *(f"{name}={literal(value)}" for name, value in kwargs.items())]

@@ -7,7 +7,7 @@ from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.expectations import LacksOp
 from opvet.probe.model.failure import Failure
-from opvet.probe.model.operator import PLUMBING_KERNELS
+from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import Program
 from opvet.probe.model.requests import STAGE_MARK, Inspect
 from opvet.target.messages import kernels_in_log, missing_kernel
@@ -24,24 +24,19 @@ def guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str,
         stage: [name for name in names if name in live] for stage, names in _launches(worker, program).items()
     }
     forward = logged.get("forward") or [name for name in failure.launched if name in live]
-    launched = forward
+    suspects = without_plumbing(forward)
     if _is_about_backward(failure):
-        # A grad node can break off before it chooses its kernel.
-        launched = logged.get("backward") or [f"{name}_grad" for name in forward if f"{name}_grad" in live]
-        launched = launched or forward
+        # A grad node can break off before it chooses its kernel, or pass the gradient on with none.
+        grad_kernels = [f"{name}_grad" for name in forward if f"{name}_grad" in live]
+        backward = without_plumbing(logged.get("backward") or grad_kernels)
+        suspects = [name for name in backward if "_grad" in name] or backward or suspects
     if not failure.api.startswith("paddle."):  # a user's C++ op is not in the registry
-        return tuple(name for name in dict.fromkeys(launched) if name not in PLUMBING_KERNELS)
-    if failure.kind != "wrong" and failure.trial.program.static is None:
-        if failure.op in live and failure.op not in PLUMBING_KERNELS:
-            return (failure.op,)
-        return tuple(_working(launched, backward=failure.in_backward)[-1:])
-    return tuple(dict.fromkeys(_working(launched, backward=_is_about_backward(failure))))
-
-
-def _working(launched: list[str], *, backward: bool) -> list[str]:
-    working = [name for name in launched if name.removesuffix("_grad") not in PLUMBING_KERNELS]
-    grad_kernels = [name for name in working if "_grad" in name] if backward else []
-    return grad_kernels or working or launched
+        return tuple(dict.fromkeys(suspects))
+    broke_off = failure.kind != "wrong" and failure.trial.program.static is None
+    if broke_off and failure.op in live and without_plumbing([failure.op]):
+        return (failure.op,)
+    suspects = suspects or logged.get("backward" if failure.in_backward else "forward") or forward
+    return tuple(suspects[-1:] if broke_off else dict.fromkeys(suspects))
 
 
 def _is_about_backward(failure: Failure) -> bool:

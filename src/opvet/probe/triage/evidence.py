@@ -1,5 +1,6 @@
 """From the failures with one cause to a small case, its kernel, and a script that is seen to fail."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from opvet.probe.model.script import Aids, write_script
 from opvet.probe.triage.blame import guilty_kernels
 from opvet.probe.triage.shrink import shrink
 from opvet.probe.worker.survival import Survives
+from opvet.target.messages import DEVICE_ERROR
 
 _MOST_CANDIDATES = 3
 
@@ -109,7 +111,7 @@ def script_ending(worker: Worker, script: str, failure: Failure, aids: Aids) -> 
 
 def _is_alike(ending: str, failure: Failure) -> bool:
     if failure.kind == "device":
-        return "External" in ending
+        return bool(re.search(DEVICE_ERROR, ending)) or ending.startswith(failure.happened.partition(" ")[0])
     if failure.kind == "memory":
         return ending == "memory" or ending.startswith("MemoryError")
     if failure.is_death:

@@ -49,7 +49,7 @@ def _one_step(worker: Worker, failure: Failure, tried: set[str]) -> Failure | No
 def _complexity(program: Program) -> tuple[int, ...]:
     call = program.call
     listed = sum(spec.size for spec in call.tensors if not is_drawn(spec))
-    conditions = len(program.views) + len(program.frozen)
+    conditions = len(program.views) + len(program.frozen) + bool(program.wrt)
     return conditions, len(call.kwargs), call.size, listed, bool(program.wrt) and program.backward.varied
 
 
@@ -59,6 +59,7 @@ def _gist(failure: Failure) -> object:
 
 
 def _fewer_conditions(program: Program) -> Iterator[Program]:
+    yield program.forward
     yield replace(program, views=())
     yield replace(program, wrt=tuple(sorted([*program.wrt, *program.frozen])))
     yield from (replace(program, wrt=tuple(sorted([*program.wrt, i]))) for i in program.frozen)

@@ -173,6 +173,8 @@ class Lab:
         return seen
 
     def _run(self, trial: Trial, *, own: bool, filler: int = memory.POISON, **options: Any) -> Observation:
+        if self._case is None:  # in discovery, each program stands alone
+            self._launched = ()
         self._notes.announce(replace(trial, expect=()) if trial.expect else trial, self._case, own=own)
         memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
         on_device = self.settings.device != "cpu"

@@ -75,6 +75,9 @@ def _answer(requests: int, replies: int, notes: Notes, module: Any, settings: Se
         _send(replies, Abandoned(str(fault), by_device=True))
     except OSError as error:
         _send(replies, Abandoned(str(error), by_device=False))
+    except Exception:
+        notes.announce()  # opvet's own mistake must not be blamed on the last program
+        raise
 
 
 def _send(descriptor: int, message: Record, lead: str = "") -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from opvet.probe.model.arrays import SYMMETRIC_FORMS, Array, array_for, arrays_for, incoming_gradient
 from opvet.probe.model.call import MOST_LITERAL_VALUES, Call
+from opvet.probe.model.case import NotRun
 from opvet.probe.model.expectations import (
     MOST_VALUES_LISTED,
     SLOPE_TOLERANCE,
@@ -55,7 +56,7 @@ def broken_slopes(
         return []
     loss = _Loss(lab, program)
     if not abs(loss.centre) < _LARGEST_LOSS:
-        return []
+        raise NotRun("its result is too large for finite differences, or not finite")
     found: list[Expectation] = []
     for i in inputs:
         value, shape = seen.gradients.get(i), program.call.tensors[i].shape

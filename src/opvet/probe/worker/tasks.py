@@ -10,7 +10,7 @@ from typing import Any
 
 from opvet.probe.model import requests
 from opvet.probe.model.case import Trial
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Record, digest
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
@@ -91,7 +91,15 @@ class Tasks:
         process.die_quietly()
         lab, done = self._lab(waivers=request.waivers, fatal=request.fatal), set(request.done)
         for name in request.checks:
-            for case in checks_by_name()[name].plan(request.operator, self._settings):
+            self._notes.announce()
+            try:
+                cases = list(checks_by_name()[name].plan(request.operator, self._settings))
+            except Exception as error:
+                cases, reason = [], f"its cases could not be planned: {error_summary(error)}"
+                self._stream(
+                    requests.Finished(digest([request.operator, name]), name, Outcome("not_run", reason))
+                )
+            for case in cases:
                 if case.key not in done:
                     done.add(case.key)
                     self._stream(requests.Finished(case.key, name, lab.examine(case)))

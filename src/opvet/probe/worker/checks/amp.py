@@ -18,29 +18,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opvet.probe.model import conditions
-from opvet.probe.model.arrays import (
-    array_for,
-)
-from opvet.probe.model.call import (
-    MOST_LITERAL_VALUES,
-    SET_ITEM,
-    Call,
-    TensorSpec,
-)
+from opvet.probe.model.arrays import array_for, is_drawn
+from opvet.probe.model.call import MOST_LITERAL_VALUES, SET_ITEM, Call, TensorSpec
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import (
-    Equals,
-    Expectation,
-    HasDtype,
-    same_results,
-)
+from opvet.probe.model.expectations import Equals, Expectation, HasDtype, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    Amp,
-    Program,
-    Static,
-)
+from opvet.probe.model.program import Amp, Program, Static
 from opvet.probe.model.settings import Settings
 from opvet.reference.precision import round_to_dtype
 from opvet.target.messages import lacks_static_kernel
@@ -122,7 +106,9 @@ def _representable(call: Call, dtype: str) -> Call:
     """Inputs that the cast leaves as they are, so that only the op's own error is measured."""
     tensors = list(call.tensors)
     for i, spec in enumerate(tensors):
-        if spec.floating and spec.size <= MOST_LITERAL_VALUES:
+        if spec.floating and is_drawn(spec):
+            tensors[i] = replace(spec, form="coarse" if spec.trainable else spec.form)
+        elif spec.floating and spec.size <= MOST_LITERAL_VALUES:
             values = round_to_dtype(array_for(spec, call.seed), dtype).ravel().tolist()
             tensors[i] = replace(spec, values=tuple(values), form="exact")
     return call.with_tensors(tensors)

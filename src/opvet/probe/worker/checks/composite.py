@@ -17,20 +17,10 @@ from typing import TYPE_CHECKING, Literal
 
 from opvet.probe.model import conditions
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import (
-    Expectation,
-    HasShape,
-    LacksOp,
-    same_gradients,
-    same_results,
-)
+from opvet.probe.model.expectations import Expectation, HasShape, LacksOp, same_gradients, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    ANY_STAGE,
-    Program,
-    Static,
-)
+from opvet.probe.model.program import Program, Static
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.slopes import broken_slopes, with_zeros
 
@@ -177,4 +167,5 @@ def _require_rule(program: Program, lab: Lab) -> None:
         (op,) = backward_ops
         decomposed = _as_static(program, lab, Static(decomposed="all", runs=False))
         rule = LacksOp(f"has no composite rule for {op}", Subject("gradient", program.wrt[0]), op)
-        lab.hold(Trial(decomposed, [rule], ANY_STAGE, expected="a rule", severity="note", cause=op))
+        if not lab.attempt(decomposed).error:  # a rule that raises is another case's finding
+            lab.hold(Trial(decomposed, [rule], severity="note", cause=op))

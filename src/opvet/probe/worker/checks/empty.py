@@ -23,11 +23,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opvet.probe.model import conditions
-from opvet.probe.model.call import (
-    INTEGER_DTYPES,
-    Call,
-    Dimension,
-)
+from opvet.probe.model.call import INTEGER_DTYPES, Call, Dimension
 from opvet.probe.model.case import Case, Check, NotRun, Trial
 from opvet.probe.model.expectations import (
     Equals,
@@ -40,13 +36,7 @@ from opvet.probe.model.expectations import (
 )
 from opvet.probe.model.observation import Observation, Subject, Value
 from opvet.probe.model.operator import Operator, Variant
-from opvet.probe.model.program import (
-    BACKWARD,
-    FORWARD,
-    RESIZED,
-    Program,
-    Shape,
-)
+from opvet.probe.model.program import BACKWARD, FORWARD, RESIZED, Program, Shape
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.laws import extrapolate_shapes
 from opvet.probe.worker.numpy_twin import numpy_answer, twin_agrees

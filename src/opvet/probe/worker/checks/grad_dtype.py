@@ -13,20 +13,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
-from opvet.probe.model.call import (
-    Call,
-)
+from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, Check, NotRun, Trial
-from opvet.probe.model.expectations import (
-    Expectation,
-    HasDtype,
-    Present,
-)
+from opvet.probe.model.expectations import Expectation, HasDtype, Present
 from opvet.probe.model.observation import Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    Program,
-)
+from opvet.probe.model.program import Program
 from opvet.probe.model.settings import Settings
 
 if TYPE_CHECKING:

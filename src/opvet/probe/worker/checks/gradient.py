@@ -19,22 +19,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
-from opvet.probe.model.call import (
-    Call,
-)
+from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, Check, NotRun, Trial
-from opvet.probe.model.expectations import (
-    HasShape,
-    Present,
-    same_gradients,
-)
+from opvet.probe.model.expectations import HasShape, Present, same_gradients
 from opvet.probe.model.observation import Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    ANY_STAGE,
-    ROUNDS_TO_DIE,
-    Program,
-)
+from opvet.probe.model.program import ANY_STAGE, ROUNDS_TO_DIE, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.model.source import listed
 from opvet.probe.worker.slopes import broken_slopes, with_zeros

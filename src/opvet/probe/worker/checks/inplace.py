@@ -16,27 +16,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from opvet.probe.model import conditions
-from opvet.probe.model.arrays import (
-    arrays_for,
-    base_of,
-    part_of,
-)
+from opvet.probe.model.arrays import arrays_for, base_of, part_of
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import (
-    TOLERANCE,
-    Equals,
-    HasDtype,
-    same_gradients,
-    same_results,
-)
+from opvet.probe.model.expectations import TOLERANCE, Equals, HasDtype, same_gradients, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    FORWARD,
-    LAYOUTS,
-    Layout,
-    Program,
-)
+from opvet.probe.model.program import FORWARD, LAYOUTS, Layout, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.views import shared_cause
 from opvet.reference.precision import round_to_dtype

@@ -15,21 +15,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from opvet.probe.model.call import (
-    Dimension,
-)
+from opvet.probe.model.call import Dimension
 from opvet.probe.model.case import Case, Check, NotRun, Trial
-from opvet.probe.model.expectations import (
-    HasShape,
-)
+from opvet.probe.model.expectations import HasShape
 from opvet.probe.model.observation import Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    FORWARD,
-    Program,
-    Shape,
-    Static,
-)
+from opvet.probe.model.program import FORWARD, Program, Shape, Static
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.laws import extrapolate_shapes, resized_shapes
 

@@ -21,39 +21,17 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from opvet.probe.model.arrays import (
-    Array,
-    arrays_for,
-    planted,
-)
-from opvet.probe.model.call import (
-    MOST_LITERAL_VALUES,
-    Call,
-    Dimension,
-    short_name,
-)
+from opvet.probe.model.arrays import Array, arrays_for, planted
+from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, Dimension, short_name
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import (
-    Equals,
-    Expectation,
-    HasShape,
-)
+from opvet.probe.model.expectations import Equals, Expectation, HasShape
 from opvet.probe.model.observation import Subject
 from opvet.probe.model.operator import Operator, Variant
-from opvet.probe.model.program import (
-    BACKWARD,
-    FORWARD,
-    Backward,
-    Program,
-    Shape,
-)
+from opvet.probe.model.program import BACKWARD, FORWARD, Backward, Program, Shape
 from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME, Settings
 from opvet.probe.worker.laws import extrapolate, extrapolate_shapes, resized_shapes
 from opvet.probe.worker.pools import Pool, attributes_of, pool_of
-from opvet.reference.pooling import (
-    pool_forward_at,
-    pool_indices_at,
-)
+from opvet.reference.pooling import pool_forward_at, pool_indices_at
 from opvet.target import memory
 
 if TYPE_CHECKING:
@@ -89,7 +67,7 @@ class LargeTensor(Check):
             return
         by_kernels: dict[tuple[str, ...], list[Variant]] = {}
         for variant in filter(_can_grow, operator.variants):
-            by_kernels.setdefault(_working(variant.kernels), []).append(variant)
+            by_kernels.setdefault(_without_conversions(variant.kernels), []).append(variant)
         for kernels, variants in by_kernels.items():
             chosen = [(min(variants, key=_cost), False)]
             if trainable := [variant for variant in variants if variant.gradients and not operator.in_place]:
@@ -169,7 +147,7 @@ class _Law:
         self._program, self._axes, self._broadcast, self._lab = program, axes, broadcast, lab
         self._runs = []
         for size in _SMALL_SIZES:
-            self._runs.append(lab.attempt(self.grown(size)))
+            self._runs.append(lab.attempt(self.grown(size), "on a tensor of mostly zeros"))
             if self._runs[-1].error:
                 raise NotRun(_REFUSES_ZEROS)
         self._subjects = [
@@ -260,7 +238,8 @@ def _can_grow(variant: Variant) -> bool:
     return variant.computes and variant.kind != "scalar-tensor" and is_readable and is_narrow
 
 
-def _working(kernels: tuple[str, ...]) -> tuple[str, ...]:
+def _without_conversions(kernels: tuple[str, ...]) -> tuple[str, ...]:
+    """The same for the dtypes of one call."""
     return tuple(name for name in kernels if name not in ("cast", "full", "assign"))
 
 

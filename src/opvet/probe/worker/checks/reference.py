@@ -19,39 +19,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opvet.probe.model.arrays import (
-    Array,
-    arrays_for,
-    incoming_gradient,
-)
-from opvet.probe.model.call import (
-    DTYPES,
-    Call,
-    TensorSpec,
-    short_name,
-)
+from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient
+from opvet.probe.model.call import DTYPES, Call, TensorSpec, short_name
 from opvet.probe.model.case import Case, Check, Trial
-from opvet.probe.model.expectations import (
-    Equals,
-    Expectation,
-    HasShape,
-    same_results,
-)
+from opvet.probe.model.expectations import Equals, Expectation, HasShape, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    FORWARD,
-    Program,
-)
+from opvet.probe.model.program import FORWARD, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.pools import Pool, attributes_of, pool_of
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
 from opvet.reference.lookup import elementwise_rules
-from opvet.reference.pooling import (
-    pool_backward,
-    pool_forward,
-    pool_indices,
-)
+from opvet.reference.pooling import pool_backward, pool_forward, pool_indices
 from opvet.reference.slicing import (
     set_value_backward,
     set_value_forward,

@@ -9,10 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from opvet.probe.model.case import Check, Trial
-from opvet.probe.model.program import (
-    ANY_STAGE,
-    Program,
-)
+from opvet.probe.model.program import ANY_STAGE, Program
 from opvet.probe.model.settings import REPLAY
 
 if TYPE_CHECKING:

@@ -15,19 +15,10 @@ from typing import TYPE_CHECKING, Literal
 
 from opvet.probe.model import conditions
 from opvet.probe.model.case import Case, Check, Level, Trial, require_repeatable
-from opvet.probe.model.expectations import (
-    same_gradients,
-    same_results,
-)
+from opvet.probe.model.expectations import same_gradients, same_results
 from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    ANY_STAGE,
-    FORWARD,
-    LAYOUTS,
-    Layout,
-    Program,
-)
+from opvet.probe.model.program import ANY_STAGE, FORWARD, LAYOUTS, Layout, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.views import require_views, shared_cause
 

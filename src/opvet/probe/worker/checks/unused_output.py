@@ -14,13 +14,9 @@ from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
 from opvet.probe.model.case import Case, Check, NotRun, Trial
-from opvet.probe.model.expectations import (
-    same_gradients,
-)
+from opvet.probe.model.expectations import same_gradients
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import (
-    Program,
-)
+from opvet.probe.model.program import Program
 from opvet.probe.model.settings import Settings
 
 if TYPE_CHECKING:
