@@ -48,10 +48,10 @@ import sys
 import numpy as np
 from opvet.probe.model.codec import loads
 from opvet.probe.model.program import Program
-from opvet.probe.worker.interpreter import Run
+from opvet.probe.worker.interpreter import Execution
 for call in map(loads, sys.stdin):
     print(call.api, flush=True)
-    seen = Run(Program(call), lambda *_: None, on_device=False).observe()
+    seen = Execution(Program(call), lambda *_: None, on_device=False).observe()
     assert not seen.error and np.isfinite(seen.results[0]).all(), seen.error
 """
 

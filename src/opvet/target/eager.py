@@ -13,7 +13,7 @@ import paddle
 
 Array = Any
 Tensor = Any
-Path = tuple[int, ...]
+Indices = tuple[int, ...]
 
 
 def is_tensor(value: Any) -> bool:
@@ -73,11 +73,11 @@ def leaf(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def flattened(result: Any, path: Path = ()) -> dict[Path, Any]:
+def flattened(result: Any, path: Indices = ()) -> dict[Indices, Any]:
     """Each output of a call, by the indices that lead to it."""
     if not isinstance(result, (list, tuple)):
         return {path: result}
-    outputs: dict[Path, Any] = {}
+    outputs: dict[Indices, Any] = {}
     for index, item in enumerate(result):
         if item is not None:
             outputs.update(flattened(item, (*path, index)))

@@ -17,9 +17,9 @@ from typing import Any, Literal, Self, TypeVar
 import psutil
 
 from opvet.errors import OpvetError
-from opvet.probe.model.codec import Record, dumps, loads
-from opvet.probe.model.death import DeathKind, Step
-from opvet.probe.model.requests import Abandoned, Answer, Ended, Note, Ready, Request
+from opvet.probe.model.codec import Storable, dumps, loads
+from opvet.probe.model.death import DeathKind, Milestone
+from opvet.probe.model.requests import Abandoned, Answer, Ended, Note, Ready, WorkerRequest
 from opvet.probe.model.settings import Settings
 from opvet.target.interpreter import Interpreter
 from opvet.target.memory import checked_memory_environment
@@ -44,7 +44,7 @@ class Death(Exception):
     kind: DeathKind | Literal["killed"]  # the last is from outside
     detail: str
     note: Note  # the last thing that it announced,
-    step: Step = field(default_factory=Step)  # and how far it came with that
+    step: Milestone = field(default_factory=Milestone)  # and how far it came with that
     log: str = ""
 
     @property
@@ -76,13 +76,13 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, request: Request[Reply]) -> Reply:
+    def ask(self, request: WorkerRequest[Reply]) -> Reply:
         """Raises `Death` where there is no reply."""
         *_, answer = self._exchange(request)
         reply: Reply = answer.value
         return reply
 
-    def stream(self, request: Request[None]) -> Iterator[Any]:
+    def stream(self, request: WorkerRequest[None]) -> Iterator[Any]:
         """The items that come before the reply. Read them all before the next request."""
         return (item for item in self._exchange(request) if not isinstance(item, Answer))
 
@@ -99,7 +99,7 @@ class Worker:
         self._log.seek(max(0, size - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")
 
-    def _exchange(self, request: Request[Any]) -> Iterator[Any]:
+    def _exchange(self, request: WorkerRequest[Any]) -> Iterator[Any]:
         if self._child_requests >= _MOST_REQUESTS:
             self.refresh()
         if self._child is None:
@@ -201,7 +201,7 @@ class Worker:
                 if isinstance(message, Answer):
                     return
 
-    def _read_note(self, unless: Note | None = None) -> tuple[Note, Step] | None:
+    def _read_note(self, unless: Note | None = None) -> tuple[Note, Milestone] | None:
         """What the child last said that it was about to do. None if that is `unless`, or is being written."""
         text = os.pread(self._notes.fileno(), os.fstat(self._notes.fileno()).st_size, 0)
         if unless is not None and text.startswith(unless.text.encode()):
@@ -238,7 +238,7 @@ class Worker:
 
     def _death(self, code: int, verdict: Verdict | None) -> Death:
         log, self._child = self.read_log(), None
-        note, step = self._read_note() or (Note(-1), Step())
+        note, step = self._read_note() or (Note(-1), Milestone())
         if verdict:
             return Death(*verdict, note, step, log)
         if code >= 0:
@@ -248,20 +248,20 @@ class Worker:
             return Death("killed", signal.Signals(-code).name, note, step, log)
         return Death("signal", signal.Signals(-code).name, note, step, log)
 
-    def _send(self, request: Request[Any] | None) -> None:
+    def _send(self, request: WorkerRequest[Any] | None) -> None:
         unsent = memoryview(f"{dumps(request)}\n".encode())
         with contextlib.suppress(BrokenPipeError):  # reading the reply finds the death
             while unsent:
                 unsent = unsent[os.write(self._requests, unsent) :]
 
-    def _receive(self, seconds: float) -> Record | None:
+    def _receive(self, seconds: float) -> Storable | None:
         """The next message, or None where none came in time."""
         while True:
             while (end := self._unread.find(b"\n")) >= 0:
                 line = bytes(self._unread[:end])
                 del self._unread[: end + 1]
                 with contextlib.suppress(ValueError):  # blank, or cut short by a death
-                    message: Record = loads(line)
+                    message: Storable = loads(line)
                     return message
             waiting = select.poll()
             waiting.register(self._replies, select.POLLIN)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 
 REAL_DTYPES = ("float32", "float64", "float16", "bfloat16")
 COMPLEX_DTYPES = ("complex64", "complex128")
@@ -28,7 +28,7 @@ Dimension = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
-class TensorSpec(Record):
+class TensorSpec(Storable):
     """A tensor argument. Its values are `values` (flat), or are drawn from `low` to `high` inclusive."""
 
     shape: tuple[int, ...]
@@ -66,14 +66,14 @@ _resized = lru_cache(maxsize=1024)(TensorSpec.resized)  # an API's many variants
 
 
 @dataclass(frozen=True)
-class DType(Record):
+class DType(Storable):
     """A `paddle.float32`-style argument."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Call(Record):
+class Call(Storable):
     """An API and its arguments: tensors, dtypes, scalars, strings, slices, and lists or tuples of those."""
 
     api: str

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from opvet.probe.model.codec import Record, digest
+from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Output, Program, Stage
@@ -24,7 +24,7 @@ class NotRun(Exception):
     """The question could not be put. The argument says why."""
 
 
-class Check(Record):
+class Check(Storable):
     """A check is a frozen dataclass in its own file of worker/checks. An instance is one of its questions."""
 
     name: ClassVar[str]
@@ -57,7 +57,7 @@ class Check(Record):
 
 
 @dataclass(frozen=True)
-class Case(Record):
+class Case(Storable):
     """One question about one program. The check adds its own condition to those that the program has."""
 
     check: Check
@@ -69,7 +69,7 @@ class Case(Record):
 
 
 @dataclass(frozen=True)
-class Trial(Record):
+class Trial(Storable):
     """A program with what must hold of it. This is all that a script contains."""
 
     program: Program

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-_RECORDS: dict[str, type[Record]] = {}
+_RECORDS: dict[str, type[Storable]] = {}
 _CONSTANTS = {None: "null", True: "true", False: "false", Ellipsis: '{"$":"ellipsis"}'}
 
 
-class Record:
+class Storable:
     """The base of a frozen dataclass that can be stored. Its name and fields are part of the run format."""
 
     def __init_subclass__(cls) -> None:
@@ -49,7 +49,7 @@ def dumps(value: Any) -> str:
         return encode_basestring_ascii(value)
     if kind is int:
         return repr(value)
-    if isinstance(value, Record):
+    if isinstance(value, Storable):
         return value.text
     if kind is tuple:
         return f'{{"$":"tuple","of":{_items(value)}}}'

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.program import Output, Program, Stage
 
 DeathKind = Literal["signal", "exit", "hang", "memory", "device"]
@@ -13,7 +13,7 @@ BY_LIMIT = ("hang", "memory")  # these depend on --timeout and --max-memory
 
 
 @dataclass(frozen=True)
-class Step(Record):
+class Milestone(Storable):
     """How far a program has come."""
 
     stage: Stage = "inputs"
@@ -22,16 +22,16 @@ class Step(Record):
 
 
 @dataclass(frozen=True)
-class Ending(Record):
+class Ending(Storable):
     """How a program took its process with it."""
 
     kind: DeathKind
     detail: str
-    step: Step
+    step: Milestone
 
 
 @dataclass(frozen=True)
-class Fatal(Record):
+class Fatal(Storable):
     """A program that kills the process, met on the way to something else."""
 
     program: Program

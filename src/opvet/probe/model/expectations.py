@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opvet.probe.model.arrays import Array
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.observation import Observation, Subject, Value
 from opvet.probe.model.program import Shape
 
@@ -27,7 +27,7 @@ class Violation:
 
 
 @dataclass(frozen=True)
-class Expectation(Record):
+class Expectation(Storable):
     fault: str  # what the API does when this does not hold, such as "gives a wrong result"
     subject: Subject
 

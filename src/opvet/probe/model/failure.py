@@ -7,7 +7,7 @@ from typing import Literal
 
 from opvet.probe.model.call import short_name
 from opvet.probe.model.case import Case, Level, Trial
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.death import DeathKind
 from opvet.probe.model.program import Stage
 from opvet.target.memory import Side
@@ -29,7 +29,7 @@ def fault_of(kind: DeathKind | Literal["raises"], stage: Stage) -> str:
 
 
 @dataclass(frozen=True)
-class Failure(Record):
+class Failure(Storable):
     case: Case
     trial: Trial  # with only the expectation that it broke
     kind: DeathKind | Literal["wrong", "raises"]
@@ -73,7 +73,7 @@ class Failure(Record):
 
 
 @dataclass(frozen=True)
-class Outcome(Record):
+class Outcome(Storable):
     status: Status
     reason: str = ""
     failure: Failure | None = None

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opvet.probe.model.arrays import Array
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.program import Output, Shape, Stage
 
 
 @dataclass(frozen=True)
-class Subject(Record):
+class Subject(Storable):
     """A value of a program: a result, or the gradient, the final values or the viewed tensor of an input."""
 
     kind: Literal["result", "gradient", "input", "base"]
@@ -27,7 +27,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Raised:
+class StageError:
     stage: Stage
     summary: str
     message: str = ""  # in full
@@ -40,7 +40,7 @@ class Observation:
 
     outputs: tuple[Output, ...] = ()
     values: dict[Subject, Value] = field(default_factory=dict)
-    error: Raised | None = None
+    error: StageError | None = None
     kernels: tuple[str, ...] = ()  # of the eager forward step
     forward_ops: tuple[str, ...] = ()  # of a static program, before any decomposition
     ops: tuple[str, ...] = ()  # of a static program, in the end

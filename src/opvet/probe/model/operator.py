@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from opvet.probe.model.call import Call
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.death import Fatal
 from opvet.probe.model.program import Output, Program
 from opvet.probe.model.settings import Settings
@@ -25,7 +25,7 @@ def without_plumbing(kernels: Iterable[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Variant(Record):
+class Variant(Storable):
     """A call that runs on this build, and what it was seen to do."""
 
     call: Call
@@ -64,7 +64,7 @@ class Variant(Record):
 
 
 @dataclass(frozen=True)
-class Waiver(Record):
+class Waiver(Storable):
     """A fault that is none for this API. Everything else about the case is still judged."""
 
     checks: tuple[str, ...]
@@ -75,7 +75,7 @@ class Waiver(Record):
 
 
 @dataclass(frozen=True)
-class Operator(Record):
+class Operator(Storable):
     """One callable: its working calls, or the reason that it has none."""
 
     api: str
@@ -109,7 +109,7 @@ class Operator(Record):
 
 
 @dataclass(frozen=True)
-class Hints(Record):
+class Hints(Storable):
     """What a worker needs to know to vary an API's calls."""
 
     forms: dict[str, str]

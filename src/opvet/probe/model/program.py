@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from opvet.probe.model.call import Call
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 
 Shape = tuple[int, ...]
 Layout = Literal["transposed", "stepped", "offset"]
@@ -24,7 +24,7 @@ _HUGE_SIZE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Output(Record):
+class Output(Storable):
     """One result of a call, without its values."""
 
     shape: Shape
@@ -39,7 +39,7 @@ class Output(Record):
 
 
 @dataclass(frozen=True)
-class Static(Record):
+class Static(Storable):
     """Build the call as a static program."""
 
     dynamic: bool = False  # the floating inputs' sizes are unknown until it runs
@@ -48,14 +48,14 @@ class Static(Record):
 
 
 @dataclass(frozen=True)
-class Amp(Record):
+class Amp(Storable):
     level: str
     dtype: str
     promote: bool = True
 
 
 @dataclass(frozen=True)
-class Backward(Record):
+class Backward(Storable):
     only: int | None = None  # the one output to start from; by default, all that have a gradient
     pad: bool = False  # the other outputs take part, with a gradient of zeros
     varied: bool = True  # or the incoming gradient is all ones
@@ -63,7 +63,7 @@ class Backward(Record):
 
 
 @dataclass(frozen=True)
-class Program(Record):
+class Program(Storable):
     """One call, how its inputs are made, the mode that it runs in, and its backward step."""
 
     call: Call

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, Trial
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.operator import Hints, Operator, Waiver
 from opvet.probe.model.program import Program
@@ -17,22 +17,22 @@ Reply = TypeVar("Reply")
 STAGE_MARK = "opvet enters "  # Inspect writes it to the log, with each stage's name
 
 
-class Request(Record, Generic[Reply]):
+class WorkerRequest(Storable, Generic[Reply]):
     pass
 
 
 @dataclass(frozen=True)
-class Note(Record):
+class Note(Storable):
     """What a worker is about to do. The controller reads it only when the worker is slow or dead."""
 
-    serial: int
+    serial: int  # tells two runs of one program apart
     trial: Trial | None = None
     case: Case | None = None
     own: bool = False  # the case's own trial, and not a run that it learns from
 
 
 @dataclass(frozen=True)
-class Description(Record):
+class Description(Storable):
     version: str
     commit: str
     callables: list[list[str]]  # each one's names, the usual one first
@@ -44,13 +44,13 @@ class Description(Record):
 
 
 @dataclass(frozen=True)
-class Describe(Request[Description]):
+class Describe(WorkerRequest[Description]):
     extra: list[str]
     replayable_modules: list[str]
 
 
 @dataclass(frozen=True)
-class RunExamples(Request[None]):
+class RunExamples(WorkerRequest[None]):
     """Streams each call of `api`, or of one of `names`, in its docstring, just before that is made."""
 
     api: str
@@ -58,7 +58,7 @@ class RunExamples(Request[None]):
 
 
 @dataclass(frozen=True)
-class Discover(Request[Operator]):
+class Discover(WorkerRequest[Operator]):
     operator: Operator  # with the programs known to be fatal, which are not run
     hints: Hints
     recorded: list[Call]
@@ -66,14 +66,14 @@ class Discover(Request[Operator]):
 
 
 @dataclass(frozen=True)
-class Finished(Record):
+class Finished(Storable):
     key: str
     rule: str
     outcome: Outcome
 
 
 @dataclass(frozen=True)
-class RunChecks(Request[None]):
+class RunChecks(WorkerRequest[None]):
     """Streams a `Finished` for each case."""
 
     operator: Operator
@@ -84,7 +84,7 @@ class RunChecks(Request[None]):
 
 
 @dataclass(frozen=True)
-class RunCase(Request[Outcome]):
+class RunCase(WorkerRequest[Outcome]):
     case: Case
     waivers: tuple[Waiver, ...]
     fatal: list[Program]
@@ -94,14 +94,14 @@ class RunCase(Request[Outcome]):
 
 
 @dataclass(frozen=True)
-class Inspect(Request[None]):
+class Inspect(WorkerRequest[None]):
     """Run a program with the kernels that it launches written to the log."""
 
     program: Program
 
 
 @dataclass(frozen=True)
-class RunScript(Request[str]):
+class RunScript(WorkerRequest[str]):
     """Gives the error that the script ends with, if any."""
 
     path: str
@@ -110,7 +110,7 @@ class RunScript(Request[str]):
 
 
 @dataclass(frozen=True)
-class Ready(Record):
+class Ready(Storable):
     """A fresh process takes requests."""
 
     pid: int
@@ -118,14 +118,14 @@ class Ready(Record):
 
 
 @dataclass(frozen=True)
-class Answer(Record):
+class Answer(Storable):
     """Ends a request. Whatever else comes before it is an item of its stream."""
 
     value: Any = None
 
 
 @dataclass(frozen=True)
-class Abandoned(Record):
+class Abandoned(Storable):
     """The process is about to end itself."""
 
     reason: str
@@ -133,5 +133,5 @@ class Abandoned(Record):
 
 
 @dataclass(frozen=True)
-class Ended(Record):
+class Ended(Storable):
     code: int  # as subprocess gives it

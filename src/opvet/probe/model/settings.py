@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opvet.probe.model.codec import Record
+from opvet.probe.model.codec import Storable
 
 REPLAY = "replay"  # runs a call file's lines as written; it has nothing to ask of docstring cases
 DEFAULT_TIMEOUT = 5.0
@@ -16,7 +16,7 @@ NEEDS_TIME = "it needs a longer --timeout"
 
 
 @dataclass(frozen=True)
-class Settings(Record):
+class Settings(Storable):
     python: str
     checks: tuple[str, ...] = ()
     device: str = "cpu"

@@ -11,7 +11,7 @@ import numpy as np
 
 from opvet.probe.model.arrays import Array, arrays_for, base_of, incoming_gradient, planted
 from opvet.probe.model.call import FLOATING_DTYPES, SET_ITEM, STATIC_SET_ITEM, Call, DType, map_leaves
-from opvet.probe.model.observation import Observation, Raised, Subject, Value
+from opvet.probe.model.observation import Observation, StageError, Subject, Value
 from opvet.probe.model.program import Layout, Output, Program, Stage
 from opvet.reference.precision import round_to_dtype
 from opvet.target import eager, memory, static
@@ -21,7 +21,7 @@ from opvet.target.messages import DeviceFault, error_summary, is_device_error
 _NOTHING = contextlib.nullcontext()
 
 
-class Run:
+class Execution:
     """One run of a program. `on_stage` hears of each step before it starts."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Run:
         except Exception as error:
             if is_device_error(error):
                 raise DeviceFault(error_summary(error)) from error
-            self._seen.error = Raised(self._stage, error_summary(error), str(error))
+            self._seen.error = StageError(self._stage, error_summary(error), str(error))
 
     def _enter(self, stage: Stage) -> None:
         self._synchronize()

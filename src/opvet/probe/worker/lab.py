@@ -10,18 +10,18 @@ from opvet.probe.model.arrays import Array
 from opvet.probe.model.case import Case, NotRun, Trial
 from opvet.probe.model.expectations import Written
 from opvet.probe.model.failure import Failure, Outcome, fault_of
-from opvet.probe.model.observation import Observation, Raised
+from opvet.probe.model.observation import Observation, StageError
 from opvet.probe.model.operator import Waiver
 from opvet.probe.model.program import Program, Stage
 from opvet.probe.model.settings import Settings
-from opvet.probe.worker.interpreter import Run
+from opvet.probe.worker.interpreter import Execution
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.waivers import why_waived
 from opvet.target import compat, memory
 from opvet.target.messages import error_summary, is_declared_limit
 
 _LARGEST_KEPT = 10_000  # elements
-_KILLS = Raised("forward", "the process dies on it", killed=True)
+_KILLS = StageError("forward", "the process dies on it", killed=True)
 
 
 class Failed(Exception):
@@ -117,7 +117,7 @@ class Lab:
             self._judge_values(trial, seen)
         return seen
 
-    def _judge_error(self, trial: Trial, seen: Observation, error: Raised) -> None:
+    def _judge_error(self, trial: Trial, seen: Observation, error: StageError) -> None:
         if reason := _why_no_inputs(error):
             raise NotRun(reason)
         said = error.message.partition("(at ")[0]
@@ -178,7 +178,7 @@ class Lab:
         self._notes.announce(replace(trial, expect=()) if trial.expect else trial, self._case, own=own)
         memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
         on_device = self.settings.device != "cpu"
-        seen = Run(trial.program, self._advance, on_device=on_device, **options).observe()
+        seen = Execution(trial.program, self._advance, on_device=on_device, **options).observe()
         self._launched = self._launched or seen.kernels
         return seen
 
@@ -186,7 +186,7 @@ class Lab:
         self._notes.advance(stage, self._launched or seen.kernels, seen.outputs)
 
 
-def _why_no_inputs(error: Raised) -> str:
+def _why_no_inputs(error: StageError) -> str:
     if error.stage != "inputs":
         return ""
     return (

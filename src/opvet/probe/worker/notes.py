@@ -7,11 +7,11 @@ import os
 from functools import lru_cache
 
 from opvet.probe.model.case import Case, Trial
-from opvet.probe.model.death import Step
+from opvet.probe.model.death import Milestone
 from opvet.probe.model.program import Output, Stage
 from opvet.probe.model.requests import Note
 
-_FIRST_STEP = Step().text
+_FIRST_STEP = Milestone().text
 
 
 class Notes:
@@ -33,4 +33,4 @@ class Notes:
 
 @lru_cache(maxsize=1024)
 def _step_line(stage: Stage, launched: tuple[str, ...], outputs: tuple[Output, ...]) -> bytes:
-    return f"{Step(stage, launched, outputs).text}\n".encode()
+    return f"{Milestone(stage, launched, outputs).text}\n".encode()

@@ -13,7 +13,7 @@ _LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolingApi:
     api: str
     adaptive: bool
     kind: str
@@ -54,11 +54,11 @@ class Pool:
         return self.call([chance.randint(1, 2), 2, *sizes], chance.choice(["float32", "float64"]), options)
 
 
-def pool_of(api: str, parameters: tuple[str, ...] = ()) -> Pool | None:
+def pool_of(api: str, parameters: tuple[str, ...] = ()) -> PoolingApi | None:
     named = re.fullmatch(r"paddle\.[\w.]*?(adaptive_)?(max|avg|lp)_pool([123])d", api)
     if named is None or "fractional" in api:
         return None
-    return Pool(api, bool(named[1]), named[2], int(named[3]), parameters)
+    return PoolingApi(api, bool(named[1]), named[2], int(named[3]), parameters)
 
 
 def attributes_of(call: Call) -> dict[str, Any]:

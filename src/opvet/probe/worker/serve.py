@@ -16,7 +16,7 @@ import sys
 import traceback
 from typing import Any
 
-from opvet.probe.model.codec import Record, loads
+from opvet.probe.model.codec import Storable, loads
 from opvet.probe.model.requests import Abandoned, Answer, Ended, Ready
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import survival  # noqa: F401 - a request may hold its case
@@ -80,7 +80,7 @@ def _answer(requests: int, replies: int, notes: Notes, module: Any, settings: Se
         raise
 
 
-def _send(descriptor: int, message: Record, lead: str = "") -> None:
+def _send(descriptor: int, message: Storable, lead: str = "") -> None:
     unsent = memoryview(f"{lead}{message.text}\n".encode())
     while unsent:
         unsent = unsent[os.write(descriptor, unsent) :]

@@ -10,7 +10,7 @@ from typing import Any
 
 from opvet.probe.model import requests
 from opvet.probe.model.case import Trial
-from opvet.probe.model.codec import Record, digest
+from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
@@ -19,7 +19,7 @@ from opvet.probe.model.settings import Settings
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.examples import run_examples
-from opvet.probe.worker.interpreter import Run
+from opvet.probe.worker.interpreter import Execution
 from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
@@ -41,12 +41,12 @@ def load(settings: Settings) -> None:
 class Tasks:
     """Those of one process. `stream` sends an item ahead of the answer."""
 
-    def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Record], None]) -> None:
+    def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Storable], None]) -> None:
         self._settings, self._notes, self._stream = settings, notes, stream
         self._kept: dict[str, Observation] = {}  # the requests about one API share programs
         self.guarded = process.enter(settings.device)
 
-    def answer(self, request: requests.Request[Any]) -> Any:
+    def answer(self, request: requests.WorkerRequest[Any]) -> Any:
         handlers: dict[type, Callable[[Any], Any]] = {
             requests.Describe: self._describe,
             requests.RunExamples: self._run_examples,
@@ -123,7 +123,7 @@ class Tasks:
         memory.fill_fresh_memory(memory.UNTOUCHED if request.program.huge else memory.POISON)
         process.die_quietly()
         process.log_kernels()
-        Run(request.program, mark, on_device=self._settings.device != "cpu").observe()
+        Execution(request.program, mark, on_device=self._settings.device != "cpu").observe()
 
     def _run_script(self, request: requests.RunScript) -> str:
         self._notes.announce(request.trial)

@@ -39,9 +39,8 @@ class Composite(Check):
     builds_graphs = True
 
     ask: Literal["static", "dynamic", "zeros", "rule"]
-    lead: (
-        Program  # the API's first program with the same kernels, which shows whether there is any rule to try
-    )
+    # The API's first program with the same kernels. It shows whether there is any rule to try.
+    lead: Program
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:

@@ -30,7 +30,7 @@ from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import BACKWARD, FORWARD, Backward, Program, Shape
 from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME, Settings
 from opvet.probe.worker.laws import extrapolate, extrapolate_shapes, resized_shapes
-from opvet.probe.worker.pools import Pool, attributes_of, pool_of
+from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
 from opvet.reference.pooling import pool_forward_at, pool_indices_at
 from opvet.target import memory
 
@@ -260,7 +260,7 @@ def _growths(call: Call) -> Iterator[tuple[Growth, Dimension]]:
         yield "broadcast", ((0, 0), (1, 1))
 
 
-def _pool_calls(pool: Pool) -> Iterator[tuple[Call, Growth]]:
+def _pool_calls(pool: PoolingApi) -> Iterator[tuple[Call, Growth]]:
     for mask in (False, True) if pool.kind == "max" else (False,):
         options = {"norm_type": 2.0, "kernel_size": 2, **({"return_mask": True} if mask else {})}
         call = pool.call([1, 1] + [2] * pool.rank, "float32", options)

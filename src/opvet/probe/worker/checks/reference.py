@@ -27,7 +27,7 @@ from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import FORWARD, Program
 from opvet.probe.model.settings import Settings
-from opvet.probe.worker.pools import Pool, attributes_of, pool_of
+from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
 from opvet.reference.lookup import elementwise_rules
 from opvet.reference.pooling import pool_backward, pool_forward, pool_indices
@@ -143,7 +143,7 @@ def _judge_slice(program: Program, attributes: dict[str, Any], lab: Lab) -> None
         lab.hold(replace(trial, program=program, expect=_gradients(gradients, program)))
 
 
-def _judge_pool(program: Program, pool: Pool, lab: Lab) -> None:
+def _judge_pool(program: Program, pool: PoolingApi, lab: Lab) -> None:
     (x,), attributes = arrays_for(program.call), attributes_of(program.call)
     try:
         shape = tuple(pool_shape(x.shape, **attributes))
