@@ -1,4 +1,4 @@
-"""Find an elementwise rule by name. No operator uses this, so a repro script copies one rule, not all."""
+"""Find an elementwise rule by name."""
 
 from __future__ import annotations
 

@@ -43,9 +43,8 @@ class Failure(Storable):
     overrun: Side | None = None  # it died on the guard page at this side of a tensor
     recurs: bool = True  # false for a death that needs the calls before it
     guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
-    steps: str | None = (
-        None  # only from a run of format 1, whose trial has the call alone: the rest, in words
-    )
+    # Only from a run of format 1, whose trial has the call alone: what was done to it, in words.
+    steps: str | None = None
 
     @property
     def api(self) -> str:

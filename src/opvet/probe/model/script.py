@@ -65,7 +65,7 @@ def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
     body = _steps(failure, printer)
     if program.rounds > 1:
         body = [
-            f"for _ in range({program.rounds}):  # the damage takes a few rounds to kill",
+            f"for _ in range({program.rounds}):  # one round may not show it",
             *indented(body),
         ]
     if compares_fillers:

@@ -23,7 +23,9 @@ def guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str,
     logged = {
         stage: [name for name in names if name in live] for stage, names in _launches(worker, program).items()
     }
-    forward = logged.get("forward") or [name for name in failure.launched if name in live]
+    forward = logged.get("forward", [])
+    if not without_plumbing(forward):  # a shortcut for empty tensors may skip the kernel that it stands for
+        forward = [name for name in failure.launched if name in live] or forward
     suspects = without_plumbing(forward)
     if _is_about_backward(failure):
         # A grad node can break off before it chooses its kernel, or pass the gradient on with none.

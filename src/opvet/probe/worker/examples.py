@@ -1,4 +1,4 @@
-"""Storable calls by running a docstring's examples. Only ever run in a process that is then thrown away."""
+"""Record calls by running a docstring's examples. Only ever run in a process that is then thrown away."""
 
 from __future__ import annotations
 
