@@ -20,6 +20,7 @@ from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job, Result
 from opvet.probe.engine.jobs import Selection
+from opvet.probe.engine.operators import record_examples
 from opvet.probe.engine.pool import LocalPool, Pool
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.engine.supervisor import Worker
@@ -232,6 +233,8 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
             else:
                 yield replace(job, done=run.finished_cases(job.key))
 
+    if selection.is_whole_build:
+        pool.run(partial(record_examples, build), (job.names for job in selection.jobs(build)), tally.record)
     pool.run(partial(sweep, build), unfinished(), tally.record)
     run.set_fact("bad_lines", {"count": selection.bad_count, "first": selection.bad_lines})
 

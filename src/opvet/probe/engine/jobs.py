@@ -31,6 +31,10 @@ class Selection:
             if not path.is_file():
                 raise OpvetError(f"--calls {path} is not a file")
 
+    @property
+    def is_whole_build(self) -> bool:
+        return not (self.apis or self.calls or self.custom)
+
     def count(self, build: Build) -> int | None:
         """None for call files, which are streamed. Raises where a pattern matches nothing."""
         return None if self.calls else sum(1 for _ in self.jobs(build))

@@ -23,13 +23,11 @@ _MOST_DEATHS = 60
 
 
 def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
-    """The working calls of the callable with these names. It leaves a process that no other job has used."""
+    """The working calls of the callable with these names."""
     if reason := table.why_not_probed(names[0]):
         return Operator(names[0], problem=reason)
-    key = digest([build.fingerprint, own_fingerprint(), worker.settings.device, build.described.guarded])
-    folder = cache_dir() / "calls" / key
+    folder = _cache_folder(worker, build)
     if isinstance(cached := _read(folder / f"{names[0]}.json"), Operator):
-        worker.refresh()
         return cached
     known = build.aliases
     lenders = [other for name in names for other in table.borrows_from(name) if other in known]
@@ -42,6 +40,17 @@ def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator
     if search.is_reusable:
         _write(folder / f"{names[0]}.json", operator)
     return operator
+
+
+def record_examples(build: Build, worker: Worker, names: Sequence[str], emit: object) -> None:
+    """Into the cache. Examples spoil their process, so a sweep gets them all done before its cases."""
+    if not table.why_not_probed(names[0]):
+        Search(worker).examples(names, _cache_folder(worker, build))
+
+
+def _cache_folder(worker: Worker, build: Build) -> Path:
+    key = digest([build.fingerprint, own_fingerprint(), worker.settings.device, build.described.guarded])
+    return cache_dir() / "calls" / key
 
 
 def _read(path: Path) -> object:
@@ -71,9 +80,7 @@ class Search:
         if isinstance(cached := _read(path), list):
             return cached
         spellings = sorted({spell(name) for name in names for spell in (short_name, family)})
-        for _ in range(
-            2
-        ):  # the first try takes the process that the last job has done with, which saves a fork
+        for _ in range(2):  # the first try may be in a process that an earlier job has damaged
             calls = []
             try:
                 for call in self._worker.stream(RunExamples(names[0], spellings)):
@@ -95,6 +102,7 @@ class Search:
                 self._worker.ask(RunCase(Case(Replay(), Program(call.with_tensors(exact))), (), []))
             except Death as death:
                 self._fatal += filter(None, [fatal_of(death)])
+            self._worker.refresh()
 
     def discover(
         self, api: str, recorded: list[Call], supplied: list[Call], *, twin: str = "", vary: bool = True
@@ -102,7 +110,6 @@ class Search:
         """Ask until no attempt kills the worker, each time without the attempts that did."""
         operator, hints = table.blank_operator(api, twin), table.hints(api, twin, vary=vary)
         operator = replace(operator, fatal=tuple(f for f in self._fatal if f.program.call.api == api))
-        self._worker.refresh()
         for _ in range(_MOST_DEATHS):
             try:
                 return self._worker.ask(Discover(operator, hints, recorded, supplied))

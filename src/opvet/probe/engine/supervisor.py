@@ -29,6 +29,7 @@ Verdict = tuple[DeathKind, str]
 
 _START_SECONDS = 300
 _MOST_REQUESTS = 10_000  # for one process, which grows by some 200 bytes with each call
+_YOUNG_REQUESTS = 15  # an API takes two
 _POLL_SECONDS = 0.02
 _LOG_TAIL_BYTES = 1 << 20
 _DEADLOCK_SECONDS = 0.5
@@ -86,9 +87,9 @@ class Worker:
         """The items that come before the reply. Read them all before the next request."""
         return (item for item in self._exchange(request) if not isinstance(item, Answer))
 
-    def refresh(self) -> None:
+    def refresh(self, *, spare_young: bool = False) -> None:
         """Discard whatever state, or heap damage, the requests so far have left."""
-        if self._child is not None and self._child_requests:
+        if self._child is not None and self._child_requests > (_YOUNG_REQUESTS if spare_young else 0):
             self._send(None)
             with contextlib.suppress(Death):
                 list(self._await_answer())

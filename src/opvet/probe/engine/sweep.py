@@ -32,6 +32,8 @@ def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
     checks = [check for check in worker.settings.checks if check != REPLAY]
     problem = cases.replay(build) if job.replay else ""
     if checks and not problem:
+        # In a sweep of the whole build a process serves a few APIs, since warming up is a fifth of its work.
+        worker.refresh(spare_young=not (worker.settings.thorough or job.calls))
         operator = _operator(worker, build, job)
         problem = operator.problem
         cases.run_checks(operator, checks)

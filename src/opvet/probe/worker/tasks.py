@@ -44,6 +44,7 @@ class Tasks:
     def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Storable], None]) -> None:
         self._settings, self._notes, self._stream = settings, notes, stream
         self._kept: dict[str, Observation] = {}  # the requests about one API share programs
+        self._api = ""
         self.guarded = process.enter(settings.device)
 
     def answer(self, request: requests.WorkerRequest[Any]) -> Any:
@@ -60,7 +61,9 @@ class Tasks:
         memory.use_guard_pages("end")
         return handlers[type(request)](request)
 
-    def _lab(self, **options: Any) -> Lab:
+    def _lab(self, api: str, **options: Any) -> Lab:
+        if api != self._api:
+            self._api, self._kept = api, {}
         return Lab(self._settings, self._notes, guarded=bool(self.guarded), kept=self._kept, **options)
 
     def _describe(self, request: requests.Describe) -> requests.Description:
@@ -82,14 +85,17 @@ class Tasks:
 
     def _discover(self, request: requests.Discover) -> Operator:
         process.die_quietly()
-        lab = self._lab(fatal=[fatal.program for fatal in request.operator.fatal])
+        lab = self._lab(request.operator.api, fatal=[fatal.program for fatal in request.operator.fatal])
         return Discovery(request.operator, request.hints, Observer(lab)).run(
             request.recorded, request.supplied
         )
 
     def _run_checks(self, request: requests.RunChecks) -> None:
         process.die_quietly()
-        lab, done = self._lab(waivers=request.waivers, fatal=request.fatal), set(request.done)
+        lab, done = (
+            self._lab(request.operator.api, waivers=request.waivers, fatal=request.fatal),
+            set(request.done),
+        )
         for name in request.checks:
             self._notes.announce()
             try:
@@ -110,7 +116,7 @@ class Tasks:
         memory.use_guard_pages(request.guarded_side)
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
-        lab = self._lab(waivers=request.waivers, fatal=request.fatal)
+        lab = self._lab(request.case.program.call.api, waivers=request.waivers, fatal=request.fatal)
         if request.needs_results and not Observer(lab).has_results(request.case.program.call):
             return Outcome("not_applicable")
         return lab.examine(request.case)
