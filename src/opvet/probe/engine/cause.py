@@ -22,7 +22,9 @@ _UNGUARDED_SYMPTOMS = (
 
 
 def cause_of(failure: Failure) -> str:
-    return finding_id(failure.case.check.home, failure.severity, *_identity(failure))
+    # A death keeps its id whether or not it recurs alone, which can be a matter of luck.
+    severity = "error" if failure.is_death else failure.severity
+    return finding_id(failure.case.check.home, severity, *_identity(failure))
 
 
 def _identity(failure: Failure) -> tuple[str, ...]:

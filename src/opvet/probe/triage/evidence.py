@@ -26,21 +26,25 @@ _MOST_CANDIDATES = 3
 
 def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Failure]) -> Evidence:
     candidates = sorted(failures, key=plainness)[:_MOST_CANDIDATES]
+    second_best: tuple[Failure, str] | None = None
     for original in candidates:
         smaller = shrink(worker, original)
         for candidate in [smaller] if smaller is original else [smaller, original]:
             failure = _with_frame(worker, candidate)
             for script, aids in _scripts(worker, build, failure):
-                if not (ending := script_ending(worker, script, failure, aids)) or not _is_alike(
-                    ending, failure
-                ):
-                    continue
-                return Evidence(
-                    cause, replace(failure, guilty=guilty_kernels(worker, build, failure)), script
-                )
+                ending = script_ending(worker, script, failure, aids)
+                if ending and _is_alike(ending, failure):
+                    return _evidence(worker, build, cause, failure, script)
+                if failure.is_death and ending not in ("", "killed"):  # bad memory can also end in an error
+                    second_best = second_best or (failure, script)
     # A process has died, whether or not a script can show it.
-    death = next((_with_frame(worker, failure) for failure in candidates if failure.is_death), None)
-    return Evidence(cause, death and replace(death, guilty=guilty_kernels(worker, build, death)))
+    if second_best is None and (death := next((f for f in candidates if f.is_death), None)):
+        second_best = _with_frame(worker, death), ""
+    return _evidence(worker, build, cause, *second_best) if second_best else Evidence(cause, None)
+
+
+def _evidence(worker: Worker, build: Build, cause: str, failure: Failure, script: str) -> Evidence:
+    return Evidence(cause, replace(failure, guilty=guilty_kernels(worker, build, failure)), script)
 
 
 def _with_frame(worker: Worker, failure: Failure) -> Failure:
@@ -58,6 +62,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     """Sorts first the failure that shows its cause most directly."""
     call = failure.case.program.call
     return (
+        not failure.recurs,
         not sole_kernel(failure),
         isinstance(failure.case.check, Survives),
         failure.happened == "SIGABRT",  # often late damage to the heap, which says little
