@@ -89,6 +89,7 @@ def test_a_call_file_runs_good_lines_reports_bad_ones_and_cannot_save(opvet, tmp
         f'paddle.utils.download.get_path_from_url("file:///none", "{tmp_path}/saved", )',
         'paddle.mode(Tensor([0, 2],"float32"), 0, )',
         'paddle.Tensor.__getitem__(Tensor([3, 4],"float32"), item=1, )',
+        'paddle.Tensor.tolist(Tensor([400, 1000],"float32"), )',  # one long result, and no hang
     ]
     (tmp_path / "calls.txt").write_text("\n".join(lines))
     result = opvet("probe", "--calls", "calls.txt", "--check", "unused-output", "--format", "json")

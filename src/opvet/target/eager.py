@@ -75,13 +75,20 @@ def leaf(tensor: Tensor) -> Tensor:
 
 def flattened(result: Any, path: Indices = ()) -> dict[Indices, Any]:
     """Each output of a call, by the indices that lead to it."""
-    if not isinstance(result, (list, tuple)):
+    if not isinstance(result, (list, tuple)) or _is_numbers(result):
         return {path: result}
     outputs: dict[Indices, Any] = {}
     for index, item in enumerate(result):
         if item is not None:
             outputs.update(flattened(item, (*path, index)))
     return outputs
+
+
+def _is_numbers(items: Any) -> bool:
+    """Nested lists of numbers, as from `tolist`, are one output however long they are."""
+    if isinstance(items, (list, tuple)):
+        return bool(items) and all(map(_is_numbers, items))
+    return isinstance(items, (int, float, complex))
 
 
 def is_allocated(tensor: Tensor) -> bool:
