@@ -67,7 +67,17 @@ def report(tmp_path_factory):
     top += " masked_fill lerp Tensor.fill_diagonal_ Tensor.resize_ linalg.eigh"
     apis = [f"paddle.{name}" for name in top.split()]
     apis += [
-        F + name for name in ("avg_pool2d", "nll_loss", "gelu", "relu", "dropout", "batch_norm", "layer_norm")
+        F + name
+        for name in (
+            "avg_pool2d",
+            "nll_loss",
+            "gelu",
+            "relu",
+            "dropout",
+            "batch_norm",
+            "layer_norm",
+            "normalize",
+        )
     ]
     apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
     return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
@@ -86,7 +96,13 @@ def test_a_sound_operator_passes(report, check, name):
 
 @pytest.mark.parametrize(
     ("check", "name"),
-    [("composite", "square"), ("reference", "avg_pool2d"), ("empty", "argmax"), ("large-shape", "unbind")],
+    [
+        ("composite", "square"),
+        ("reference", "avg_pool2d"),
+        ("empty", "argmax"),
+        ("large-shape", "unbind"),
+        ("gradient", "normalize"),
+    ],
 )
 def test_a_repro_fails_alone_on_its_assertion(report, check, name):
     assert "AssertionError" in run_script(findings(report, check, name)[0].repro).stderr

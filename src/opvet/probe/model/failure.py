@@ -41,6 +41,7 @@ class Failure(Storable):
     frame: str = ""  # where it died, and
     op: str = ""  # in which operator
     overrun: Side | None = None  # it died on the guard page at this side of a tensor
+    needs_poison: bool = False  # the wrong value comes from fresh memory, which can be right by luck
     recurs: bool = True  # false for a death that needs the calls before it
     guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
     # Only from a run of format 1, whose trial has the call alone: what was done to it, in words.

@@ -82,7 +82,11 @@ def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[s
     """The plainest first. An overrun goes straight to guard pages: without them, it kills by luck."""
     plain, described = Aids(for_paddle_2=build.described.is_paddle_2), build.described
     program = failure.trial.program
-    attempts = [] if failure.overrun else [(failure, plain)]
+    attempts = (
+        []
+        if failure.overrun
+        else [(failure, replace(plain, poison=failure.needs_poison and described.poisons))]
+    )
     if described.poisons and not failure.overrun and not program.huge and worker.settings.device == "cpu":
         attempts.append((failure, replace(plain, poison=True)))
     if failure.kind == "signal" and described.guarded:

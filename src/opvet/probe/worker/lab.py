@@ -147,9 +147,19 @@ class Lab:
                 continue
             stage: Stage = "gradients" if expectation.subject.kind == "gradient" else "results"
             shown = replace(trial, expect=violation.shown_by)
-            raise self._failed(shown, seen, stage, expectation.fault, violation.happened, violation.expected)
+            failed = self._failed(
+                shown, seen, stage, expectation.fault, violation.happened, violation.expected
+            )
+            raise Failed(replace(failed.failure, needs_poison=self._depends_on_filler(shown, seen)))
         if self._outcome.status == "not_applicable":
             self._outcome = Outcome("passed")
+
+    def _depends_on_filler(self, trial: Trial, seen: Observation) -> bool:
+        subject = trial.expect[0].subject
+        if trial.program.huge or subject not in seen.values or seen.values[subject].array is None:
+            return False
+        again = seen.again or self._run(trial, own=True, filler=memory.OTHER_POISON)
+        return Written("", subject).violation(replace(seen, again=again)) is not None
 
     def _failed(
         self, trial: Trial, seen: Observation, stage: Stage, fault: str, happened: str, expected: str
