@@ -35,7 +35,8 @@ def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Fai
                 ending = script_ending(worker, script, failure, aids)
                 if ending and _is_alike(ending, failure):
                     return _evidence(worker, build, cause, failure, script)
-                if failure.is_death and ending not in ("", "killed"):  # bad memory can also end in an error
+                # Bad memory ends in a death one time, and in an error the next.
+                if ending == "signal" or (failure.is_death and ending not in ("", "killed")):
                     second_best = second_best or (failure, script)
     # A process has died, whether or not a script can show it.
     if second_best is None and (death := next((f for f in candidates if f.is_death), None)):
