@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opvet.audit.checking import paused_collector
-from opvet.audit.engine import Outcome, plan, run
-from opvet.audit.fixing import Patch, make_patch
+from opvet.audit.checker import paused_collector
+from opvet.audit.engine import AuditOutcome, run
+from opvet.audit.fixes import Patch, make_patch
+from opvet.audit.job import plan
 from opvet.audit.report import build_report
 from opvet.audit.since import introduced_since
 from opvet.errors import OpvetError
 from opvet.findings import Report, Scope
-from opvet.findings.wording import plural
+from opvet.findings.phrases import plural
 
 
 @paused_collector()
@@ -57,7 +58,7 @@ def fix(
     return make_patch(job, _if_any_read if since is None else introduced_since(job, since))
 
 
-def _if_any_read(outcome: Outcome) -> Outcome:
+def _if_any_read(outcome: AuditOutcome) -> AuditOutcome:
     if outcome.skipped and not outcome.files:
         raise OpvetError(
             "; ".join(f"{os.path.relpath(path)}: {why}" for path, why in outcome.skipped.items())

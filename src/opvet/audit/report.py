@@ -7,17 +7,18 @@ from typing import Any
 
 from opvet.audit.api import INTERNAL_ERROR, Site
 from opvet.audit.config import is_top
-from opvet.audit.engine import Job, Outcome
+from opvet.audit.engine import AuditOutcome
+from opvet.audit.job import AuditJob
 from opvet.audit.manual import rule_docs
 from opvet.findings import Finding, Location, Report, Scope, Severity
 from opvet.findings.model import finding_id
-from opvet.findings.wording import plural
+from opvet.findings.phrases import plural
 from opvet.source.files import UnreadableSource
 
 _LONGEST_LINE = 240
 
 
-def findings(outcome: Outcome) -> list[Finding]:
+def findings(outcome: AuditOutcome) -> list[Finding]:
     """One for each of `outcome.raised`, in order."""
     shown = cache(os.path.relpath)
 
@@ -57,7 +58,7 @@ def _readable(line: bytes) -> str:
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
-def build_report(job: Job, outcome: Outcome, *more: str, **extra: Any) -> Report:
+def build_report(job: AuditJob, outcome: AuditOutcome, *more: str, **extra: Any) -> Report:
     """`more` and `extra` are further lines and keys for the summary."""
     unparsed = [
         {"path": os.path.relpath(path), "line": first, "end_line": last, "reason": reason}
@@ -82,7 +83,7 @@ def build_report(job: Job, outcome: Outcome, *more: str, **extra: Any) -> Report
     return Report(tuple(findings(outcome)), summary, lines, rules=docs, scope=_scope(job, outcome))
 
 
-def _scope(job: Job, outcome: Outcome) -> Scope:
+def _scope(job: AuditJob, outcome: AuditOutcome) -> Scope:
     """What was looked at in full, so that a baseline's entries there can be called fixed."""
     doubtful = {path for path, parts in outcome.unread.items() if any(_is_grave(part[2]) for part in parts)}
     paths = frozenset(map(os.path.relpath, set(outcome.files) - doubtful))

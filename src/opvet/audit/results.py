@@ -19,7 +19,7 @@ class Raised(NamedTuple):
 
 
 @dataclass
-class Result:
+class FileResult:
     raised: list[Raised] = field(default_factory=list)
     followed: list[str] = field(default_factory=list)
     unfollowed: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Result:
         return json.dumps([raised, self.followed, self.unfollowed, self.unread, self.notes, self.watched])
 
     @classmethod
-    def loads(cls, text: str, tree: SourceTree) -> "Result":
+    def loads(cls, text: str, tree: SourceTree) -> "FileResult":
         raised, *rest = json.loads(text)
         root = os.path.join(tree.root, "")  # noqa: PTH118
         return cls([_raised(row, root) for row in raised], *rest)

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvet.audit.api import LIKEWISE
-from opvet.audit.engine import Job, Outcome, run
+from opvet.audit.engine import AuditOutcome, run
+from opvet.audit.job import AuditJob
 from opvet.audit.report import findings
 from opvet.errors import OpvetError
 from opvet.findings import Finding
@@ -18,14 +19,14 @@ from opvet.source.files import SOURCE_SUFFIXES, find_sources
 _READ_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".py", ".cmake", "CMakeLists.txt", ".gitignore")
 
 
-def introduced_since(job: Job, revision: str) -> Callable[[Outcome], Outcome]:
+def introduced_since(job: AuditJob, revision: str) -> Callable[[AuditOutcome], AuditOutcome]:
     """A filter that drops what the same paths held where HEAD parted from `revision`."""
     with tempfile.TemporaryDirectory(prefix="opvet-") as scratch:
         old = run(_checkout(job, revision, Path(scratch)))
         known = findings(old)
         old_paths = [old.tree.relative(raised.diagnostic.site.path) for raised in old.raised]
 
-    def narrow(outcome: Outcome) -> Outcome:
+    def narrow(outcome: AuditOutcome) -> AuditOutcome:
         paths = [outcome.tree.relative(raised.diagnostic.site.path) for raised in outcome.raised]
         new = _unmatched(
             list(zip(paths, findings(outcome), strict=True)), list(zip(old_paths, known, strict=True))
@@ -71,7 +72,7 @@ def _is_worse(new: Finding, old: Finding) -> bool:
     return new.severity.rank < old.severity.rank or places[0] > places[1]
 
 
-def _checkout(job: Job, revision: str, scratch: Path) -> Job:
+def _checkout(job: AuditJob, revision: str, scratch: Path) -> AuditJob:
     """The job for a copy of the old tree, in which renamed files have their present names."""
     here = job.root.resolve()
     top = Path(os.fsdecode(_git(here, "rev-parse", "--show-toplevel").rstrip(b"\n")))

@@ -12,7 +12,7 @@ from typing import Any, Self
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
 from opvet.findings.model import Finding, Report, Scope, Severity, finding_id
-from opvet.findings.wording import one_line, plural
+from opvet.findings.phrases import one_line, plural
 
 BASELINE_VERSION = 1
 MOST_BYTES = 64 * 2**20

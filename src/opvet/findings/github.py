@@ -1,7 +1,7 @@
 """Workflow commands, which GitHub Actions turns into annotations on a pull request."""
 
 from opvet.findings.model import Finding, Report, Severity
-from opvet.findings.wording import explanation, one_line, printable
+from opvet.findings.phrases import explanation, one_line, printable
 
 _COMMANDS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.NOTE: "notice"}
 _MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})

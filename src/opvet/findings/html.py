@@ -14,7 +14,7 @@ from typing import Any
 
 from opvet import __version__
 from opvet.findings.model import Finding, Location, Report
-from opvet.findings.wording import labelled_lines, plural, printable
+from opvet.findings.phrases import labelled_lines, plural, printable
 
 MOST_REPRO_BYTES = 2**18
 MOST_SOURCE_BYTES = 2**23

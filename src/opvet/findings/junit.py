@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from opvet.findings.model import Finding, Report
-from opvet.findings.wording import explanation, one_line
+from opvet.findings.phrases import explanation, one_line
 
 
 def to_junit(report: Report) -> str:

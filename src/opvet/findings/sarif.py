@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from opvet import __version__
 from opvet.findings.model import Finding, Location, Report
-from opvet.findings.wording import labelled_lines, one_line, printable
+from opvet.findings.phrases import labelled_lines, one_line, printable
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 

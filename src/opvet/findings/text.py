@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opvet.findings.model import Finding, Report, Severity
-from opvet.findings.wording import labelled_lines, one_line, printable
+from opvet.findings.phrases import labelled_lines, one_line, printable
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _LABEL_WIDTH = 9

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet.findings.wording import plural
+from opvet.findings.phrases import plural
 from opvet.prune.anchors import key_of
 from opvet.prune.plan import FileChange, Verification
 from opvet.registry.conditions import implies

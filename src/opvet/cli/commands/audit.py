@@ -10,9 +10,9 @@ import typer
 from opvet import OpvetError
 from opvet.audit import Patch, audit, fix
 from opvet.audit.report import describe_unparsed
-from opvet.cli.reporting import reporting_command
+from opvet.cli.output import reporting_command
 from opvet.findings import Report
-from opvet.findings.wording import plural
+from opvet.findings.phrases import plural
 
 _REPORT_OPTIONS = ("report_files", "baseline", "write_baseline")
 

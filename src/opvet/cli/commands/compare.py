@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from opvet.cli.reporting import ExitZeroOption
+from opvet.cli.output import ExitZeroOption
 from opvet.findings import Format, Report, render
 from opvet.probe import Comparison, compare
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opvet.cli.reporting import reporting_command
+from opvet.cli.output import reporting_command
 from opvet.findings import Report
 from opvet.probe import merge
 

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 
 from opvet import OpvetError
-from opvet.cli.reporting import reporting_command
+from opvet.cli.output import reporting_command
 from opvet.findings import Report
 from opvet.probe import CHECKS, Progress, probe
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY

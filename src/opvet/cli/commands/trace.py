@@ -15,7 +15,7 @@ from opvet.prune.tracing.kernel_list import kernel_list_option
 from opvet.prune.tracing.tracer import Trace, trace
 
 
-class Format(StrEnum):
+class TraceFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     KERNEL_LIST = "kernel-list"
@@ -34,8 +34,9 @@ def command(
     python: Annotated[str | None, typer.Option(help="The Python that has the Paddle to trace on.")] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the keep-list to this file.")] = None,
     output_format: Annotated[
-        Format, typer.Option("--format", help="json is the keep-list; kernel-list is CMake's KERNEL_LIST.")
-    ] = Format.TEXT,
+        TraceFormat,
+        typer.Option("--format", help="json is the keep-list; kernel-list is CMake's KERNEL_LIST."),
+    ] = TraceFormat.TEXT,
     verify: Annotated[
         bool, typer.Option("--verify", help="Run again with every other kernel erased, and compare outputs.")
     ] = False,
@@ -60,7 +61,7 @@ def command(
     exit_zero: Annotated[bool, typer.Option("--exit-zero", help="Exit 0 even if --verify fails.")] = False,
 ) -> None:
     """List the kernels that saved models need, for `opvet prune --keep`."""
-    if tree and output_format is not Format.KERNEL_LIST:
+    if tree and output_format is not TraceFormat.KERNEL_LIST:
         raise OpvetError("--tree goes with --format kernel-list")
     if out and out.is_file() and b'"kernels"' not in _head(out) and out.stat().st_size:
         raise OpvetError(f"{out} exists and is not a traced keep-list; choose another --out")
@@ -81,12 +82,12 @@ def command(
     if out:
         write_atomically(out, f"{document}\n".encode())
     warnings = list(result.warnings)
-    if output_format is Format.KERNEL_LIST:
+    if output_format is TraceFormat.KERNEL_LIST:
         option = kernel_list_option(result.keep_list, tree)
         warnings += filter(None, [option.warning])
         print(option.value)
     else:
-        print(document if output_format is Format.JSON else _table(result))
+        print(document if output_format is TraceFormat.JSON else _table(result))
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if verification := result.verification:

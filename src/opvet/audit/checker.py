@@ -15,7 +15,7 @@ from pathlib import Path
 from opvet.audit import cache
 from opvet.audit.api import Diagnostic, Function, Project, Rule, Unit, all_rules
 from opvet.audit.config import Config
-from opvet.audit.results import Result
+from opvet.audit.results import FileResult
 from opvet.errors import OpvetError
 from opvet.source.files import HEADER_SUFFIXES
 from opvet.source.scope import Index
@@ -55,8 +55,8 @@ class Checker:
     def _chosen(self, subject: str) -> list[Rule]:
         return [rule for name in self.rules if (rule := all_rules()[name]).subject == subject]
 
-    def _project(self) -> Result:
-        project, result = Project(self.tree.root, tuple(map(Path, self.files)), self.paths), Result()
+    def _project(self) -> FileResult:
+        project, result = Project(self.tree.root, tuple(map(Path, self.files)), self.paths), FileResult()
         for rule in self._chosen("project"):
             for diagnostic in rule.check(project):
                 result.add(rule, diagnostic)
@@ -64,8 +64,8 @@ class Checker:
         result.watched = {path: cache.state(path) for path in project.watched}
         return result
 
-    def _file(self, path: str) -> Result:
-        scope, result = self.index.scope(path), Result()
+    def _file(self, path: str) -> FileResult:
+        scope, result = self.index.scope(path), FileResult()
         unit, file = Unit(scope, self.config, self.rules), scope.file
         unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
         for rule in self._chosen("file"):
@@ -116,18 +116,20 @@ def paused_collector() -> Iterator[None]:
             gc.enable()
 
 
-def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[dict[str, Result], int]:
+def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[dict[str, FileResult], int]:
     """The result for each file and for PROJECT, and how many files came from the cache."""
     keys = _keys(checker)
     stored = cache.load(keys.values()) if use_cache else {}
-    results = {path: Result.loads(stored[key], checker.tree) for path, key in keys.items() if key in stored}
+    results = {
+        path: FileResult.loads(stored[key], checker.tree) for path, key in keys.items() if key in stored
+    }
     if PROJECT in results and any(cache.state(path) != was for path, was in results[PROJECT].watched.items()):
         del results[PROJECT]
     cached = len(results.keys() & set(checker.files))
     fresh = dict(_compute(checker, [path for path in keys if path not in results], jobs or _cores()))
     if use_cache and fresh:
         cache.store({keys[path]: text for path, text in fresh.items()})
-    results |= {path: Result.loads(text, checker.tree) for path, text in fresh.items()}
+    results |= {path: FileResult.loads(text, checker.tree) for path, text in fresh.items()}
     return {path: results[path] for path in keys}, cached
 
 

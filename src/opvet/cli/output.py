@@ -16,8 +16,8 @@ from rich.console import Console
 from opvet import OpvetError
 from opvet.findings import Baseline, Format, Report, Severity, render, save_report
 from opvet.findings.formats import format_of
+from opvet.findings.phrases import plural
 from opvet.findings.text import print_report
-from opvet.findings.wording import plural
 
 __all__ = ["ExitZeroOption", "Format", "FormatOption", "finish", "reporting_command"]
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opvet.audit.api import Edit, all_rules
-from opvet.audit.engine import Job, Outcome, run
+from opvet.audit.engine import AuditOutcome, run
+from opvet.audit.job import AuditJob
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
 from opvet.source.files import read_source
@@ -48,7 +49,7 @@ class Patch:
             raise
 
 
-def make_patch(job: Job, narrow: Callable[[Outcome], Outcome]) -> Patch:
+def make_patch(job: AuditJob, narrow: Callable[[AuditOutcome], AuditOutcome]) -> Patch:
     """`narrow` drops the findings that are not to be fixed."""
     outcome = first = narrow(run(job))
     overlay: dict[str, bytes] = {}

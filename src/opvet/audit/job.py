@@ -1,0 +1,79 @@
+"""Choose the files and the rules of an audit."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from opvet.audit.api import all_rules
+from opvet.audit.config import Config, find_config, find_root, load_config, suggestion
+from opvet.audit.suppression import UNUSED_SUPPRESSION
+from opvet.errors import OpvetError
+from opvet.source.files import find_sources
+
+
+@dataclass(frozen=True)
+class AuditJob:
+    """What to audit, and how. Paths are absolute."""
+
+    root: Path
+    paths: tuple[Path, ...]  # as they were named
+    files: tuple[str, ...]
+    rules: tuple[str, ...]
+    config: Config
+    jobs: int | None
+    cache: bool
+
+
+def plan(
+    paths: Iterable[str | Path],
+    rules: Sequence[str],
+    config: str | Path | None,
+    jobs: int | None,
+    cache: bool,
+) -> AuditJob:
+    given = [paths] if isinstance(paths, str | Path) else list(paths)
+    if not given:
+        raise OpvetError("name at least one file or folder to audit")
+    if jobs is not None and jobs < 1:
+        raise OpvetError("the number of jobs must be at least 1")
+    files = [str(path) for path in find_sources(given)]
+    named = tuple(Path(os.path.abspath(path)) for path in given)  # noqa: PTH100
+    settings = load_config(Path(config)) if config else find_config(named)
+    chosen = _choose_rules([rules] if isinstance(rules, str) else rules, settings)
+    if not files and any(all_rules()[name].subject != "project" for name in chosen if name in all_rules()):
+        raise OpvetError(f"no C++ or CUDA sources in {', '.join(map(str, given))}")
+    kept = not_excluded(files, settings)
+    # A hook names each changed file, excluded or not, and must not fail for that.
+    if files and not kept and any(path.is_dir() for path in named):
+        raise OpvetError(f"{settings.path} excludes every source in {', '.join(map(str, given))}")
+    return AuditJob(find_root(named), named, tuple(kept), chosen, settings, jobs, cache)
+
+
+def _choose_rules(globs: Sequence[str], config: Config) -> tuple[str, ...]:
+    known = [*all_rules(), UNUSED_SUPPRESSION.name]
+
+    def matching(patterns: Sequence[str], where: str) -> set[str]:
+        for pattern in patterns:
+            if not any(fnmatchcase(name, pattern) for name in known):
+                raise OpvetError(f"{where}no rule matches {pattern}; {suggestion(pattern, known)}")
+        return {name for name in known for pattern in patterns if fnmatchcase(name, pattern)}
+
+    selected, ignored = (matching(listed, f"{config.path}: ") for listed in (config.select, config.ignore))
+    chosen = matching(globs, "") if globs else (selected or set(known)) - ignored
+    if not chosen - {UNUSED_SUPPRESSION.name}:
+        raise OpvetError("no rule is selected" + (" whose suppressions could be judged" if chosen else ""))
+    return tuple(sorted(chosen | ({UNUSED_SUPPRESSION.name} - ignored)))
+
+
+def not_excluded(files: list[str], config: Config) -> list[str]:
+    if not config.path or not config.exclude:
+        return files
+    try:
+        excluded = GitIgnoreSpec.from_lines(config.exclude)
+    except ValueError as error:
+        raise OpvetError(f"{config.path}: exclude: {error}") from error
+    return [path for path in files if not excluded.match_file(path.removeprefix(f"{config.path.parent}/"))]
