@@ -30,6 +30,8 @@ def rules_page() -> str:
         "# Audit rules",
         "<!-- Made from the rules' docstrings: opvet explain --page > docs/rules.md -->",
         "`opvet explain NAME` prints the same text. [Audit](audit.md) says how to run them.",
+        "The examples run as the rules' tests. A comment such as `// error: int32-loop` marks each line\n"
+        "that is reported. Where an example has several files, a comment on the first line names each.",
         "\n".join(["| Rule | Finds |", "|---|---|", *rows]),
     ]
     return "\n\n".join([*head, *(f"## {rule.name}\n\n{rule.doc}" for rule in rules)]) + "\n"

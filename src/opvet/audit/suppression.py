@@ -53,12 +53,26 @@ def _unused(subject: tuple[Suppression, Collection[str]]) -> Iterator[Diagnostic
     The finding has been fixed or has moved, or the comment names no rule. Left there, it would hide the next
     defect on that line.
 
+    Reported:
+
     ```cpp
-    int64_t n = x.numel();  // opvet: ignore[int32-narrowing] x holds one value
+    void ClearKernel(const DenseTensor& x, float* out) {
+      int64_t n = x.numel();  // opvet: ignore[int32-narrowing] x is small  // warning: unused-suppression
+      std::fill_n(out, n, 0);
+    }
     ```
 
     Remove the comment, or move it to the first location of the finding. A comment is judged only when
     the rules that it names were run.
+
+    Not reported:
+
+    ```cpp
+    void ClearKernel(const DenseTensor& x, float* out) {
+      int n = x.numel();  // opvet: ignore[int32-narrowing] x is small
+      std::fill_n(out, n, 0);
+    }
+    ```
     """
     suppression, judged = subject
     if not suppression.rules:

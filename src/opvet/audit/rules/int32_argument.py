@@ -12,15 +12,27 @@ def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
     The call converts it silently, and the declaration that shows this is often in another file. Calls,
     `<<<>>>` launches, constructors and stores to a struct's fields are all followed.
 
+    Reported:
+
     ```cpp
     __global__ void Scale(float* data, int n);
-    Scale<<<grid, block>>>(data, x.numel());
-    params.batch_stride = x.stride(0);
+    void ScaleKernel(const DenseTensor& x, float* data) {
+      Scale<<<grid, block>>>(data, x.numel());  // error: int32-argument
+    }
     ```
 
     Widen the parameter or field and what uses it. Where it cannot change, as in cuBLAS, check the size
     against `INT_MAX` before the call. It is an error for a count or a stride. It is a warning for a single
     dimension, and for a field named like `numel` or `batch_stride` that no audited code fills.
+
+    Not reported:
+
+    ```cpp
+    __global__ void Scale(float* data, int64_t n);
+    void ScaleKernel(const DenseTensor& x, float* data) {
+      Scale<<<grid, block>>>(data, x.numel());
+    }
+    ```
     """
     yield from diagnostics(unit, "int32-argument")
     yield from narrow_fields(unit)

@@ -12,14 +12,24 @@ def int32_loop(unit: Unit) -> Iterator[Diagnostic]:
     enough: the last grid-stride step, or the sum in a ceiling division, wraps when the count is just under
     2^31.
 
+    Reported:
+
     ```cpp
-    CUDA_KERNEL_LOOP(i, numel) { out[i] = 0; }  // numel is an int64_t
-    for (int i = first; i < n; i += blockDim.x * gridDim.x) out[i] = 0;
-    int blocks = (n + threads - 1) / threads;
+    void ClearKernel(const DenseTensor& x, float* out) {
+      for (int i = 0; i < x.numel(); ++i) out[i] = 0;  // error: int32-loop
+    }
     ```
 
     Count in `int64_t`, as `CUDA_KERNEL_LOOP_TYPE(i, numel, int64_t)` does, or check that the count leaves
     room for one more step. The 32-bit branch of a size-guarded dispatch is checked only with
     `check-dispatch = true`.
+
+    Not reported:
+
+    ```cpp
+    void ClearKernel(const DenseTensor& x, float* out) {
+      for (int64_t i = 0; i < x.numel(); ++i) out[i] = 0;
+    }
+    ```
     """
     return diagnostics(unit, "int32-loop")

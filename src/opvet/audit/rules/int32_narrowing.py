@@ -11,15 +11,27 @@ def int32_narrowing(unit: Unit) -> Iterator[Diagnostic]:
     Sizes have 64 bits. Kept in an `int`, cast to one, returned as one, built up in one or accumulated from an
     `int` seed, a size wraps with no warning: the kernel skips data, or indexes before its buffer.
 
+    Reported:
+
     ```cpp
-    const int n = x.numel();
-    int rows = 1;
-    for (int i = 0; i < axis; ++i) rows *= dims[i];
-    auto total = std::accumulate(shape.begin(), shape.end(), 1, std::multiplies<int>());
+    void ClearKernel(const DenseTensor& x, float* out) {
+      const int n = x.numel();  // error: int32-narrowing
+      std::fill_n(out, n, 0);
+    }
     ```
 
     Use `int64_t` for the variable and for all that it flows into, or first check that same size against
     `INT_MAX`. It is an error for a count or a stride, and a warning for a single dimension. Ranks, axes,
     counts of tensors and clamped values are not sizes.
+
+    Not reported:
+
+    ```cpp
+    void ClearKernel(const DenseTensor& x, float* out) {
+      const int64_t n = x.numel();
+      const int rank = x.dims().size();
+      std::fill_n(out, n, rank);
+    }
+    ```
     """
     return diagnostics(unit, "int32-narrowing")

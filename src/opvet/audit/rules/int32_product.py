@@ -11,15 +11,27 @@ def int32_product(unit: Unit) -> Iterator[Diagnostic]:
     Each factor fits, but their product does not. The multiplication is done in the type of its operands, so
     storing the result in 64 bits comes too late.
 
+    Reported:
+
     ```cpp
-    int nthreads = batch * channels * height * width;
-    const T* row = input + blockIdx.x * row_length;
-    int64_t i = blockIdx.x * blockDim.x + threadIdx.x;
+    __global__ void Clear(float* out, int64_t numel) {
+      int64_t i = blockIdx.x * blockDim.x + threadIdx.x;  // error: int32-product
+      if (i < numel) out[i] = 0;
+    }
     ```
 
     Start the product in 64 bits: `static_cast<int64_t>(blockIdx.x) * blockDim.x`. Lane, tile and
     shared-memory arithmetic is not reported, nor is a thread index that is held to a 32-bit bound or runs
     in a small grid. It is a warning where little is seen: a block's index times a constant, with no bound;
     factors whose names do not suggest sizes; or a host object's fields that are only named like sizes.
+
+    Not reported:
+
+    ```cpp
+    __global__ void Clear(float* out, int64_t numel) {
+      int64_t i = static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+      if (i < numel) out[i] = 0;
+    }
+    ```
     """
     return diagnostics(unit, "int32-product")

@@ -20,12 +20,35 @@ def missing_amp_dtype(project: Project) -> Iterator[Diagnostic]:
     input is also its output, so `x[0] = y` fails under `auto_cast`. An op on AMP's white list is there
     to run in low precision, and without the kernel it does not.
 
+    Reported:
+
+    ```yaml
+    # ops.yaml
+    - op : erf
+      args : (Tensor x)
+      kernel : {func : erf}
+      inplace : (x -> out)
+    ```
+
     ```cpp
-    DECLARE_INPLACE_OP_INFERER(SetValueOpInplaceInferer, {"Input", "Out"});
-    PD_REGISTER_KERNEL(set_value, GPU, ALL_LAYOUT, phi::SetValueKernel, float, double) {}
+    PD_REGISTER_KERNEL(erf, GPU, ALL_LAYOUT, ErfKernel, float) {}  // warning: missing-amp-dtype
     ```
 
     Register the kernel, and its grad kernel, for the missing dtypes.
+
+    Not reported:
+
+    ```yaml
+    # ops.yaml
+    - op : erf
+      args : (Tensor x)
+      kernel : {func : erf}
+      inplace : (x -> out)
+    ```
+
+    ```cpp
+    PD_REGISTER_KERNEL(erf, GPU, ALL_LAYOUT, ErfKernel, float, phi::float16, phi::bfloat16) {}
+    ```
     """
     found_any = False
     for tree in project.shared(audited_trees):

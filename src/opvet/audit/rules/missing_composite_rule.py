@@ -14,12 +14,31 @@ def missing_composite_rule(project: Project) -> Iterator[Diagnostic]:
     has two halves, and either alone does nothing: a function in `details.h`, and the backward op's name in
     the generator's list.
 
+    Reported:
+
     ```cpp
-    void swiglu_grad(const Tensor& x, ...) { ... }   // details.h
-    CUSTOM_VJP = ['swiglu']                          # gen.py: should be 'swiglu_grad'
+    // paddle/fluid/primitive/rule/vjp/details.h
+    void swiglu_grad(const Tensor& x, const Tensor& out_grad, Tensor* x_grad) {}
+    ```
+
+    ```python
+    # paddle/fluid/primitive/codegen/gen.py
+    CUSTOM_VJP = ["swiglu"]  # error: missing-composite-rule
     ```
 
     Write the rule, and list it under the same name.
+
+    Not reported:
+
+    ```cpp
+    // paddle/fluid/primitive/rule/vjp/details.h
+    void swiglu_grad(const Tensor& x, const Tensor& out_grad, Tensor* x_grad) {}
+    ```
+
+    ```python
+    # paddle/fluid/primitive/codegen/gen.py
+    CUSTOM_VJP = ["swiglu_grad"]
+    ```
     """
     trees = [tree for tree in project.shared(audited_trees) if tree.is_paddle]
     for tree in trees:

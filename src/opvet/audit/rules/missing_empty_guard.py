@@ -15,14 +15,28 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     An empty batch or selection is valid input. An integer division by its size kills the process, its
     first element is a null pointer, and CUDA and XDNN both reject work of size zero.
 
+    Reported:
+
     ```cpp
-    int64_t rows = x.dims()[0];
-    int64_t columns = x.numel() / rows;  // SIGFPE when x has shape [0, 3]
+    void RowMeanKernel(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
+      T* means = dev_ctx.template Alloc<T>(out);
+      RowMeans(x, x.numel() / x.dims()[0], means);  // warning: missing-empty-guard
+    }
     ```
 
     Allocate the outputs, fill any that are not empty, and return before the work. If the operator has no
     meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`. In a helper whose callers are out of
     sight the finding is a note, since they may have the guard.
+
+    Not reported:
+
+    ```cpp
+    void RowMeanKernel(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
+      T* means = dev_ctx.template Alloc<T>(out);
+      if (out->numel() == 0) return;
+      RowMeans(x, x.numel() / x.dims()[0], means);
+    }
+    ```
     """
     reported = set()
     for function, summary in entry_points(unit):

@@ -30,13 +30,22 @@ def missing_grad_dtype(project: Project) -> Iterator[Diagnostic]:
     The forward pass works, and `backward()` then fails with "kernel not registered". On an accelerator
     whose CPU twin has the dtype, the gradient is instead computed on the CPU, with copies each way.
 
+    Reported:
+
     ```cpp
-    PD_REGISTER_KERNEL(tile, CPU, ALL_LAYOUT, phi::TileKernel, float, phi::dtype::float16) {}
-    PD_REGISTER_KERNEL(tile_grad, CPU, ALL_LAYOUT, phi::TileGradKernel, float) {}
+    PD_REGISTER_KERNEL(tile, CPU, ALL_LAYOUT, TileKernel, float, double) {}
+    PD_REGISTER_KERNEL(tile_grad, CPU, ALL_LAYOUT, TileGradKernel, float) {}  // warning: missing-grad-dtype
     ```
 
     Register the grad kernel for the same dtypes. The fix does that; check that its template compiles for
     them, and that it takes conjugates for complex ones.
+
+    Not reported:
+
+    ```cpp
+    PD_REGISTER_KERNEL(tile, CPU, ALL_LAYOUT, TileKernel, float, double, int) {}
+    PD_REGISTER_KERNEL(tile_grad, CPU, ALL_LAYOUT, TileGradKernel, float, double) {}
+    ```
     """
     for tree in project.shared(audited_trees):
         gaps = defaultdict(list)

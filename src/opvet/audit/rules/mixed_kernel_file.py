@@ -15,12 +15,26 @@ def mixed_kernel_file(project: Project) -> Iterator[Diagnostic]:
     The switch judges a whole file by whether its first registration's name ends in `_grad`. If it does,
     kernels that inference needs are lost with it. If it does not, backward kernels stay in the library.
 
+    Reported:
+
     ```cpp
-    PD_REGISTER_KERNEL(swish_grad, CPU, ALL_LAYOUT, phi::SwishGradKernel, float) {}
-    PD_REGISTER_KERNEL(swish, CPU, ALL_LAYOUT, phi::SwishKernel, float) {}  // lost
+    PD_REGISTER_KERNEL(swish_grad, CPU, ALL_LAYOUT, SwishGradKernel, float) {}
+    PD_REGISTER_KERNEL(swish, CPU, ALL_LAYOUT, SwishKernel, float) {}  // warning: mixed-kernel-file
     ```
 
     Keep forward and backward kernels in separate files, or prune with `opvet prune`.
+
+    Not reported:
+
+    ```cpp
+    // swish_grad_kernel.cc
+    PD_REGISTER_KERNEL(swish_grad, CPU, ALL_LAYOUT, SwishGradKernel, float) {}
+    ```
+
+    ```cpp
+    // swish_kernel.cc
+    PD_REGISTER_KERNEL(swish, CPU, ALL_LAYOUT, SwishKernel, float) {}
+    ```
     """
     for tree in project.shared(audited_trees):
         project.watch(cmake := tree.root / SWITCH_FILE)

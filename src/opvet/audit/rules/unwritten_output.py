@@ -15,14 +15,31 @@ def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
     An unallocated output makes the next operator fail with "Tensor holds no memory", even if it is empty.
     One that has elements and is not filled holds whatever was in memory before.
 
+    Reported:
+
     ```cpp
-    if (out_grad.numel() == 0) {
-      dev_ctx.template Alloc<T>(x_grad);  // a gather of no rows: x_grad must be zeros
-      return;
+    void PickGradKernel(const Context& dev_ctx, const DenseTensor& index, const DenseTensor& out_grad,
+                        DenseTensor* x_grad) {
+      T* sums = dev_ctx.template Alloc<T>(x_grad);
+      if (out_grad.numel() == 0) return;  // error: unwritten-output
+      std::fill_n(sums, x_grad->numel(), 0);
+      AddRows(out_grad, index, sums);
     }
     ```
 
     Allocate every output before returning, and fill each one that can have elements.
+
+    Not reported:
+
+    ```cpp
+    void PickGradKernel(const Context& dev_ctx, const DenseTensor& index, const DenseTensor& out_grad,
+                        DenseTensor* x_grad) {
+      T* sums = dev_ctx.template Alloc<T>(x_grad);
+      std::fill_n(sums, x_grad->numel(), 0);
+      if (out_grad.numel() == 0) return;
+      AddRows(out_grad, index, sums);
+    }
+    ```
     """
     for function, summary in unit.shared(summaries).items():
         if summary.early_returns:

@@ -14,12 +14,29 @@ def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     An empty slice of a full tensor passes a guard on the full one, and the work then fails on the slice.
     The reverse is as wrong: the sum of an empty input is a number, and a guard on the input skips it.
 
+    Reported:
+
     ```cpp
-    if (x_grad->numel() == 0) return;   // out_grad can be empty when x_grad is not
-    StridedTensorCopy<T>(out_grad, dims, strides, offset, &view_of_x_grad);
+    void PickKernel(const Context& dev_ctx, const DenseTensor& x, const DenseTensor& index,
+                    DenseTensor* out) {
+      T* rows = dev_ctx.template Alloc<T>(out);
+      if (x.numel() == 0) return;  // error: wrong-empty-guard
+      Pick<<<index.numel(), 256>>>(x.data<T>(), index.data<int>(), rows);
+    }
     ```
 
     Test the tensor that the work depends on, after filling the outputs that are not empty.
+
+    Not reported:
+
+    ```cpp
+    void PickKernel(const Context& dev_ctx, const DenseTensor& x, const DenseTensor& index,
+                    DenseTensor* out) {
+      T* rows = dev_ctx.template Alloc<T>(out);
+      if (out->numel() == 0) return;
+      Pick<<<index.numel(), 256>>>(x.data<T>(), index.data<int>(), rows);
+    }
+    ```
     """
     for function, summary in unit.shared(summaries).items():
         if summary.early_returns:
