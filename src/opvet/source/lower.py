@@ -59,7 +59,7 @@ class Lowering:
     def function(self) -> Signature | None:
         """The text as a function definition."""
         raw = next((c for c in self.root.named_children if c.type == "function_definition"), None)
-        body = raw.child_by_field_name("body") if raw else None
+        body = raw and (raw.child_by_field_name("body") or _function_try_block(raw))
         if raw is None or body is None:
             return None
         declarator = raw.child_by_field_name("declarator")
@@ -70,6 +70,8 @@ class Lowering:
         initializers = [c for c in raw.named_children if c.type == "field_initializer_list"]
         statements = [self._initializer(c) for found in initializers for c in found.named_children]
         block = self.node(body)
+        if block.kind == "try":
+            block = Node("block", "{", (block,), block.start, block.end)
         block.children = (*statements, *block.children)
         returns = self._type(raw)
         return Signature(returns and returns._replace(pointers=pointers), self._parameters(declarator), block)
@@ -204,13 +206,25 @@ class Lowering:
         parts = raw.named_children[raw.child_by_field_name("value") is not None :]
         return Node("block", "case", self._all(parts), *raw.byte_range)
 
+    def _label(self, raw: Raw) -> Node:
+        return Node("block", "label", (self._inner(raw),), *raw.byte_range)
+
+    def _try(self, raw: Raw) -> Node:
+        blocks = [
+            part.child_by_field_name("body") if part.type == "catch_clause" else part
+            for part in raw.named_children
+        ]
+        return Node("try", "", tuple(self.node(block) for block in blocks), *raw.byte_range)
+
     def _condition(self, raw: Raw) -> Node:
         parts = self._all(raw.named_children)
         return Node("binary", ",", parts, *raw.byte_range) if len(parts) == 2 else (parts or (EMPTY,))[0]
 
     def _if(self, raw: Raw) -> Node:
         constant = self.text[raw.start_byte + 2 : raw.start_byte + 20].lstrip().startswith("constexpr")
-        return self._make("if", "constexpr" * constant, raw, "condition", "consequence", "alternative")
+        return self._make(
+            "if", "constexpr" if constant else "", raw, "condition", "consequence", "alternative"
+        )
 
     def _for(self, raw: Raw) -> Node:
         word = self._kinds[raw.kind_id].removesuffix("_statement")
@@ -341,7 +355,7 @@ _HANDLERS: dict[Callable[[Lowering, Raw], Node], str] = {
     Lowering._identifier: "identifier field_identifier type_identifier primitive_type this true false null",
     Lowering._qualified: "qualified_identifier template_function template_type",
     Lowering._inner: "expression_statement parenthesized_expression else_clause init_statement "
-    "labeled_statement attributed_statement parameter_pack_expansion",
+    "attributed_statement parameter_pack_expansion",
     Lowering._nothing: "using_declaration static_assert_declaration namespace_alias_definition "
     "gnu_asm_expression enum_specifier type_descriptor parameter_list",
     Lowering._number: "number_literal",
@@ -360,6 +374,8 @@ _HANDLERS: dict[Callable[[Lowering, Raw], Node], str] = {
     Lowering._lambda: "lambda_expression",
     Lowering._block: "compound_statement",
     Lowering._case: "case_statement",
+    Lowering._label: "labeled_statement",
+    Lowering._try: "try_statement",
     Lowering._condition: "condition_clause",
     Lowering._if: "if_statement",
     Lowering._for: "for_statement while_statement do_statement",
@@ -381,6 +397,10 @@ def _handlers() -> dict[int, Callable[[Lowering, Raw], Node]]:
 def _last(raw: Raw) -> Raw | None:
     count = raw.named_child_count
     return raw.named_child(count - 1) if count else None
+
+
+def _function_try_block(definition: Raw) -> Raw | None:
+    return next((part for part in definition.named_children if part.type == "try_statement"), None)
 
 
 def _errors(root: Raw) -> list[tuple[int, int]]:

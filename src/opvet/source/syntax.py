@@ -18,11 +18,12 @@
 | `lambda` | a result written after `->` is in `type` | `decl` for each parameter..., `block` |
 | `decl` | the variable; its type is in `type` | the initial value, if any |
 | `alias` | a `using` or `typedef` name; its meaning is in `type` | |
-| `block` | `{`, `case`, or empty where it opens no scope, as for `int a, b;` | statements... |
+| `block` | `{`, `case`, `label`, or empty where it opens no scope, as for `int a, b;` | statements... |
 | `if` | `constexpr` or empty | condition, then, else |
 | `for` | `for`, `while` or `do` | start, condition, step, body |
 | `foreach` | | `decl`, range, body |
 | `switch` | | value, body |
+| `try` | | body, each handler's body... |
 | `return` | | the value, if any |
 | `jump` | `break`, `continue`, `goto` or `throw` | |
 | `other` | tree-sitter's name for it | whatever is inside |

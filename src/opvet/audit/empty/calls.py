@@ -1,5 +1,6 @@
 """Evaluate calls: checks, allocations, tensor methods, and functions whose bodies can be read."""
 
+from opvet.audit import idioms
 from opvet.audit.empty import values, vocabulary
 from opvet.audit.empty.binding import Binding, is_ambiguous, worth_following
 from opvet.audit.empty.expressions import Evaluator
@@ -21,8 +22,6 @@ from opvet.audit.empty.values import (
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
-_ENFORCED = {"EQ": "==", "NE": "!=", "GT": ">", "GE": ">=", "LT": "<", "LE": "<="}
-
 
 def _measured(value: Value) -> list[str]:
     """The tensor whose shape or element count this is."""
@@ -34,16 +33,12 @@ def _measured(value: Value) -> list[str]:
 class CallEvaluator(Evaluator):
     def _call(self, node: Node) -> Value:
         name, callee = node.text, node.children[0]
-        if name.isupper() or name == "assert":
-            if "THROW" in name:
-                self.state.ended = "return"
-                return None
-            if "ENFORCE" in name or "CHECK" in name or "ASSERT" in name.upper():
-                self._enforce(node)
-                return None
+        if required := idioms.requirement(node):
+            self._enforce(required)
+            return None
         owner = self.evaluate(callee.children[0]) if callee.kind == "member" else None
         arguments = [self.evaluate(argument) for argument in node.call_arguments]
-        if name in vocabulary.ALLOCATORS:
+        if name in idioms.ALLOCATORS:
             return self._allocate(owner if isinstance(owner, Tensor) else next(iter(arguments), None), node)
         if isinstance(owner, Tensor):
             return self._tensor_method(owner, node, arguments)
@@ -57,18 +52,16 @@ class CallEvaluator(Evaluator):
         self._pass_to_unknown(node, arguments)
         return result
 
-    def _enforce(self, node: Node) -> None:
-        operator = _ENFORCED.get(node.text.rpartition("_")[2])
-        operands = [self.evaluate(argument) for argument in node.call_arguments[: 2 if operator else 1]]
-        if operator == "==":
+    def _enforce(self, required: idioms.Requirement) -> None:
+        left, relation, right = required
+        operands = [self.evaluate(operand) for operand in (left, right) if operand]
+        if relation == "==":
             self.summary.same_size.add(frozenset(name for each in operands for name in _measured(each)))
-        if len(operands) == 2 and operator and not isinstance(operands[0], values.Test):
-            self.state.facts |= values.compare(operator, *operands).if_true
-        elif operands:
+        if right and not isinstance(operands[0], values.Test):
+            self.state.facts |= values.compare(relation, *operands).if_true
+        else:
             test = as_test(operands[0])
-            expects_false = len(operands) == 2 and (node.call_arguments[1].text == "true") != (
-                operator == "=="
-            )
+            expects_false = right and (right.text == "true") != (relation == "==")
             self.state.facts |= test.if_false if expects_false else test.if_true
 
     def _allocate(self, tensor: Value, node: Node) -> Value:

@@ -21,6 +21,7 @@ from opvet.audit.empty.values import (
     as_test,
     blurred,
 )
+from opvet.audit.idioms import rounded_up
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -155,8 +156,8 @@ class Evaluator:
                 return values.both(first, as_test(self._under(first.if_true, right_node)))
             second = as_test(self._under(first.if_false, right_node))
             return values.both(first.negated(), second.negated()).negated()
-        if operator == "/" and (covered := _ceiling_of(left_node, right_node)):
-            left = self.evaluate(covered)
+        if operator == "/" and len(covered := rounded_up(node)) == 1:
+            left = self.evaluate(covered[0])
         right = self.evaluate(right_node)
         if operator == "==" and right_node.text == "nullptr" and isinstance(left, Buffer):
             return _is_null(left)
@@ -232,26 +233,3 @@ def _root_name(node: Node) -> str:
     while node.kind != "name" and node.children:
         node = node.children[0]
     return node.text
-
-
-def _ceiling_of(numerator: Node, divisor: Node) -> Node | None:
-    """The `n` of `(n + d - 1) / d`, however its terms are ordered."""
-    if numerator.kind != "binary" or numerator.text not in "+-":
-        return None
-    terms = _terms(numerator, 1)
-    constant = sum(sign * int(term.text) for sign, term in terms if term.text.isdecimal())
-    rest = [(sign, term) for sign, term in terms if not term.text.isdecimal()]
-    if divisor.text.isdecimal():
-        constant -= int(divisor.text)
-    else:
-        spelled = repr(divisor)
-        rest, before = [each for each in rest if repr(each[1]) != spelled], len(rest)
-        if len(rest) != before - 1:
-            return None
-    return rest[0][1] if constant == -1 and len(rest) == 1 and rest[0][0] > 0 else None
-
-
-def _terms(node: Node, sign: int) -> list[tuple[int, Node]]:
-    if node.kind != "binary" or node.text not in ("+", "-"):
-        return [(sign, node)]
-    return _terms(node.children[0], sign) + _terms(node.children[1], sign if node.text == "+" else -sign)

@@ -18,6 +18,7 @@ from opvet.audit.empty.values import (
     Value,
     as_test,
 )
+from opvet.audit.flow import ControlFlow, Exit
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -50,10 +51,14 @@ def _fetches_tensor(initial: Node) -> bool:
 
 
 class _Reader(CallEvaluator):
+    """The domain that `ControlFlow` walks a function with."""
+
     def __init__(self, function: Function) -> None:
         super().__init__(function, summarize)
         self._exits: list[tuple[Value, Extents]] = []
         self._lambdas = 0
+        self._flow = ControlFlow(self)
+        self._inside: dict[Node, Extents] = {}  # what holds in each loop's body
 
     def read(self) -> Summary:
         summary = self.summary
@@ -62,7 +67,7 @@ class _Reader(CallEvaluator):
             if isinstance(value, Tensor) and parameter.type:
                 (summary.outputs if declared.is_output(parameter.type) else summary.inputs).append(value.name)
         self.evaluate(self.function.body)
-        if not self.state.ended:
+        if not self._flow.exit:
             self._exits.append((None, self.state.facts))
         if self._exits:
             (summary.result, summary.enforced), *others = self._exits
@@ -84,11 +89,20 @@ class _Reader(CallEvaluator):
                 kept.append(hazard)
         self.summary.hazards = kept
 
+    def current(self) -> State:
+        return self.state
+
+    def copy(self) -> State:
+        return self.state.assuming(NOTHING)
+
+    def resume(self, state: State) -> None:
+        self.state = state
+
+    def join(self, one: State, other: State) -> State:
+        return one.joined(other)
+
     def _block(self, node: Node) -> None:
-        for statement in node.children:
-            if self.state.ended:
-                break
-            self.evaluate(statement)
+        self._flow.block(node)
 
     def _decl(self, node: Node) -> Value:
         initial = node.children[0] if node.children else None
@@ -111,90 +125,89 @@ class _Reader(CallEvaluator):
         return value
 
     def _if(self, node: Node) -> None:
-        condition, then, otherwise = node.children
-        test, before = as_test(self.evaluate(condition)), self.state
+        outer = self.state.guard
+        self._flow.branch(node)
+        self.state.guard = outer
+
+    def split(self, branch: Node) -> tuple[State, State]:
+        test, before = as_test(self.evaluate(branch.children[0])), self.state
         # The side that deals with the empty case is taken to do so properly.
         handled = _NOT_EMPTY if CONSIDERED in test.if_false and test.empty_if_true else NOTHING
         taken = before.assuming(test.if_true | handled)
         if tested := frozenset(extent for extent in test.empty_if_true if extent.axis != SCALAR):
-            taken.guard = Guard(node, tested, before.facts, before.allocated)
-        outer = before.guard
-        taken = self._branch(taken, then)
+            taken.guard = Guard(branch, tested, before.facts, before.allocated)
         before.facts |= test.if_false
-        self.state = taken.joined(self._branch(before, otherwise))
-        self.state.guard = outer
-
-    def _branch(self, state: State, node: Node) -> State:
-        self.state = state
-        self.evaluate(node)
-        return self.state
+        return taken, before
 
     def _for(self, node: Node) -> None:
-        start, condition, step, body = node.children
-        self.evaluate(start)
+        self._flow.loop(node)
+
+    _foreach = _for
+
+    def enter_loop(self, loop: Node) -> None:
+        """A loop over a tensor's elements never starts on an empty one."""
+        inside = self._over_items(loop) if loop.kind == "foreach" else self._while_condition(loop)
+        if loop.text != "do":
+            self._inside[loop] = inside
+            self.state.facts |= inside
+
+    def _while_condition(self, loop: Node) -> Extents:
+        _, condition, step, _ = loop.children
         for changed in step.walk():
             counter = self.state.variables.get(changed.text)
             if isinstance(counter, Size) and counter.constant is not None:
                 self.store(changed, values.INTEGER)
         sides = condition.children if condition.kind == "binary" else (condition,)
         limits = [self.evaluate(side) for side in sides]
-        if node.text == "do":
-            self._loop(body, NOTHING)
-        elif all(isinstance(limit, Size) and not limit.from_shape for limit in limits):
-            self._loop(body, values.any_of(limits).zero_with)
-        else:
-            self._loop(body, _NOT_EMPTY)
+        if all(isinstance(limit, Size) and not limit.from_shape for limit in limits):
+            return values.any_of(limits).zero_with
+        return _NOT_EMPTY
 
-    def _foreach(self, node: Node) -> None:
-        item, items, body = node.children
+    def _over_items(self, loop: Node) -> Extents:
+        item, items, _ = loop.children
         source = self.evaluate(items)
         if isinstance(source, Buffer):
-            self.write(source, node)
+            self.write(source, loop)
         element = vocabulary.axis_size(source, None) if isinstance(source, Shape) else source
         self.state.variables[item.text] = element if isinstance(element, Size | Tensor) else None
-        self._loop(body, NOTHING if isinstance(source, Shape | Tensor) else _NOT_EMPTY)
+        return NOTHING if isinstance(source, Shape | Tensor) else _NOT_EMPTY
 
-    def _loop(self, body: Node, inside: Extents) -> None:
-        """`inside` holds in the body: a loop over a tensor's elements never starts on an empty one."""
-        before = self.state
-        after = self._branch(before.assuming(inside), body)
-        if after.ended != "return":
-            after.ended = ""
+    def needs_another_pass(self, loop: Node, before: State) -> bool:
+        return False
+
+    def leave_loop(self, loop: Node, before: State) -> None:
+        after, inside = self.state, self._inside[loop]
         # A check of each axis or each tensor in turn holds afterwards, if the loop surely runs.
-        checked = NOTHING if OPAQUE in inside or after.ended else after.facts - inside
+        checked = NOTHING if OPAQUE in inside else after.facts - inside
         after.facts -= inside - before.facts
         self.state = after.joined(before)
         self.state.facts |= checked
+        self.state.guard = before.guard
 
     def _switch(self, node: Node) -> None:
-        value, body = node.children
-        self.evaluate(value)
-        before, result = self.state, self.state.assuming(NOTHING)
-        for case in body.children:
-            after = self._branch(before.assuming(NOTHING), case)
-            if after.ended == "jump":
-                after.ended = ""
-            result = after.joined(result)
-        self.state = result
+        self._flow.switch(node)
+
+    def _try(self, node: Node) -> None:
+        self._flow.attempt(node)
 
     def _lambda(self, node: Node) -> None:
         """A dispatch macro runs its lambda on the spot. One with parameters runs who knows when."""
+        before, has_parameters = self.state, len(node.children) > 1
+        self.state = before.assuming(_NOT_EMPTY if has_parameters else NOTHING)
+        self.state.variables.update({parameter.text: None for parameter in node.children[:-1]})
         self._lambdas += 1
-        before = self.state
-        inside = before.assuming(_NOT_EMPTY if len(node.children) > 1 else NOTHING)
-        inside.variables.update({parameter.text: None for parameter in node.children[:-1]})
-        after = self._branch(inside, node.children[-1])
-        before.allocated |= after.allocated
-        before.written |= after.written
-        if len(node.children) == 1 and not after.ended:
-            before.facts = after.facts
-        self.state = before
+        stopped = self._flow.lambda_body(node)
         self._lambdas -= 1
+        before.allocated |= self.state.allocated
+        before.written |= self.state.written
+        if not has_parameters and not stopped:
+            before.facts = self.state.facts
+        self.state = before
 
     def _return(self, node: Node) -> None:
         value = self.evaluate(node.children[0]) if node.children else None
         state = self.state
-        state.ended = "jump" if self._lambdas else "return"
+        self._flow.exit = Exit.RETURN
         if self._lambdas:
             return
         if isinstance(value, Tensor | Buffer):
@@ -205,4 +218,4 @@ class _Reader(CallEvaluator):
             self.summary.early_returns.append(early)
 
     def _jump(self, node: Node) -> None:
-        self.state.ended = "return" if node.text == "throw" else "jump"
+        self._flow.jump(node)

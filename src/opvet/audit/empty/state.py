@@ -89,7 +89,6 @@ class State:
     written: frozenset[str] = frozenset()
     fixed_size: frozenset[str] = frozenset()
     guard: Guard | None = None  # the one whose branch this is
-    ended: str = ""  # "return" or "jump"
 
     def assuming(self, facts: Extents) -> "State":
         return replace(
@@ -101,12 +100,6 @@ class State:
 
     def joined(self, other: "State") -> "State":
         """Where two paths meet. Both are used up."""
-        if self.ended or other.ended:
-            kept, ended = (other, self) if self.ended == "return" or not other.ended else (self, other)
-            if ended.ended == "jump":
-                kept.allocated |= ended.allocated
-                kept.written |= ended.written
-            return kept
         for name, theirs in other.variables.items():
             ours = self.variables.setdefault(name, theirs)
             if ours is not theirs:

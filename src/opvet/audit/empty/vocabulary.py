@@ -2,6 +2,7 @@
 
 import re
 
+from opvet.audit import idioms
 from opvet.audit.empty.state import State
 from opvet.audit.empty.values import (
     ANY_AXIS,
@@ -22,8 +23,7 @@ from opvet.audit.empty.values import (
     size_of,
 )
 
-ALLOCATORS = frozenset({"Alloc", "HostAlloc", "mutable_data", "ResizeAndAllocate", "AllocateFrom"})
-SAME_TENSOR = frozenset({"get", "get_ptr", "at", "front", "back", "value"})
+_SAME_TENSOR = idioms.SAME_OBJECT | idioms.ONE_ITEM
 _SPARSE_PARTS = frozenset({"values", "indices", "non_zero_elements", "non_zero_indices"})
 _SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
 _SHAPE_PARTS = frozenset({"slice_ddim", "flatten_to_2d", "flatten_to_1d", "flatten_to_3d"})
@@ -69,11 +69,11 @@ def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: St
         return shape
     if method == "size":
         return axis_size(shape, arguments[0]) if arguments else INTEGER
-    if method in ("data", "data_ptr"):
+    if method in idioms.DATA_POINTERS:
         return elements(tensor, state)
     if method == "Slice":
         return Tensor(f"{VIEW}{tensor.name}")
-    return tensor if method in SAME_TENSOR or method in _SPARSE_PARTS else None
+    return tensor if method in _SAME_TENSOR or method in _SPARSE_PARTS else None
 
 
 def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
@@ -89,11 +89,11 @@ def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
 def known_function(name: str, arguments: list[Value]) -> Value:
     """The result of a standard or Paddle function, or None if it is not one of those."""
     first = arguments[0] if arguments else None
-    if name in ("min", "dim3"):
+    if name in idioms.MINIMA or name == "dim3":
         return any_of(arguments) if any(isinstance(value, Size) for value in arguments) else None
-    if name == "max":
+    if name in idioms.MAXIMA:
         return blurred(*arguments) if any(isinstance(value, Size) for value in arguments) else None
-    if name in ("max_element", "min_element", "move", "GET_DATA_SAFELY"):
+    if name in idioms.SAME_VALUE or name in ("max_element", "min_element"):
         return first
     if isinstance(first, Shape):
         if name == "product":

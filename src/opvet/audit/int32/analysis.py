@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from opvet.audit.api import Function, Unit
-from opvet.audit.int32 import calls, expressions, following, names, statements
+from opvet.audit.int32 import callees, calls, expressions, names, statements
+from opvet.audit.int32.bounds import Scale
 from opvet.audit.int32.frame import Frame, Walk
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, PRODUCT, Hazard
-from opvet.audit.int32.rewriting import Bodies
-from opvet.audit.int32.values import Kind, Value
+from opvet.audit.int32.paths import Paths
+from opvet.audit.int32.rewriter import Bodies
+from opvet.audit.int32.values import Value
 from opvet.audit.int32.vocabulary import vocabulary
 from opvet.findings import Severity
 from opvet.source.files import HEADER_SUFFIXES
@@ -40,8 +42,9 @@ _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
     "block": statements.block,
     "if": statements.branch,
     "for": statements.loop,
-    "foreach": statements.foreach,
+    "foreach": statements.loop,
     "switch": statements.switch,
+    "try": statements.attempt,
     "return": statements.returning,
     "jump": statements.jump,
 }
@@ -66,9 +69,9 @@ def analyse(unit: Unit) -> Analysis:
     analysis = Analysis()
     words = vocabulary(tuple(unit.config.sizes.items()))
     for function in _roots(unit):
-        walk = Walk(unit, words, _EVALUATORS, analysis.bodies.argument_types)
+        walk = Walk(unit, words, _EVALUATORS, Paths, analysis.bodies.argument_types)
         with unit.contained(*function.lines):
-            following.run_alone(walk, function)
+            callees.run_alone(walk, function)
             analysis.overflows += _causes(walk, function)
     # A step that wraps near the limit is no second defect in a counter that must be widened anyway.
     chained = {node for each in analysis.overflows if not each.lead.near_limit for node in each.lead.slots}
@@ -89,11 +92,11 @@ def _roots(unit: Unit) -> Iterator[Function]:
         return  # the rest of such a file is the tests' helpers
     waiting = []
     for function in reversed(functions):
-        if following.key_of(function) in unit.followed and (function.on_device or not is_header):
+        if callees.key_of(function) in unit.followed and (function.on_device or not is_header):
             waiting.append(function)
         else:
             yield function
-    yield from (function for function in waiting if following.key_of(function) in unit.unfollowed)
+    yield from (function for function in waiting if callees.key_of(function) in unit.unfollowed)
     yield from unit.scope.kernel_macros
 
 
@@ -145,4 +148,4 @@ def _recipient(hazard: Hazard) -> object:
 
 
 def _keys(hazard: Hazard) -> set[str]:
-    return {atom.key for atom in hazard.value.atoms if atom.kind is not Kind.VAGUE}
+    return {atom.key for atom in hazard.value.atoms if atom.kind is not Scale.VAGUE}

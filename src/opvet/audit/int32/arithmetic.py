@@ -3,25 +3,12 @@
 import operator
 from collections.abc import Callable
 
+from opvet.audit.idioms import rounded_up
+from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, Atom, Scale, uncovered
+from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Use, severity_of
-from opvet.audit.int32.storing import describe
-from opvet.audit.int32.values import (
-    FLOAT,
-    INT32_MAX,
-    TYPICAL,
-    UNKNOWN,
-    Atom,
-    Kind,
-    Number,
-    Thing,
-    Value,
-    constant,
-    fixed_size,
-    joined,
-    uncovered,
-    vague,
-)
+from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Usage, severity_of
+from opvet.audit.int32.values import FLOAT, UNKNOWN, Number, Thing, Value, constant, fixed_size, joined, vague
 from opvet.findings import Severity
 from opvet.source.integers import UNKNOWN_WIDTH, IntType, common_type
 from opvet.source.syntax import Node
@@ -50,7 +37,7 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
                     _check_iterator(frame, base, offset, node)
                 if isinstance(base, Thing) and base.pointer:
                     if not base.local:
-                        frame.use(offset, Use.OFFSET, node.children[offset is right])
+                        frame.use(offset, Usage.OFFSET, node.children[offset is right])
                     return base
         if left is FLOAT or right is FLOAT:
             return FLOAT
@@ -71,7 +58,7 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
     if type.bits == 64:
         for operand, child in zip((left, right), node.children, strict=False):
             if operand.hazards and operand.type.bits == 32:
-                frame.use(operand, Use.WIDENED, child)
+                frame.use(operand, Usage.WIDENED, child)
     if symbol in ("<<", ">>"):
         right = Number(
             right.type, 2.0 ** min(max(right.exact, 0), 63) if right.exact is not None else TYPICAL
@@ -144,8 +131,8 @@ def _remainder(left: Number, right: Number, type: IntType, *, is_mask: bool) -> 
 
 
 def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node) -> Number:
-    frame.use(left, Use.SCALED, node)
-    rounds_up = _rounds_up(frame, node)
+    frame.use(left, Usage.SCALED, node)
+    rounds_up = bool(rounded_up(node))
     if rounds_up:
         _check_rounding(frame, left, node)
     atoms, factor = list(left.atoms), left.factor / _least(frame, right, node.children[1])
@@ -154,11 +141,11 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
     for divisor in right.atoms:
         if same := next((atom for atom in atoms if atom.key == divisor.key != "?"), None):
             atoms.remove(same)
-        elif atoms and divisor.kind is Kind.COUNT and divisor.tensor and not left.varies:
-            atoms = [atom._replace(kind=min(atom.kind, Kind.DIMENSION)) for atom in atoms[:1]]
+        elif atoms and divisor.kind is Scale.COUNT and divisor.tensor and not left.varies:
+            atoms = [atom._replace(kind=min(atom.kind, Scale.DIMENSION)) for atom in atoms[:1]]
         elif atoms:
             atoms[0] = atoms[0]._replace(over=(*atoms[0].over[-6:], divisor.key))
-            if not divisor.tensor and (rounds_up or divisor.kind in (Kind.GRID, Kind.VAGUE)):
+            if not divisor.tensor and (rounds_up or divisor.kind in (Scale.GRID, Scale.VAGUE)):
                 factor /= TYPICAL
     if not atoms:
         return vague(type) if left.varies else Number(type, TYPICAL)
@@ -172,27 +159,11 @@ def _least(frame: Frame, divisor: Number, node: Node) -> float:
     return max(divisor.factor, 1.0)
 
 
-def _rounds_up(frame: Frame, node: Node) -> bool:
-    """Whether a division is `(n + d - 1) / d`, in any of its spellings."""
-    if node.kind != "binary" or node.children[0].kind != "binary" or node.children[0].text not in ("+", "-"):
-        return False
-    top, divisor = node.children
-    terms = [top]
-    for term in terms:
-        if term.kind == "binary" and term.text in ("+", "-"):
-            terms += term.children[: 1 + (term.text == "+")]
-    spelled = frame.function.source(divisor)
-    if spelled.isdigit() and len(spelled) < 10:
-        below = str(2 ** min(int(spelled), 40) - 1 if node.text == ">>" else int(spelled) - 1)
-        return any(term.kind == "number" and term.text in (spelled, below) for term in terms)
-    return any(term.kind == divisor.kind and frame.function.source(term) == spelled for term in terms[1:])
-
-
 def _check_rounding(frame: Frame, top: Number, node: Node) -> None:
     if top.type.bits != 32 or top.varies or len(top.atoms) != 1 or any(h.proven for h in top.hazards):
         return
     atom = top.atoms[0]
-    if atom.kind is Kind.COUNT and not atom.over and top.type.signed and frame.upper(top) >= INT32_MAX - 1:
+    if atom.kind is Scale.COUNT and not atom.over and top.type.signed and frame.upper(top) >= INT32_MAX - 1:
         if frame.dispatched and not frame.walk.unit.config.check_dispatch:
             return
         subject = frame.function.source(node)
@@ -218,7 +189,10 @@ def _multiply(frame: Frame, left: Number, right: Number, type: IntType, node: No
     if type.bits == 32 and frame.exceeds(product, type):
         # An index times a number of which nothing is known may be an index times 2.
         scaled = any(
-            one.varies and not other.varies and other.atoms and all(a.kind is Kind.VAGUE for a in other.atoms)
+            one.varies
+            and not other.varies
+            and other.atoms
+            and all(a.kind is Scale.VAGUE for a in other.atoms)
             for one, other in ((left, right), (right, left))
         )
         if not scaled or len(atoms) > 2 or any(hazard.is_grave for hazard in product.hazards):
@@ -242,7 +216,7 @@ def _cancelled(atoms: tuple[Atom, ...]) -> tuple[Atom, ...]:
 
 def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, ...]:
     seen = _unchecked_sizes(frame, product)
-    proven = len(seen) >= 2 or (len(product.atoms) == 1 and bool(seen) and seen[0].kind is Kind.COUNT)
+    proven = len(seen) >= 2 or (len(product.atoms) == 1 and bool(seen) and seen[0].kind is Scale.COUNT)
     proven = proven and (product.varies or product.factor >= 1 / 16)
     earlier = [h for h in product.hazards if h.is_grave or (h.is_thread_index and product.is_thread_index)]
     for hazard in earlier:
@@ -290,4 +264,4 @@ def _may_be_offset(frame: Frame, product: Number) -> bool:
         return False
     if len(product.atoms) == 1:
         return product.is_thread_index and product.atoms[0].limit > 65535
-    return any(atom.kind is not Kind.VAGUE for atom in product.atoms)
+    return any(atom.kind is not Scale.VAGUE for atom in product.atoms)

@@ -1,19 +1,17 @@
 """Calls and launches: those known by name, and those whose declaration says what they take."""
 
-import re
-
-from opvet.audit.int32 import conditions, following, sizes
+from opvet.audit import idioms
+from opvet.audit.int32 import callees, conditions, sizes
 from opvet.audit.int32.arithmetic import as_number
+from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.conversions import store
 from opvet.audit.int32.expressions import smaller
 from opvet.audit.int32.frame import Frame, Launch
-from opvet.audit.int32.hazards import Slot, Use
-from opvet.audit.int32.storing import store
+from opvet.audit.int32.hazards import Slot, Usage
 from opvet.audit.int32.values import (
     FLOAT,
-    TYPICAL,
     UNKNOWN,
     Items,
-    Kind,
     Number,
     Shape,
     Thing,
@@ -25,50 +23,14 @@ from opvet.audit.int32.values import (
 from opvet.source.integers import INT32, INT64, common_type
 from opvet.source.syntax import Node, parse_type
 
-_ASSERTION = re.compile(
-    r"(?i)^(?!static).*?(?:enforce|assert|^D?CHECK|_CHECK)(?:_?(eq|ne|le|lt|ge|gt)$|_?(le_int_max|le_uint32_max)|\w*$)"
-)
-_RELATIONS = {"eq": "==", "ne": "!=", "le": "<=", "lt": "<", "ge": ">=", "gt": ">"}
-_GIVES_UP = re.compile(r"\w*(?:THROW|ABORT|_ERROR|FATAL|UNREACHABLE)\w*|abort|exit|terminate|__trap")
-_SAME_OBJECT = frozenset({"get", "get_ptr", "value", "begin", "cbegin", "contiguous", "GetData"})
-_SAME_VALUE = frozenset(
-    {
-        "abs",
-        "labs",
-        "llabs",
-        "move",
-        "forward",
-        "begin",
-        "cbegin",
-        "UNLIKELY",
-        "LIKELY",
-        "C10_LIKELY",
-        "C10_UNLIKELY",
-    }
-)
-_POINTERS = frozenset(
-    {"data", "data_ptr", "mutable_data", "Alloc", "HostAlloc", "const_data_ptr", "mutable_data_ptr"}
-)
-_MINIMA, _MAXIMA = (
-    frozenset({"min", "MIN", "Min", "umin", "llmin"}),
-    frozenset({"max", "MAX", "Max", "umax", "llmax"}),
-)
-
-
-def gives_up(node: Node) -> bool:
-    if node.kind != "call":
-        return (node.kind, node.text) == ("jump", "throw")
-    return bool(_GIVES_UP.fullmatch(node.text)) or (node.text, node.children[-1].text) == ("LOG", "FATAL")
+_SAME_VALUE = idioms.SAME_VALUE | {"abs", "labs", "llabs", "begin", "cbegin"}
+_POINTERS = idioms.DATA_POINTERS | idioms.ALLOCATORS
 
 
 def call(frame: Frame, node: Node) -> Value:
     callee, name = node.children[0], node.text
-    if name.isupper() or name in ("assert", "abort", "exit", "terminate"):
-        if gives_up(node):
-            frame.left = "throw"
-            return UNKNOWN
-        if (assertion := _ASSERTION.match(name)) and len(node.children) > 1:
-            return _assert(frame, node, (assertion[1] or assertion[2] or "").lower())
+    if required := idioms.requirement(node):
+        return _require(frame, required)
     receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
     arguments = [frame.evaluate(argument) for argument in node.children[1:]]
     if name in ("push_back", "emplace_back") and isinstance(receiver, Shape):
@@ -92,9 +54,9 @@ def call(frame: Frame, node: Node) -> Value:
         return _made(frame, made, node, arguments)
     record = receiver.record if isinstance(receiver, Thing) and receiver.record not in frame.types else ""
     if record and not _is_record(frame, record):
-        return following.opaque(frame, node, arguments)
-    callees = frame.scope.callees(frame.function, node, record)
-    return following.invoke(frame, node, callees, arguments, receiver or frame.this)
+        return callees.opaque(frame, node, arguments)
+    overloads = frame.scope.callees(frame.function, node, record)
+    return callees.invoke(frame, node, overloads, arguments, receiver or frame.this)
 
 
 def items(frame: Frame, node: Node) -> Value:
@@ -110,13 +72,12 @@ def items(frame: Frame, node: Node) -> Value:
 
 def other(frame: Frame, node: Node) -> Value:
     values = [frame.evaluate(child) for child in node.children]
-    frame.left = ""
     if not values:
         return UNKNOWN
     if node.text == "initializer_pair":  # `.count = n`
         return values[-1]
     if node.text == "new_declarator":  # `new float[n]`
-        frame.use(values[0], Use.COUNT, node.children[0])
+        frame.use(values[0], Usage.COUNT, node.children[0])
     elif node.text == "new_expression" and isinstance(values[-1], Items):
         record = node.children[0].text.rpartition("::")[2]
         if _is_record(frame, record):
@@ -140,11 +101,11 @@ def launch(frame: Frame, node: Node) -> Value:
     arguments = [frame.evaluate(argument) for argument in node.call_arguments]
     for value, part in zip(shape[:1], node.children[1].children, strict=False):
         for extent in value.values if isinstance(value, Items) else (value,):
-            frame.use(extent, Use.COUNT, part)
+            frame.use(extent, Usage.COUNT, part)
     outer, most = frame.launch, Launch()
     grid, block = [*shape, UNKNOWN, UNKNOWN][:2]
     frame.launch = Launch(_extents(frame, grid, most.blocks), _extents(frame, block, most.threads))
-    following.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
+    callees.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
     frame.launch = outer
     return UNKNOWN
 
@@ -166,7 +127,7 @@ def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float
         return most
     limits = []
     for axis, limit in zip(axes, most, strict=False):
-        known = isinstance(axis, Number) and all(atom.kind is not Kind.VAGUE for atom in axis.atoms)
+        known = isinstance(axis, Number) and all(atom.kind is not Scale.VAGUE for atom in axis.atoms)
         limits.append(
             min(frame.upper(axis), max(limit, 1024)) if known and isinstance(axis, Number) else limit
         )
@@ -186,21 +147,21 @@ def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> 
     elif not any(isinstance(value, Number) for value in arguments):
         return
     elif constructors := scope.overloads(scope.members(made.record, made.record), len(arguments)):
-        following.invoke(frame, node, constructors, arguments, made)
+        callees.invoke(frame, node, constructors, arguments, made)
     elif node.kind == "list" and node.text == "{":
-        following.fill_fields(frame, node, made, arguments)
+        callees.fill_fields(frame, node, made, arguments)
     elif made.record not in ("vector", "string"):
-        following.opaque(frame, node, arguments, made.record)
+        callees.opaque(frame, node, arguments, made.record)
 
 
 def _use_as_counts(frame: Frame, node: Node, arguments: list[Value]) -> None:
     for value in arguments:
-        frame.use(value, Use.COUNT, node)
+        frame.use(value, Usage.COUNT, node)
 
 
 def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]) -> Value:
     if not isinstance(target, Thing):
-        return following.opaque(frame, node, arguments)
+        return callees.opaque(frame, node, arguments)
     if target.closure and target.closure.kind == "lambda":
         for declared, value, part in zip(
             target.closure.children[:-1], arguments, node.call_arguments, strict=False
@@ -216,21 +177,16 @@ def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]
         if target.record and target.record not in frame.types
         else []
     )
-    return following.invoke(frame, node, scope.overloads(operators, len(arguments)), arguments, target)
+    return callees.invoke(frame, node, scope.overloads(operators, len(arguments)), arguments, target)
 
 
-def _assert(frame: Frame, node: Node, relation: str) -> Value:
-    """The rest of the arguments are a message, which narrows nothing that matters."""
-    first, *rest = node.call_arguments
-    if relation in _RELATIONS and rest:
-        left, right = frame.evaluate(first), frame.evaluate(rest[0])
-        outcome = conditions.compared(frame, _RELATIONS[relation], (first, left), (rest[0], right))
-        if relation == "eq" and isinstance(left, Number) and isinstance(right, Number):
+def _require(frame: Frame, required: idioms.Requirement) -> Value:
+    first, relation, second = required
+    if second:
+        left, right = frame.evaluate(first), frame.evaluate(second)
+        outcome = conditions.compared(frame, relation, (first, left), (second, right))
+        if relation == "==" and isinstance(left, Number) and isinstance(right, Number):
             frame.equate(left, right)
-    elif relation:
-        outcome = conditions.compared(
-            frame, "<=", (first, frame.evaluate(first)), (node, constant(INT32.largest))
-        )
     else:
         outcome = conditions.truth(frame, first)
     if isinstance(outcome, Truth):
@@ -245,9 +201,9 @@ def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -
     if name in _POINTERS:
         element = frame.type_of(parse_type(written[0])) if written else receiver.element
         return Thing(pointer=True, element=element, local=receiver.local)
-    if name in _SAME_OBJECT and not arguments:
+    if name in idioms.SAME_OBJECT and not arguments:
         return Thing(receiver.name, receiver.holds, receiver.element)
-    if name in ("at", "front", "back") and not receiver.element:
+    if name in idioms.ONE_ITEM and not receiver.element:
         return Thing(f"{receiver.name}[]", receiver.holds)
     if name in ("push_back", "emplace_back") and len(arguments) == 1:
         if receiver.element:
@@ -270,7 +226,7 @@ def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value
     if not arguments and callee.arguments and callee.text.endswith(("limits::max", "Traits::highest")):
         type = frame.type_of(parse_type(callee.arguments[0]))
         return constant(type.largest, type) if type else UNKNOWN
-    if (name in _MINIMA or name in _MAXIMA) and arguments:
+    if (name in idioms.MINIMA or name in idioms.MAXIMA) and arguments:
         return _extreme(frame, node, arguments)
     if name == "in_range" and len(arguments) == 1 and callee.arguments:
         type = frame.type_of(parse_type(callee.arguments[0])) or INT64
@@ -310,5 +266,5 @@ def _extreme(frame: Frame, node: Node, arguments: list[Value]) -> Value:
     result, type = numbers[0], numbers[0].type
     for number in numbers[1:]:
         type = common_type(type, number.type)
-        result = smaller(result, number) if node.text in _MINIMA else as_number(larger(result, number))
+        result = smaller(result, number) if node.text in idioms.MINIMA else as_number(larger(result, number))
     return result.typed(type)

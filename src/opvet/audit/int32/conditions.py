@@ -1,20 +1,9 @@
 """Comparisons: what they prove about sizes, and what they say about the thread index that they bound."""
 
+from opvet.audit.int32.bounds import INT32_MAX, Fact, Scale, Step
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import Hazard, Use, severity_of
-from opvet.audit.int32.values import (
-    ALL_FITS,
-    INT32_MAX,
-    NOTHING_KNOWN,
-    UNKNOWN,
-    Fact,
-    Kind,
-    Number,
-    Outlook,
-    Step,
-    Truth,
-    Value,
-)
+from opvet.audit.int32.hazards import Hazard, Usage, severity_of
+from opvet.audit.int32.values import ALL_FITS, NOTHING_KNOWN, UNKNOWN, Number, Outlook, Truth, Value
 from opvet.findings import Severity
 from opvet.source.syntax import Node
 
@@ -90,7 +79,7 @@ def _at_most(frame: Frame, small: tuple[Node, Value], big: tuple[Node, Value], g
         return (
             Outlook((), ((node.text, held_to(value, bound)),)) if _tightens(value, bound) else NOTHING_KNOWN
         )
-    if not isinstance(bound, Number) or bound.varies or any(atom.kind is Kind.VAGUE for atom in bound.atoms):
+    if not isinstance(bound, Number) or bound.varies or any(atom.kind is Scale.VAGUE for atom in bound.atoms):
         return NOTHING_KNOWN
     limit = frame.upper(bound) - gap
     if (big[0].kind, big[0].text) == ("binary", "/") and not bound.atoms and 2**24 < limit <= 2**32:
@@ -139,7 +128,7 @@ def held_to(index: Number, bound: Value) -> Number:
         return Number(
             index.type,
             1.0,
-            (index.atoms[0]._replace(kind=Kind.OPEN, limit=INT32_MAX),) if index.atoms else (),
+            (index.atoms[0]._replace(kind=Scale.OPEN, limit=INT32_MAX),) if index.atoms else (),
             None,
             True,
             (),
@@ -158,7 +147,7 @@ def _hold_index(frame: Frame, index: Value, limit: tuple[Node, Value]) -> None:
         bound.is_thread_index or (bound.exact is not None and bound.exact <= 0)
     ):
         return
-    frame.use(bound, Use.COUNT, node)
+    frame.use(bound, Usage.COUNT, node)
     for hazard in index.hazards:
         if hazard.is_thread_index:
             _judge(frame, hazard, node, bound, is_wide=index.type.bits == 64)
@@ -182,8 +171,8 @@ def _judge(frame: Frame, hazard: Hazard, node: Node, bound: Value, *, is_wide: b
 
 def bound_severity(bound: Number, *, in_grid: bool) -> Severity | None:
     """A 64-bit bound that a whole grid works through is a count, whatever its name."""
-    if any(atom.kind >= Kind.GRID for atom in bound.atoms):
+    if any(atom.kind >= Scale.GRID for atom in bound.atoms):
         return severity_of(bound)
-    if bound.factor >= 1 and any(atom.kind is Kind.OPEN for atom in bound.atoms):
+    if bound.factor >= 1 and any(atom.kind is Scale.OPEN for atom in bound.atoms):
         return Severity.ERROR if in_grid else Severity.WARNING if bound.type.signed else None
     return None

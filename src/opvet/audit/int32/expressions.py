@@ -5,15 +5,14 @@ from dataclasses import replace
 
 from opvet.audit.int32 import conditions, names, sizes
 from opvet.audit.int32.arithmetic import calculate
+from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.conversions import store, unknown_number
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Use
-from opvet.audit.int32.storing import store, unknown_number
+from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Usage
 from opvet.audit.int32.values import (
     FLOAT,
-    TYPICAL,
     UNKNOWN,
     Items,
-    Kind,
     Number,
     Shape,
     Thing,
@@ -128,7 +127,7 @@ def smaller(left: Number, right: Number) -> Number:
     """A minimum. An unknown number that a size is clamped to is a hardware limit or a tile."""
     small, big = sorted((left, right), key=lambda value: value.weight)
     varies = left.varies or right.varies
-    if not small.atoms or all(atom.kind is Kind.VAGUE for atom in small.atoms):
+    if not small.atoms or all(atom.kind is Scale.VAGUE for atom in small.atoms):
         return Number(small.type, min(small.ceiling, 2.0**16) if small.atoms else small.factor, varies=varies)
     return Number(
         small.type, small.factor, small.atoms, None, varies, small.trail or big.trail, small.hazards
@@ -165,7 +164,7 @@ def index(frame: Frame, node: Node) -> Value:
     if not isinstance(base, Thing):
         return UNKNOWN
     if not base.local and not _FEW_OF_THEM.search(base.holds):
-        frame.use(position, Use.OFFSET, node.children[1])
+        frame.use(position, Usage.OFFSET, node.children[1])
     if not base.element:
         return Thing(
             base.name and f"{base.name}[]",
@@ -222,9 +221,7 @@ def assign(frame: Frame, node: Node) -> Value:
 def _set_through(pointer: Value, value: Value) -> None:
     if isinstance(pointer, Thing) and pointer.target and isinstance(value, Number) and value.atoms:
         owner, name = pointer.target
-        variable = owner.variables.get(name)
-        if variable and not (isinstance(variable.value, Number) and variable.value.weight > value.weight):
-            owner.set(name, value)
+        owner.grow(name, value)
 
 
 def _set_axis(frame: Frame, target: Node, value: Value) -> None:

@@ -2,22 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from opvet.audit.api import Unit
-from opvet.audit.int32.hazards import Hazard, Slot, Use
-from opvet.audit.int32.values import (
-    INT32_MAX,
-    UNKNOWN,
-    Atom,
-    Fact,
-    Number,
-    Outlook,
-    Value,
-    is_limit_check,
-    larger,
-    upper,
-)
+from opvet.audit.flow import ControlFlow, Domain
+from opvet.audit.int32.bounds import INT32_MAX, Atom, Bound, Fact, is_limit_check, upper
+from opvet.audit.int32.hazards import Hazard, Slot, Usage
+from opvet.audit.int32.values import UNKNOWN, Number, Outlook, Value
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.source.function import Function
 from opvet.source.integers import IntType, integer_type
@@ -31,10 +23,18 @@ class Launch(NamedTuple):
     threads: tuple[float, ...] = (1024, 32, 8)
 
 
-class Variable(NamedTuple):
+class Local(NamedTuple):
     value: Value
     slot: Slot | None = None  # None unless its type is an integer
     loops: int = 0  # how many loops enclose its declaration
+
+
+class PathState(NamedTuple):
+    """The part of a frame that differs from path to path."""
+
+    variables: dict[str, Local]
+    facts: tuple[Fact, ...]
+    dispatched: bool
 
 
 @dataclass
@@ -44,6 +44,7 @@ class Walk:
     unit: Unit
     words: Vocabulary
     evaluators: Mapping[str, Callable[["Frame", Node], Value]]
+    domain: Callable[["Frame"], Domain[PathState]]
     argument_types: dict[Node, list[IntType | None]]  # of each `min` and `max`, for the fixer
     hazards: dict[Node, Hazard] = field(default_factory=dict)
     fields: dict[str, Value] = field(default_factory=dict)  # by object and field name
@@ -59,22 +60,25 @@ class Frame:
         self.function = function
         # A template may use records and functions that only the file which instantiates it includes.
         self.scope = walk.unit.scope
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, Local] = {}
         self.types: dict[str, IntType | None] = {}
         self.this: Value = UNKNOWN
         self.result: Value | None = None
         self.result_slot: Slot | None = None
         self.short_tensors: set[str] = set()  # made here, with a 32-bit length
         self.loops = 0
-        self.left = ""  # how the current path ended: return, break, continue or throw
-        self.assigned: list[str] = []
-        self.shadowed: list[tuple[str, Variable | None]] = []
+        self.assigned: set[str] = set()
+        self.shadowed: list[tuple[str, Local | None]] = []
         self.facts: tuple[Fact, ...] = caller.facts if caller else ()
         self.launch: Launch = caller.launch if caller else Launch()
         self.dispatched: bool = caller.dispatched if caller else False  # in the 32-bit branch of a dispatch
         self.muted: bool = self.dispatched  # called from there
         self._equal: dict[tuple[Atom, ...], tuple[Atom, ...]] = {}
         self._evaluators = walk.evaluators
+
+    @cached_property
+    def flow(self) -> ControlFlow[PathState]:
+        return ControlFlow(self.walk.domain(self))
 
     def evaluate(self, node: Node) -> Value:
         return self._evaluators[node.kind](self, node)
@@ -84,7 +88,7 @@ class Frame:
 
     def declare(self, name: str, value: Value, slot: Slot | None = None) -> None:
         self.shadowed.append((name, self.variables.get(name)))
-        self.variables[name] = Variable(value, slot, self.loops)
+        self.variables[name] = Local(value, slot, self.loops)
 
     def close_scope(self, mark: int) -> None:
         """Forget what was declared since `shadowed` had that length."""
@@ -97,8 +101,13 @@ class Frame:
 
     def set(self, name: str, value: Value) -> None:
         if variable := self.variables.get(name):
-            self.variables[name] = Variable(value, variable.slot, variable.loops)
-            self.assigned.append(name)
+            self.variables[name] = Local(value, variable.slot, variable.loops)
+            self.assigned.add(name)
+
+    def grow(self, name: str, value: Number) -> None:
+        held = self.variables.get(name)
+        if held and not (isinstance(held.value, Number) and held.value.weight > value.weight):
+            self.set(name, value)
 
     def assume(self, outlook: Outlook) -> None:
         if outlook.facts:
@@ -112,17 +121,10 @@ class Frame:
         if left.atoms and right.atoms and left.factor == right.factor:
             self._equal |= {left.atoms: right.atoms, right.atoms: left.atoms}
 
-    def merge(self, other: dict[str, Variable], mark: int) -> None:
-        """Join with another path's variables. The two differ only in what was assigned since `mark`."""
-        for name in dict.fromkeys(self.assigned[mark:]):
-            mine, theirs = self.variables.get(name), other.get(name)
-            if mine and theirs and mine.value is not theirs.value:
-                self.variables[name] = Variable(larger(mine.value, theirs.value), mine.slot, mine.loops)
-
-    def upper(self, value: Number) -> float:
+    def upper(self, value: Bound) -> float:
         return upper(value, self.facts)
 
-    def exceeds(self, value: Number, type: IntType) -> bool:
+    def exceeds(self, value: Bound, type: IntType) -> bool:
         return bool(value.atoms) and upper(value, self.facts) > max(type.largest, INT32_MAX) + 1
 
     @property
@@ -142,7 +144,7 @@ class Frame:
             known.causes += hazard.causes
         return known
 
-    def use(self, value: Value, use: Use, node: Node) -> None:
+    def use(self, value: Value, use: Usage, node: Node) -> None:
         if isinstance(value, Number):
             for hazard in value.hazards:
                 hazard.use(use, self.function, node, value.varies)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from opvet.audit.int32.values import Kind, Number, Step
+from opvet.audit.int32.bounds import Bound, Scale, Step
 from opvet.findings import Severity
 from opvet.source.function import Fragment, Function
 from opvet.source.integers import IntType
@@ -27,7 +27,7 @@ class Slot(NamedTuple):
     written: TypeRef | None  # None where no edit could widen it
 
 
-class Use(Enum):
+class Usage(Enum):
     OFFSET = "used as an offset"
     WIDENED = "widened only after it has wrapped"
     COUNT = "used as a count"
@@ -39,7 +39,7 @@ class Hazard:
     rule: str
     function: Function
     node: Node
-    value: Number
+    value: Bound
     type: IntType
     severity: Severity
     subject: str  # the variable or expression, as it is named in the message and the id
@@ -77,26 +77,26 @@ class Hazard:
         self.products |= other.products
         self.note(other.function, other.node, "a 32-bit thread index")
 
-    def use(self, use: Use, where: Fragment, node: Node, varies: bool) -> None:
+    def use(self, use: Usage, where: Fragment, node: Node, varies: bool) -> None:
         if not self.proven and self._is_convincing(use, varies):
             self.proven, self.used = not self.value.is_thread_index, True
             self.note(where, node, use.value)
 
-    def _is_convincing(self, use: Use, varies: bool) -> bool:
+    def _is_convincing(self, use: Usage, varies: bool) -> bool:
         """The less is known of a product's factors, the more its use must show."""
         kinds = [atom.kind for atom in self.value.atoms]
-        sized = sum(kind >= Kind.GRID for kind in kinds)
+        sized = sum(kind >= Scale.GRID for kind in kinds)
         if self.value.is_thread_index:
-            return varies and use in (Use.OFFSET, Use.WIDENED)
+            return varies and use in (Usage.OFFSET, Usage.WIDENED)
         if self._is_bounded_by_its_meaning():
             return False
         if sized >= 2:
-            return use is not Use.SCALED or Kind.GRID in kinds
-        if use is Use.OFFSET:
+            return use is not Usage.SCALED or Scale.GRID in kinds
+        if use is Usage.OFFSET:
             return (sized == 1 and (varies or self._is_by_stride())) or (
-                varies and kinds.count(Kind.OPEN) >= 2
+                varies and kinds.count(Scale.OPEN) >= 2
             )
-        return use is Use.WIDENED and sized == 1 and Kind.VAGUE not in kinds
+        return use is Usage.WIDENED and sized == 1 and Scale.VAGUE not in kinds
 
     def _is_by_stride(self) -> bool:
         """What a kernel multiplies by a stride is an index, wherever it came from."""
@@ -108,9 +108,9 @@ class Hazard:
             return False
         minor, other = sorted(self.value.atoms, key=lambda atom: atom.limit)
         return (
-            minor.kind is Kind.GRID
+            minor.kind is Scale.GRID
             and minor.limit <= 65535
-            and (other.kind < Kind.GRID or _PART_SIZE.search(other.key) is not None)
+            and (other.kind < Scale.GRID or _PART_SIZE.search(other.key) is not None)
         )
 
     @property
@@ -122,9 +122,9 @@ class Hazard:
         if self.is_thread_index:
             # A block's number times a constant may be a head's or a tile's place in a small table.
             return "lockDim" not in self.subject
-        if all(atom.kind is not Kind.GRID for atom in atoms) and sum(a.kind > Kind.GRID for a in atoms) < 2:
+        if all(atom.kind is not Scale.GRID for atom in atoms) and sum(a.kind > Scale.GRID for a in atoms) < 2:
             is_index = self.value.varies or self._is_by_stride()
-            return not is_index or all(atom.kind < Kind.GRID for atom in atoms)
+            return not is_index or all(atom.kind < Scale.GRID for atom in atoms)
         # On the host, an object's own numbers are as often settings as sizes.
         return not self.function.on_device and any("." in a.key or a.key.endswith("_") for a in atoms)
 
@@ -133,10 +133,12 @@ class Hazard:
         return (self.proven or self.used) and not self.excused
 
 
-def severity_of(value: Number) -> Severity | None:
+def severity_of(value: Bound) -> Severity | None:
     """How grave it is that a value must fit 32 bits; None where no real tensor would break it."""
-    sized = [atom for atom in value.atoms if atom.kind >= Kind.GRID]
+    sized = [atom for atom in value.atoms if atom.kind >= Scale.GRID]
     if not sized or value.factor < 1 / 16:
         return None
-    whole = len(sized) > 1 or sized[0].kind is not Kind.DIMENSION
-    return Severity.ERROR if whole and (value.factor >= 1 or sized[0].kind is Kind.GRID) else Severity.WARNING
+    whole = len(sized) > 1 or sized[0].kind is not Scale.DIMENSION
+    return (
+        Severity.ERROR if whole and (value.factor >= 1 or sized[0].kind is Scale.GRID) else Severity.WARNING
+    )

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from opvet.audit.int32.bounds import Scale
 from opvet.audit.int32.conditions import bound_severity, compared, held_to, truth
+from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import LOOP, Hazard, Slot, Use
-from opvet.audit.int32.storing import describe
-from opvet.audit.int32.values import Kind, Number, Value, vague
+from opvet.audit.int32.hazards import LOOP, Hazard, Slot, Usage
+from opvet.audit.int32.values import Number, Value, vague
 from opvet.findings import Severity
 from opvet.source.syntax import Node
 
@@ -82,7 +83,7 @@ def _count_to(
     assert isinstance(first, Number)
     step = steps[slot.name]
     stride = frame.evaluate(step.children[1]) if step.kind == "assign" else None
-    frame.use(bound, Use.COUNT, limit)
+    frame.use(bound, Usage.COUNT, limit)
     index = Number(first.type, first.factor, first.atoms, None, True, first.trail, first.hazards)
     if isinstance(stride, Number) and stride.is_thread_index:
         index.hazards += stride.hazards
@@ -153,12 +154,12 @@ def _check_stride(
         return ()
     atom = bound.atoms[0]
     if (
-        atom.kind not in (Kind.COUNT, Kind.OPEN, Kind.GRID)
+        atom.kind not in (Scale.COUNT, Scale.OPEN, Scale.GRID)
         or atom.over
         or frame.upper(bound) < slot.type.largest - 1
     ):
         return ()
-    if atom.kind is not Kind.COUNT and stride.atoms[0].key != "blockIdx.x":
+    if atom.kind is not Scale.COUNT and stride.atoms[0].key != "blockIdx.x":
         return ()
     if not slot.type.signed and bound.type[:2] != (32, False):
         return ()

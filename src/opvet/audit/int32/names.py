@@ -3,24 +3,10 @@
 import re
 from functools import lru_cache
 
+from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, UNBOUNDED, Atom, Scale, Step
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot
-from opvet.audit.int32.values import (
-    FLOAT,
-    INT32_MAX,
-    TYPICAL,
-    UNBOUNDED,
-    UNKNOWN,
-    Atom,
-    Items,
-    Kind,
-    Number,
-    Shape,
-    Step,
-    Thing,
-    Value,
-    constant,
-)
+from opvet.audit.int32.values import FLOAT, UNKNOWN, Items, Number, Shape, Thing, Value, constant
 from opvet.source.function import Fragment
 from opvet.source.integers import INT32, INT64, UINT32, UINT64, IntType, enclosing_parameters, integer_type
 from opvet.source.outline import Declaration
@@ -41,7 +27,7 @@ _AS_AXIS = (
 _FLOATS = frozenset({"float", "double", "half", "float16", "bfloat16"})
 _CONTAINERS = frozenset({"vector", "array", "Array", "SmallVector", "counting_iterator"})
 _AXES = {"x": 0, "y": 1, "z": 2}
-_KINDS = {"count": Kind.COUNT, "dimension": Kind.DIMENSION, "": Kind.OPEN}
+_KINDS = {"count": Scale.COUNT, "dimension": Scale.DIMENSION, "": Scale.OPEN}
 
 
 @lru_cache(maxsize=4096)
@@ -88,14 +74,14 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
     if written.pointers == 0 and record in _FLOATS:
         return FLOAT
     if record in frame.words.shape_types:
-        return Shape(name, Kind.COUNT if "stride" in name else Kind.DIMENSION, INT64)
+        return Shape(name, Scale.COUNT if "stride" in name else Scale.DIMENSION, INT64)
     if written.arguments and not written.pointers:
         inner = parse_type(written.arguments[0])
         element = None if inner.pointers or record not in _CONTAINERS else frame.type_of(inner)
         if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
             # Plain `dims` are as often axes, so only their products are taken for sizes.
             return Shape(
-                name, Kind.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
+                name, Scale.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
             )
         return Thing(name, record, element, holds=inner.last_name)
     local = written.array or "shared-memory" in frame.words.meanings(name)
@@ -134,7 +120,7 @@ def _builtin(frame: Frame, variable: str, axis: str) -> Number | None:
         blocks = frame.launch.blocks[_AXES[axis]]
         if blocks <= 1:
             return Number(UINT32, 1.0, varies=varies)
-        return Number(UINT32, 1.0, (Atom(Kind.GRID, f"blockIdx.{axis}", blocks),), varies=varies)
+        return Number(UINT32, 1.0, (Atom(Scale.GRID, f"blockIdx.{axis}", blocks),), varies=varies)
     return None
 
 
@@ -192,8 +178,8 @@ def member(frame: Frame, node: Node) -> Value:
 
 def _shape_field(frame: Frame, node: Node, owner: Thing) -> Shape:
     if node.text in frame.words.shape_fields:
-        return Shape(owner.name or "tensor", Kind.DIMENSION, INT64)
-    return Shape(owner.name or "tensor", Kind.COUNT, UINT64, factor=4.0)
+        return Shape(owner.name or "tensor", Scale.DIMENSION, INT64)
+    return Shape(owner.name or "tensor", Scale.COUNT, UINT64, factor=4.0)
 
 
 def field_declarations(frame: Frame, owner: Value, name: str) -> list[Declaration]:

@@ -3,27 +3,11 @@
 import re
 from dataclasses import replace
 
+from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, UNBOUNDED, Atom, Fact, Scale, Step
+from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot
-from opvet.audit.int32.storing import describe
-from opvet.audit.int32.values import (
-    INT32_MAX,
-    NOTHING_KNOWN,
-    TYPICAL,
-    UNBOUNDED,
-    Atom,
-    Fact,
-    Items,
-    Kind,
-    Number,
-    Outlook,
-    Shape,
-    Step,
-    Thing,
-    Truth,
-    Value,
-    vague,
-)
+from opvet.audit.int32.values import NOTHING_KNOWN, Items, Number, Outlook, Shape, Thing, Truth, Value, vague
 from opvet.findings import Severity
 from opvet.source.integers import INT32, INT64, UINT64, IntType
 from opvet.source.syntax import Node, parse_type
@@ -49,7 +33,7 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     if meaning == "guards":
         return Truth(Outlook((Fact((), INT32_MAX),)), NOTHING_KNOWN)
     if meaning == "offsets":
-        return Shape(tensor, Kind.DIMENSION, UINT64, nested=True)
+        return Shape(tensor, Scale.DIMENSION, UINT64, nested=True)
     if meaning == "counts":
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
@@ -64,7 +48,7 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         and not _is_tensor(frame, subject)
     ):
         return None
-    shape = Shape(tensor, Kind.COUNT if meaning == "strides" else Kind.DIMENSION, INT64)
+    shape = Shape(tensor, Scale.COUNT if meaning == "strides" else Scale.DIMENSION, INT64)
     if meaning == "dimensions" or (given and receiver is not None and meaning == "strides"):
         return element(frame, shape, node, given[0] if given else node)
     return shape
@@ -104,14 +88,14 @@ def _count(frame: Frame, node: Node, tensor: str) -> Number:
     is_part = any(argument.text == "slice_ddim" for argument in node.children[1:])
     key = f"{tensor}[{node.start}:]" if is_part else tensor
     step = Step(frame.function, node, f"the element count of `{tensor}`")
-    kind = Kind.DIMENSION if _is_named_as(frame, tensor, "vector-tensor") else Kind.COUNT
+    kind = Scale.DIMENSION if _is_named_as(frame, tensor, "vector-tensor") else Scale.COUNT
     return Number(INT64, 1.0, (Atom(kind, key, UNBOUNDED, tensor),), trail=(step,))
 
 
 def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
     """One dimension or stride."""
     spelled = position.text if position.kind in ("number", "name") else frame.function.source(position)
-    is_stride = shape.kind is Kind.COUNT
+    is_stride = shape.kind is Scale.COUNT
     innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.factor > 1))
     if innermost or (
         _is_named_as(frame, shape.tensor, "small-tensor") and not shape.tensor.endswith("shape")
@@ -139,7 +123,7 @@ def _reshaped(frame: Frame, node: Node, source: Value) -> Value:
     shape = (
         source
         if isinstance(source, Shape)
-        else Shape(getattr(source, "name", "") or "dims", Kind.DIMENSION, INT64)
+        else Shape(getattr(source, "name", "") or "dims", Scale.DIMENSION, INT64)
     )
     written = node.children[0].arguments
     type = frame.type_of(parse_type(written[0])) if written else INT64
@@ -148,7 +132,7 @@ def _reshaped(frame: Frame, node: Node, source: Value) -> Value:
     one = element(frame, shape, node, node)
     hazards: tuple[Hazard, ...] = ()
     if frame.exceeds(one, type):
-        is_stride = shape.kind is Kind.COUNT
+        is_stride = shape.kind is Scale.COUNT
         message = (
             f"the {'strides' if is_stride else 'dimensions'} of `{shape.tensor}` are copied into 32 bits"
         )
@@ -168,7 +152,7 @@ def running_product(frame: Frame, factor: Number, type: IntType, node: Node) -> 
         owner = factor.atoms[0].key.partition("[")[0]  # a list of 64-bit numbers that are multiplied up
     if not owner:
         return None
-    atom = Atom(Kind.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, owner)
+    atom = Atom(Scale.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, owner)
     return Number(type, 1.0, (atom,), None, False, factor.trail, factor.hazards)
 
 
@@ -187,9 +171,9 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
         and (frame.words.role(name) != "small" or "size" in name)
     ):
         # Whatever a list of 64-bit numbers holds, its owner did not expect 32 bits to be enough.
-        first = Shape(name, Kind.COUNT, first.element)
+        first = Shape(name, Scale.COUNT, first.element)
     elif re.search(r"dims|shape|sizes", name) and "reduce" not in name:
-        first = Shape(name, Kind.DIMENSION, INT64)
+        first = Shape(name, Scale.DIMENSION, INT64)
     if isinstance(first, Shape):
         total = element(frame, first, node.call_arguments[0], node)
     elif "numel" in spelled:
@@ -208,7 +192,7 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
 
 
 def _narrow_accumulation(frame: Frame, node: Node, total: Number, type: IntType) -> Hazard:
-    is_count = total.atoms[0].kind is Kind.COUNT
+    is_count = total.atoms[0].kind is Scale.COUNT
     seed = frame.function.source(node.call_arguments[2])
     message = f"{describe(total)} is accumulated in 32 bits, from the seed `{seed}`"
     severity = Severity.ERROR if is_count else Severity.WARNING

@@ -1,21 +1,16 @@
-"""Run through statements once, joining branches, and treating a loop's counter as its bound."""
+"""Declarations, and what the other statements do besides choosing a path."""
 
-from functools import reduce
-
-from opvet.audit.int32 import calls, loops, names
-from opvet.audit.int32.conditions import truth
+from opvet.audit.flow import Exit
+from opvet.audit.int32 import calls, names
+from opvet.audit.int32.bounds import TYPICAL
+from opvet.audit.int32.conversions import store
 from opvet.audit.int32.expressions import smaller
-from opvet.audit.int32.frame import Frame, Variable
+from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot
-from opvet.audit.int32.sizes import element, note_made_tensor
-from opvet.audit.int32.storing import store
+from opvet.audit.int32.sizes import note_made_tensor
 from opvet.audit.int32.values import (
     FLOAT,
-    INT32_MAX,
-    NOTHING_KNOWN,
-    TYPICAL,
     UNKNOWN,
-    Fact,
     Items,
     Number,
     Outlook,
@@ -23,7 +18,6 @@ from opvet.audit.int32.values import (
     Thing,
     Truth,
     Value,
-    is_limit_check,
     larger,
     vague,
 )
@@ -33,11 +27,7 @@ from opvet.source.syntax import Node, TypeRef
 
 def block(frame: Frame, node: Node) -> Value:
     mark = len(frame.shadowed)
-    evaluate = frame.evaluate
-    for statement in node.children:
-        # Code after a `return` is still live when it is another `#if` branch's.
-        frame.left = ""
-        evaluate(statement)
+    frame.flow.block(node)
     if node.text == "{":
         frame.close_scope(mark)
     return UNKNOWN
@@ -112,45 +102,25 @@ def _function_named(frame: Frame, declared: Node) -> Node | None:
 
 
 def branch(frame: Frame, node: Node) -> Value:
-    scope = len(frame.shadowed)
-    condition = truth(frame, node.children[0])
-    mark, before, facts, dispatched = len(frame.assigned), frame.variables, frame.facts, frame.dispatched
-    ends: list[tuple[dict[str, Variable], tuple[Fact, ...], bool]] = []
-    left = ""
-    sides = (
-        (condition.holds, node.children[1], node.children[2]),
-        (condition.fails, node.children[2], node.children[1]),
-    )
-    for outlook, body, other in sides:
-        frame.variables, frame.facts, frame.left = dict(before), facts, ""
-        frame.dispatched = dispatched or (outlook is not NOTHING_KNOWN and _is_dispatch(outlook, other))
-        frame.assume(outlook)
-        frame.evaluate(body)
-        left = frame.left or left
-        if not frame.left:
-            if outlook.facts:
-                _cap_assigned(frame, mark)
-            ends.append((frame.variables, frame.facts, frame.dispatched))
-    frame.left = "" if ends else left
-    frame.variables, frame.facts, frame.dispatched = ends[0] if ends else (before, facts, dispatched)
-    if len(ends) == 2:
-        name = _clamped_name(frame, node)
-        value, limit = (end[name].value if name in end else None for end in (before, frame.variables))
-        frame.merge(ends[1][0], mark)
-        if isinstance(value, Number) and isinstance(limit, Number) and limit.atoms:
-            frame.set(name, smaller(value, limit).typed(value.type))
-        frame.facts = (
-            tuple(fact for fact in frame.facts if fact in ends[1][1]) if frame.facts is not facts else facts
-        )
-        frame.dispatched = dispatched
+    scope, name = len(frame.shadowed), _clamped_name(frame, node)
+    before = frame.variables.get(name)
+    frame.flow.branch(node)
+    if before and isinstance(before.value, Number):
+        limit = frame.evaluate(_only_statement(node.children[1]).children[1])
+        if isinstance(limit, Number) and limit.atoms:
+            frame.set(name, smaller(before.value, limit).typed(before.value.type))
     frame.close_scope(scope)
     return UNKNOWN
+
+
+def _only_statement(body: Node) -> Node:
+    return body.children[0] if body.kind == "block" and len(body.children) == 1 else body
 
 
 def _clamped_name(frame: Frame, node: Node) -> str:
     """The `n` of `if (n > limit) n = limit;`, which is a minimum whatever the limit is."""
     test, body, otherwise = node.children
-    body = body.children[0] if body.kind == "block" and len(body.children) == 1 else body
+    body = _only_statement(body)
     if otherwise.kind != "empty" or (body.kind, body.text) != ("assign", "=") or test.kind != "binary":
         return ""
     order = {">": 1, ">=": 1, "<": -1, "<=": -1}.get(test.text)
@@ -160,80 +130,23 @@ def _clamped_name(frame: Frame, node: Node) -> str:
     return body.children[0].text if compared[::order] == assigned else ""
 
 
-def _cap_assigned(frame: Frame, mark: int) -> None:
-    """In `if (n > limit) n = limit;`, the side that leaves `n` alone has shown that it is no larger."""
-    for name in dict.fromkeys(frame.assigned[mark:]):
-        value = frame.variables[name].value if name in frame.variables else None
-        if (
-            isinstance(value, Number)
-            and not value.hazards
-            and frame.upper(value) <= INT32_MAX < value.ceiling
-        ):
-            frame.set(name, Number(value.type, frame.upper(value), varies=value.varies))
-
-
-def _is_dispatch(outlook: Outlook, other: Node) -> bool:
-    """A size check whose other side does the work in another way, rather than giving up."""
-    if not any(map(is_limit_check, outlook.facts)):
-        return False
-    return not any(calls.gives_up(node) for node in (other, *other.children[-1:]))
-
-
 def loop(frame: Frame, node: Node) -> Value:
-    scope = len(frame.shadowed)
-    start, _, step, body = node.children
-    frame.evaluate(start)
-    mark, before, facts = len(frame.assigned), dict(frame.variables), frame.facts
-    frame.loops += 1
-    if node.text == "do":
-        frame.evaluate(body)
-    counters = loops.enter(frame, node)
-    if node.text != "do":
-        frame.evaluate(body)
-    frame.evaluate(step)
-    frame.loops -= 1
-    for name in counters:
-        before[name] = frame.variables.get(name, before[name])
-    frame.merge(before, mark)
-    # A check in a loop over a list of tensors holds for each of them afterwards.
-    frame.facts = tuple(f for f in frame.facts if f in facts or all("[]" in atom.tensor for atom in f.atoms))
-    frame.left = ""
-    frame.close_scope(scope)
-    return UNKNOWN
-
-
-def foreach(frame: Frame, node: Node) -> Value:
-    scope = len(frame.shadowed)
-    declared, source, body = node.children
-    range_ = frame.evaluate(source)
-    mark, before = len(frame.assigned), dict(frame.variables)
-    frame.loops += 1
-    item: Value = UNKNOWN
-    if isinstance(range_, Shape) and not range_.nested:
-        item = element(frame, range_, source, declared)
-    elif isinstance(range_, Thing):
-        key = f"{range_.name}[]"
-        item = vague(range_.element, key) if range_.element else Thing(key, range_.holds)
-    elif isinstance(range_, Items) and range_.values:
-        item = reduce(larger, range_.values)
-    bind(frame, declared, item)
-    frame.evaluate(body)
-    frame.loops -= 1
-    frame.merge(before, mark)
-    frame.left = ""
+    scope, depth = len(frame.shadowed), frame.loops
+    frame.flow.loop(node)
+    frame.loops = depth
     frame.close_scope(scope)
     return UNKNOWN
 
 
 def switch(frame: Frame, node: Node) -> Value:
-    frame.evaluate(node.children[0])
-    scope, mark, facts = len(frame.shadowed), len(frame.assigned), frame.facts
-    for case in node.children[1].children:
-        before = dict(frame.variables)
-        frame.evaluate(case)
-        frame.merge(before, mark)
-        frame.facts, frame.left = facts, ""
+    scope = len(frame.shadowed)
+    frame.flow.switch(node)
     frame.close_scope(scope)
+    return UNKNOWN
+
+
+def attempt(frame: Frame, node: Node) -> Value:
+    frame.flow.attempt(node)
     return UNKNOWN
 
 
@@ -245,12 +158,12 @@ def returning(frame: Frame, node: Node) -> Value:
         if isinstance(value, Number) and frame.facts and frame.upper(value) < min(value.ceiling, 2**24):
             value = Number(value.type, frame.upper(value))
         frame.result = value if frame.result is None else larger(frame.result, value)
-    frame.left = "return"
+    frame.flow.exit = Exit.RETURN
     return UNKNOWN
 
 
 def jump(frame: Frame, node: Node) -> Value:
-    frame.left = node.text
+    frame.flow.jump(node)
     return UNKNOWN
 
 
@@ -270,8 +183,7 @@ def closure(frame: Frame, node: Node) -> Value:
                 else vague(type, parameter.text)
             )
         frame.declare(parameter.text, value)
-    frame.evaluate(node.children[-1])
+    frame.flow.lambda_body(node)
     frame.result, frame.result_slot, frame.facts, frame.dispatched = saved
-    frame.left = ""
     frame.close_scope(scope)
     return Thing(record="lambda", closure=node)

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
-from opvet.audit.int32.diagnosing import diagnostics
+from opvet.audit.int32.diagnosis import diagnostics
 
 
 @file_rule("int32-product", severity=Severity.ERROR)

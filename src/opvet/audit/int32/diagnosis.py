@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from opvet.audit.api import LIKEWISE, Diagnostic, Edit, Severity, Site, Unit
 from opvet.audit.int32.analysis import Analysis, Overflow, analyse
-from opvet.audit.int32.following import key_of
+from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.callees import key_of
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, NARROWING, PRODUCT, Hazard
-from opvet.audit.int32.rewriting import Unsafe
-from opvet.audit.int32.values import TYPICAL, Kind
-from opvet.audit.int32.widening import widen
+from opvet.audit.int32.remedy import widen
+from opvet.audit.int32.rewriter import Unsafe
 from opvet.source.function import Fragment
 from opvet.source.syntax import Node
 
@@ -121,20 +121,20 @@ def _smallest_tensor(hazard: Hazard) -> str:
     first_bad = 1 + min([hazard.type.largest, *(slot.type.largest for slot in hazard.slots.values())])
     if hazard.near_limit:
         return f"a count within one step of {first_bad:,}"
-    sized = [atom for atom in value.atoms if atom.kind >= Kind.OPEN]
+    sized = [atom for atom in value.atoms if atom.kind >= Scale.OPEN]
     needed = first_bad if value.varies else math.ceil(first_bad / min(value.factor, 1.0))
     if needed > 16 * first_bad:
         return f"a product of {first_bad:,}"
-    if len(sized) == 1 and sized[0].kind is Kind.COUNT and not value.varies:
+    if len(sized) == 1 and sized[0].kind is Scale.COUNT and not value.varies:
         # A larger factor may only stand in for a number that is not known.
         needed = math.ceil(first_bad / value.factor) if value.factor < TYPICAL else needed
-    if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Kind.DIMENSION]:
+    if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Scale.DIMENSION]:
         return f"a dimension of {needed:,}"
     # An offset is one less than the count that it indexes.
     needed += value.varies
     if (
         len(sized) > 1
-        and all(atom.kind is Kind.DIMENSION and atom.tensor for atom in sized)
+        and all(atom.kind is Scale.DIMENSION and atom.tensor for atom in sized)
         and not value.varies
     ):
         side = math.isqrt(needed - 1) + 1

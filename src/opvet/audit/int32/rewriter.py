@@ -25,7 +25,7 @@ class Unsafe(Exception):
 
 
 @dataclass
-class Plan:
+class Draft:
     """One fix in the making."""
 
     edits: set[Edit] = field(default_factory=set)
@@ -127,7 +127,7 @@ class Bodies:
 
 
 class Rewriter:
-    def __init__(self, plan: Plan, function: Function, bodies: Bodies) -> None:
+    def __init__(self, plan: Draft, function: Function, bodies: Bodies) -> None:
         self.plan = plan
         self.function = function
         self.body = bodies.of(function)

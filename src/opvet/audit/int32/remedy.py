@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from opvet.audit.api import Edit, Function
 from opvet.audit.int32.hazards import DEDUCED, Hazard, Slot
-from opvet.audit.int32.rewriting import WIDE, Bodies, Plan, Rewriter, Unsafe
+from opvet.audit.int32.rewriter import WIDE, Bodies, Draft, Rewriter, Unsafe
 from opvet.source.files import HEADER_SUFFIXES
 from opvet.source.function import Fragment
 from opvet.source.macros import call_arguments, occurrences
@@ -21,7 +21,7 @@ _NARROW_FUNCTOR = re.compile(r"(?<=multiplies<)[^<>]+(?=>)|(?<=plus<)[^<>]+(?=>)
 
 def widen(hazards: Iterable[Hazard], bodies: Bodies) -> tuple[Edit, ...]:
     """Raises Unsafe."""
-    plan = Plan()
+    plan = Draft()
     for hazard in hazards:
         if hazard.obstacle:
             raise Unsafe(hazard.obstacle)
@@ -42,7 +42,7 @@ def widen(hazards: Iterable[Hazard], bodies: Bodies) -> tuple[Edit, ...]:
     return (*edits, *(edit for where in files.values() for edit in _include(where)))
 
 
-def _widen_slot(plan: Plan, slot: Slot) -> None:
+def _widen_slot(plan: Draft, slot: Slot) -> None:
     where, written = slot.where, slot.written
     if slot.node in plan.nodes:
         return
@@ -74,7 +74,7 @@ def _widen_slot(plan: Plan, slot: Slot) -> None:
             _widen_prototypes(plan, where, slot)
 
 
-def _retype(plan: Plan, where: Fragment, written: TypeRef) -> None:
+def _retype(plan: Draft, where: Fragment, written: TypeRef) -> None:
     if where.span(written.start, written.end):
         plan.replace(where, written.start, written.end, WIDE)
         return
@@ -96,7 +96,7 @@ def _retype(plan: Plan, where: Fragment, written: TypeRef) -> None:
     plan.add(where, Edit(where.path, end - 1, end, f", {WIDE})".encode()))
 
 
-def _widen_accumulation(plan: Plan, slot: Slot) -> None:
+def _widen_accumulation(plan: Draft, slot: Slot) -> None:
     where, (_, _, seed, *operation) = slot.where, slot.node.call_arguments
     if "64" not in where.source(seed):
         plan.wrap(where, seed)
@@ -107,7 +107,7 @@ def _widen_accumulation(plan: Plan, slot: Slot) -> None:
             plan.replace(where, *functor.span(), WIDE)
 
 
-def _add_users(plan: Plan, slot: Slot) -> None:
+def _add_users(plan: Draft, slot: Slot) -> None:
     """A field's or a result's new type reaches all who read it, so they must all be in sight."""
     where = slot.where
     if where.path.endswith(HEADER_SUFFIXES):
@@ -125,7 +125,7 @@ def _add_users(plan: Plan, slot: Slot) -> None:
             plan.functions.setdefault(function, [])
 
 
-def _widen_prototypes(plan: Plan, function: Function, slot: Slot) -> None:
+def _widen_prototypes(plan: Draft, function: Function, slot: Slot) -> None:
     declaration = function.declaration
     if not function.has_body:
         raise Unsafe(f"`{function.name}` is defined in another file")

@@ -5,23 +5,20 @@ import re
 from functools import lru_cache
 
 from opvet.audit.int32 import names
+from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, Scale, is_limit_check
+from opvet.audit.int32.conversions import store
 from opvet.audit.int32.frame import Frame, Walk
 from opvet.audit.int32.hazards import DEDUCED, Slot
-from opvet.audit.int32.storing import store
 from opvet.audit.int32.values import (
     FLOAT,
-    INT32_MAX,
-    TYPICAL,
     UNKNOWN,
     Items,
-    Kind,
     Number,
     Shape,
     Thing,
     Truth,
     Value,
     fixed_size,
-    is_limit_check,
     vague,
 )
 from opvet.source.function import Function
@@ -201,7 +198,7 @@ def _unseen_result(frame: Frame, node: Node, callee: Function, arguments: list[V
         result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
         return result
     if returned in frame.words.shape_types:
-        return Shape(node.text + "()", Kind.DIMENSION, INT64)
+        return Shape(node.text + "()", Scale.DIMENSION, INT64)
     return FLOAT if returned in ("float", "double") else Thing(record=returned if len(returned) > 1 else "")
 
 
@@ -303,7 +300,7 @@ def _says_more_than_a_name(value: Value) -> bool:
         not value.atoms
         or bool(value.hazards)
         or value.varies
-        or any(a.kind > Kind.VAGUE for a in value.atoms)
+        or any(a.kind > Scale.VAGUE for a in value.atoms)
     )
 
 

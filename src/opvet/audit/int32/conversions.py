@@ -1,8 +1,9 @@
 """Putting a value into something with a declared type, which is where sizes are narrowed."""
 
+from opvet.audit.int32.bounds import TYPICAL, Atom, Scale, Step
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import ARGUMENT, NARROWING, Hazard, Slot, Use, severity_of
-from opvet.audit.int32.values import TYPICAL, Atom, Items, Kind, Number, Step, Thing, Value, vague
+from opvet.audit.int32.hazards import ARGUMENT, NARROWING, Hazard, Slot, Usage, severity_of
+from opvet.audit.int32.values import Items, Number, Thing, Value, vague
 from opvet.findings import Severity
 from opvet.source.syntax import Node
 
@@ -21,9 +22,9 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
         return Number(slot.type, TYPICAL, varies=value.varies)
     stored = value.typed(slot.type)
     if slot.type.bits == 64 and value.type.bits == 32:
-        frame.use(value, Use.WIDENED, node)
+        frame.use(value, Usage.WIDENED, node)
     elif value.hazards and slot.role == "variable" and frame.words.role(slot.name) == "count":
-        frame.use(value, Use.COUNT, node)
+        frame.use(value, Usage.COUNT, node)
     if slot.type.bits == 32 and frame.exceeds(value, slot.type):
         stored.hazards = _narrow(frame, value, slot, node)
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:
@@ -40,7 +41,7 @@ def unknown_number(frame: Frame, slot: Slot, source: Value) -> Number:
     role = frame.words.role(slot.name) if slot.role == "variable" else ""
     if role and (slot.type.bits == 32 or "numel" in slot.name):
         # Such as an attribute. All that is known is what the variable's name says.
-        kind = Kind.COUNT if "numel" in slot.name else Kind.DIMENSION
+        kind = Scale.COUNT if "numel" in slot.name else Scale.DIMENSION
         return Number(slot.type, 1.0, (Atom(kind, slot.name, slot.type.largest),))
     return vague(slot.type, source.name if isinstance(source, Thing) and source.name else slot.name)
 
@@ -53,7 +54,7 @@ def _is_small(frame: Frame, slot: Slot) -> bool:
 def _may_be_small(value: Number, slot: Slot) -> bool:
     """A name does not make an element count small, nor a product, unless that is a filter's window."""
     few = len(value.atoms) == 1 or "kernel" in slot.name
-    return few and all(atom.kind is not Kind.COUNT for atom in value.atoms)
+    return few and all(atom.kind is not Scale.COUNT for atom in value.atoms)
 
 
 def _narrow(frame: Frame, value: Number, slot: Slot, node: Node) -> tuple[Hazard, ...]:
@@ -112,7 +113,7 @@ def _subject(frame: Frame, slot: Slot, node: Node) -> str:
 
 def describe(value: Number) -> str:
     """A size in words."""
-    sized = [atom for atom in value.atoms if atom.kind >= Kind.GRID]
+    sized = [atom for atom in value.atoms if atom.kind >= Scale.GRID]
     if value.is_thread_index:
         return "a thread's index in the grid"
     if value.varies:
@@ -122,7 +123,7 @@ def describe(value: Number) -> str:
     atom = sized[0]
     if not atom.tensor:
         return f"the size `{atom.key}`"
-    if atom.kind is Kind.DIMENSION and atom.key != atom.tensor:
+    if atom.kind is Scale.DIMENSION and atom.key != atom.tensor:
         return f"a dimension of `{atom.tensor}`"
     whole = atom.key == atom.tensor and not atom.over and value.factor == 1
     return f"the element count of `{atom.tensor}`" if whole else f"a count that grows with `{atom.tensor}`"
