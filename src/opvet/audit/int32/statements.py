@@ -103,7 +103,7 @@ def _function_named(frame: Frame, declared: Node) -> Node | None:
 
 def branch(frame: Frame, node: Node) -> Value:
     scope, name = len(frame.shadowed), _clamped_name(frame, node)
-    before = frame.variables.get(name)
+    before = frame.variables.get(name) if name else None
     frame.flow.branch(node)
     if before and isinstance(before.value, Number):
         limit = frame.evaluate(_only_statement(node.children[1]).children[1])
