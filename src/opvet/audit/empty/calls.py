@@ -2,17 +2,17 @@
 
 from opvet.audit import idioms
 from opvet.audit.empty import values, vocabulary
-from opvet.audit.empty.binding import Binding, is_ambiguous, worth_following
+from opvet.audit.empty.callees import Binding, is_ambiguous, worth_following
 from opvet.audit.empty.expressions import Evaluator
-from opvet.audit.empty.state import Call, Fault, Step
+from opvet.audit.empty.state import CallRecord, CallStep, Fault
 from opvet.audit.empty.values import (
     CONSIDERED,
     LOCAL,
     OPAQUE,
     WHOLE,
     Buffer,
+    Dims,
     Instance,
-    Shape,
     Size,
     Tensor,
     Value,
@@ -25,7 +25,7 @@ from opvet.source.syntax import Node
 
 def _measured(value: Value) -> list[str]:
     """The tensor whose shape or element count this is."""
-    if isinstance(value, Shape):
+    if isinstance(value, Dims):
         return [value.owner]
     return [each.owner for each in value.zero_with if each.axis == WHOLE] if isinstance(value, Size) else []
 
@@ -42,7 +42,7 @@ class CallEvaluator(Evaluator):
             return self._allocate(owner if isinstance(owner, Tensor) else next(iter(arguments), None), node)
         if isinstance(owner, Tensor):
             return self._tensor_method(owner, node, arguments)
-        if isinstance(owner, Shape | Buffer):
+        if isinstance(owner, Dims | Buffer):
             return self._sequence_method(owner, node, arguments)
         if name == "size" and callee.kind == "member" and callee.children[0].text.endswith(("shape", "dims")):
             return values.RANK
@@ -70,7 +70,7 @@ class CallEvaluator(Evaluator):
         self.state.allocated |= {tensor.name}
         self.summary.allocations[tensor.name] = node
         if node.text == "ResizeAndAllocate" or (node.text == "mutable_data" and len(node.call_arguments) > 1):
-            self.state.shapes[tensor.name] = Shape(f"{LOCAL}{tensor.name}")
+            self.state.shapes[tensor.name] = Dims(f"{LOCAL}{tensor.name}")
         return vocabulary.elements(tensor, self.state)
 
     def _tensor_method(self, tensor: Tensor, node: Node, arguments: list[Value]) -> Value:
@@ -78,8 +78,8 @@ class CallEvaluator(Evaluator):
         if node.text == "numel":
             self.indexed.add(tensor.name)
         if node.text in ("Resize", "resize", "set_meta"):
-            shape = first if isinstance(first, Shape) else Shape(f"{LOCAL}{tensor.name}")
-            self.state.shapes[tensor.name] = shape if shape.owner else Shape(f"{LOCAL}{tensor.name}")
+            shape = first if isinstance(first, Dims) else Dims(f"{LOCAL}{tensor.name}")
+            self.state.shapes[tensor.name] = shape if shape.owner else Dims(f"{LOCAL}{tensor.name}")
             if not shape.owner:
                 self.state.fixed_size |= {tensor.name}
             return tensor
@@ -93,13 +93,13 @@ class CallEvaluator(Evaluator):
                 self.state.shapes[tensor.name] = self.state.shape(first.name)
         return vocabulary.tensor_method(tensor, node.text, arguments, self.state)
 
-    def _sequence_method(self, owner: Shape | Buffer, node: Node, arguments: list[Value]) -> Value:
+    def _sequence_method(self, owner: Dims | Buffer, node: Node, arguments: list[Value]) -> Value:
         if node.text in ("push_back", "emplace_back", "insert", "erase", "pop_back", "resize", "assign"):
-            shape = Shape(owner.owner, exact=False) if isinstance(owner, Shape) else None
+            shape = Dims(owner.owner, exact=False) if isinstance(owner, Dims) else None
             self.store(node.children[0].children[0], shape)
             for argument in arguments:
                 self.write(argument, node)
-        if isinstance(owner, Shape):
+        if isinstance(owner, Dims):
             return vocabulary.shape_method(owner, node.text, arguments)
         if node.text in ("front", "back"):
             self.hazard(Fault.ELEMENT, owner.empty_with, node)
@@ -123,14 +123,14 @@ class CallEvaluator(Evaluator):
         follows = bool(bodies) and not is_ambiguous(bodies)
         guarded = CONSIDERED in self.state.facts
         if callees:
-            self.summary.reaches(callees[0].qualified_name, Call(guarded, follows))
+            self.summary.reaches(callees[0].qualified_name, CallRecord(guarded, follows))
         if not follows:
             return None if bodies else vocabulary.block_count(node.text, arguments)
         summary = self.summarize(bodies[0])
         for name, call in summary.calls.items():
-            self.summary.reaches(name, Call(guarded or call.guarded, call.followed))
+            self.summary.reaches(name, CallRecord(guarded or call.guarded, call.followed))
         binding = Binding(bodies[0], summary, arguments, self.state)
-        for hazard in binding.hazards(Step(self.function, node)):
+        for hazard in binding.hazards(CallStep(self.function, node)):
             self.note(hazard)
         for tensor in binding.allocated():
             self._allocate(tensor, node)

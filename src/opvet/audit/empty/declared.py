@@ -7,9 +7,9 @@ from opvet.audit.empty.values import (
     LOCAL,
     SCALAR,
     Buffer,
+    Dims,
     Extent,
     Instance,
-    Shape,
     Size,
     Tensor,
     Value,
@@ -49,7 +49,7 @@ def parameter_value(parameter: Node) -> Value:
     if is_integer(declared):
         return size_of(name, SCALAR)
     if declared.last_name == "DDim":
-        return Shape(name)
+        return Dims(name)
     return Buffer("", frozenset({Extent(name)})) if declared.pointers == 1 else None
 
 
@@ -75,6 +75,6 @@ def constructed(name: str, declared: TypeRef, arguments: list[Value], *, braces:
         return first if len(arguments) == 1 and isinstance(first, Size) else any_of(arguments)
     if declared.last_name == "vector" and isinstance(first, Size) and not braces:
         return Buffer("", first.zero_with)
-    if len(arguments) == 1 and isinstance(first, Shape):
+    if len(arguments) == 1 and isinstance(first, Dims):
         return first
     return None if declared.pointers or declared.array else Instance(declared.last_name)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Function, Unit
 from opvet.audit.empty.flow import summarize
-from opvet.audit.empty.operators import Operator, is_kernel
 from opvet.audit.empty.state import Summary
+from opvet.audit.empty.tensors import KernelTensors, is_kernel
 from opvet.audit.empty.values import CONSIDERED
 
 
@@ -15,13 +15,13 @@ def summaries(unit: Unit) -> dict[Function, Summary]:
     found = {f: summarize(f) for f in unit.scope.functions if not f.on_device and "Tensor" in f.text}
     for function, summary in found.items():
         if is_kernel(function):
-            _publish(unit, Operator(function, summary), summary)
+            _publish(unit, KernelTensors(function, summary), summary)
         else:
             unit.followed.update(_unchecked(name) for name, call in summary.calls.items() if call.followed)
     return found
 
 
-def _publish(unit: Unit, operator: Operator, summary: Summary) -> None:
+def _publish(unit: Unit, operator: KernelTensors, summary: Summary) -> None:
     """Tell the other files what this kernel settles. The engine drops the findings that it answers."""
     if CONSIDERED in summary.enforced and not operator.is_backward:
         unit.followed.add(_rejected(operator))
@@ -34,7 +34,7 @@ def _publish(unit: Unit, operator: Operator, summary: Summary) -> None:
                 unit.unfollowed.add(_unchecked(name))
 
 
-def _rejected(operator: Operator) -> str:
+def _rejected(operator: KernelTensors) -> str:
     return f"empty, rejected: {operator.stem}"
 
 
@@ -53,7 +53,7 @@ def unless_settled_elsewhere(function: Function, summary: Summary) -> str:
     """
     if not is_kernel(function):
         return _unchecked(function.qualified_name)
-    operator = Operator(function, summary)
+    operator = KernelTensors(function, summary)
     return _rejected(operator) if operator.is_backward else ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from opvet.audit.empty import values, vocabulary
 from opvet.audit.empty.declared import converted
-from opvet.audit.empty.state import Fault, Hazard, State, Step, Summary
+from opvet.audit.empty.state import CallStep, Fault, State, Summary, ZeroHazard
 from opvet.audit.empty.values import (
     CONSIDERED,
     INTEGER,
@@ -12,8 +12,8 @@ from opvet.audit.empty.values import (
     NOTHING,
     OPAQUE,
     Buffer,
+    Dims,
     Extents,
-    Shape,
     Size,
     Tensor,
     Value,
@@ -61,9 +61,9 @@ class Evaluator:
     def hazard(self, fault: Fault, extents: Extents, node: Node) -> None:
         facts = self.state.facts
         if extents and OPAQUE not in facts and (extents := values.uncovered(extents, facts)):
-            self.note(Hazard(fault, extents, facts, (Step(self.function, node),)))
+            self.note(ZeroHazard(fault, extents, facts, (CallStep(self.function, node),)))
 
-    def note(self, hazard: Hazard) -> None:
+    def note(self, hazard: ZeroHazard) -> None:
         known = self.summary.hazards
         if len(known) < _MOST_HAZARDS and all(other[:3] != hazard[:3] for other in known):
             known.append(hazard)
@@ -93,9 +93,9 @@ class Evaluator:
         if items and isinstance(items[0], Tensor):
             return items[0]
         if items and all(isinstance(item, Size) and item.constant for item in items):
-            return Shape("")
+            return Dims("")
         extents = [extent for extent in any_of(items).zero_with if extent.axis != values.SCALAR]
-        return Shape(min(extents).owner, exact=False) if extents else None
+        return Dims(min(extents).owner, exact=False) if extents else None
 
     def _member(self, node: Node) -> Value:
         owner = self.evaluate(node.children[0])
@@ -105,7 +105,7 @@ class Evaluator:
 
     def _index(self, node: Node) -> Value:
         base, subscript = (self.evaluate(child) for child in node.children[:2])
-        if isinstance(base, Shape):
+        if isinstance(base, Dims):
             return vocabulary.axis_size(base, subscript)
         if isinstance(base, Buffer):
             if not isinstance(subscript, Size) or subscript.constant is None:
@@ -192,8 +192,8 @@ class Evaluator:
             holder = target.children[0]
             base = self.evaluate(holder) if holder.kind == "call" else self._assigned(target)
             self.write(base, node, first_only=isinstance(base, Buffer) and self._is_first(base, target))
-            if isinstance(base, Shape):
-                self.state.variables[_root_name(target)] = Shape(f"{LOCAL}{_root_name(target)}")
+            if isinstance(base, Dims):
+                self.state.variables[_root_name(target)] = Dims(f"{LOCAL}{_root_name(target)}")
         elif target.kind == "member" and isinstance(value, Size):
             if "thread" not in self.function.source(target):  # one part of a grid or a launch configuration
                 self.state.variables[_root_name(target)] = any_of([self._assigned(target), value])

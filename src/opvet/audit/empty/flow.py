@@ -2,8 +2,8 @@
 
 from opvet.audit.empty import declared, values, vocabulary
 from opvet.audit.empty.calls import CallEvaluator
-from opvet.audit.empty.operators import FIRST_INPUTS, is_kernel
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
+from opvet.audit.empty.tensors import FIRST_INPUTS, is_kernel
 from opvet.audit.empty.values import (
     CONSIDERED,
     LOCAL,
@@ -11,8 +11,8 @@ from opvet.audit.empty.values import (
     OPAQUE,
     SCALAR,
     Buffer,
+    Dims,
     Extents,
-    Shape,
     Size,
     Tensor,
     Value,
@@ -168,9 +168,9 @@ class _Reader(CallEvaluator):
         source = self.evaluate(items)
         if isinstance(source, Buffer):
             self.write(source, loop)
-        element = vocabulary.axis_size(source, None) if isinstance(source, Shape) else source
+        element = vocabulary.axis_size(source, None) if isinstance(source, Dims) else source
         self.state.variables[item.text] = element if isinstance(element, Size | Tensor) else None
-        return NOTHING if isinstance(source, Shape | Tensor) else _NOT_EMPTY
+        return NOTHING if isinstance(source, Dims | Tensor) else _NOT_EMPTY
 
     def needs_another_pass(self, loop: Node, before: State) -> bool:
         return False

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opvet.audit.empty.operators import Operator, is_intermediate, is_kernel, is_parameter
-from opvet.audit.empty.state import EarlyReturn, Fault, Guard, Hazard, Summary
+from opvet.audit.empty.state import EarlyReturn, Fault, Guard, Summary, ZeroHazard
+from opvet.audit.empty.tensors import KernelTensors, is_intermediate, is_kernel, is_parameter
 from opvet.audit.empty.values import ANY_AXIS, CONSIDERED, LOCAL, SCALAR, WHOLE, Extent, Extents
 from opvet.source.function import Function
 from opvet.source.syntax import Node
@@ -17,7 +17,7 @@ class UnprotectedWork(NamedTuple):
     guard: Guard
     tested: str
     empty: str
-    hazard: Hazard
+    hazard: ZeroHazard
 
 
 class SkippedOutput(NamedTuple):
@@ -34,9 +34,9 @@ def _tensors(extents: Extents) -> list[str]:
     return sorted({extent.owner for extent in extents if extent.axis != SCALAR and extent != CONSIDERED})
 
 
-def unguarded_work(function: Function, summary: Summary) -> Iterator[tuple[Hazard, Extent]]:
+def unguarded_work(function: Function, summary: Summary) -> Iterator[tuple[ZeroHazard, Extent]]:
     """Work that no test of any tensor's size comes before, each with the likeliest way to fail it."""
-    operator = Operator(function, summary)
+    operator = KernelTensors(function, summary)
     if not summary.hazards or operator.never_gets_empty:
         return
     tensors = [name for name in (*summary.inputs, *summary.outputs) if not is_parameter(name)]
@@ -64,7 +64,7 @@ def unguarded_work(function: Function, summary: Summary) -> Iterator[tuple[Hazar
 
 def unprotected_work(function: Function, summary: Summary) -> Iterator[UnprotectedWork]:
     """For each tensor that can be empty though every guard was passed, the first work that fails."""
-    operator, seen = Operator(function, summary), set()
+    operator, seen = KernelTensors(function, summary), set()
     for hazard in summary.hazards:
         guards = [early.guard for early in summary.early_returns if early.guard.tested <= hazard.facts]
         for empty in _tensors(frozenset(e for e in hazard.extents if e.axis in (WHOLE, "0"))):
@@ -81,7 +81,7 @@ def unprotected_work(function: Function, summary: Summary) -> Iterator[Unprotect
 
 def skipped_outputs(function: Function, summary: Summary) -> Iterator[SkippedOutput]:
     """Outputs that an early return leaves unfinished, and that the rest of the function would finish."""
-    operator, seen = Operator(function, summary), set()
+    operator, seen = KernelTensors(function, summary), set()
     for early in summary.early_returns:
         for output in summary.outputs:
             if (
@@ -101,7 +101,7 @@ def _needs_nothing(output: str, summary: Summary) -> bool:
 
 
 def _skipped(
-    function: Function, summary: Summary, operator: Operator, early: EarlyReturn, output: str
+    function: Function, summary: Summary, operator: KernelTensors, early: EarlyReturn, output: str
 ) -> SkippedOutput | None:
     guard = early.guard
     allocation, write = (

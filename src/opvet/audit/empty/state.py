@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
-from opvet.audit.empty.values import NOTHING, Extents, Shape, Value, merge
+from opvet.audit.empty.values import NOTHING, Dims, Extents, Value, merge
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -19,18 +19,18 @@ class Fault(Enum):
     COPY = "copies from a tensor that has no data"
 
 
-class Step(NamedTuple):
+class CallStep(NamedTuple):
     function: Function
     node: Node
 
 
-class Hazard(NamedTuple):
+class ZeroHazard(NamedTuple):
     """Work that fails if one of `extents` is zero."""
 
     fault: Fault
     extents: Extents
     facts: Extents  # what is known not to be zero there
-    path: tuple[Step, ...]  # the calls that lead to it, then the work itself
+    path: tuple[CallStep, ...]  # the calls that lead to it, then the work itself
 
 
 class Guard(NamedTuple):
@@ -49,7 +49,7 @@ class EarlyReturn(NamedTuple):
     fixed_size: frozenset[str]
 
 
-class Call(NamedTuple):
+class CallRecord(NamedTuple):
     guarded: bool  # some tensor was tested for emptiness first
     followed: bool  # the callee's body was read
 
@@ -60,7 +60,7 @@ class Summary:
 
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    hazards: list[Hazard] = field(default_factory=list)
+    hazards: list[ZeroHazard] = field(default_factory=list)
     early_returns: list[EarlyReturn] = field(default_factory=list)
     result: Value = None
     enforced: Extents = NOTHING  # not zero if it returns at all
@@ -69,21 +69,21 @@ class Summary:
     filled_in_bulk: set[str] = field(default_factory=set)  # written otherwise than by `out[0] = ...`
     same_size: set[frozenset[str]] = field(default_factory=set)  # pairs of tensors, by a check
     zero_filled: set[str] = field(default_factory=set)
-    calls: dict[str, Call] = field(default_factory=dict)  # all that it reaches, by qualified name
+    calls: dict[str, CallRecord] = field(default_factory=dict)  # all that it reaches, by qualified name
 
     def has_one_element(self, output: str) -> bool:
         return output in self.writes and output not in self.filled_in_bulk
 
-    def reaches(self, name: str, call: Call) -> None:
+    def reaches(self, name: str, call: CallRecord) -> None:
         other = self.calls.get(name, call)
-        self.calls[name] = Call(call.guarded and other.guarded, call.followed and other.followed)
+        self.calls[name] = CallRecord(call.guarded and other.guarded, call.followed and other.followed)
 
 
 @dataclass(slots=True)
 class State:
     variables: dict[str, Value] = field(default_factory=dict)
     facts: Extents = NOTHING
-    shapes: dict[str, Shape] = field(default_factory=dict)  # of tensors that were resized
+    shapes: dict[str, Dims] = field(default_factory=dict)  # of tensors that were resized
     # Each of these holds if it does on any path, so that doubt keeps the rules silent.
     allocated: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
@@ -95,8 +95,8 @@ class State:
             self, variables=dict(self.variables), shapes=dict(self.shapes), facts=self.facts | facts
         )
 
-    def shape(self, tensor: str) -> Shape:
-        return self.shapes.get(tensor) or Shape(tensor)
+    def shape(self, tensor: str) -> Dims:
+        return self.shapes.get(tensor) or Dims(tensor)
 
     def joined(self, other: "State") -> "State":
         """Where two paths meet. Both are used up."""

@@ -38,7 +38,7 @@ class Tensor(NamedTuple):
     name: str
 
 
-class Shape(NamedTuple):
+class Dims(NamedTuple):
     owner: str
     exact: bool = True  # its axes are numbered as the tensor's
 
@@ -68,7 +68,7 @@ class Test(NamedTuple):
         return Test(self.if_false, self.if_true, self.empty_if_false, self.empty_if_true)
 
 
-Value = Size | Tensor | Shape | Buffer | Instance | Test | None
+Value = Size | Tensor | Dims | Buffer | Instance | Test | None
 INTEGER = Size()
 RANK = Size(constant=0, rank=True)
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
@@ -98,7 +98,7 @@ def blurred(*values: Value) -> Size:
 
 
 def is_shaped(value: Value) -> bool:
-    return isinstance(value, Tensor | Shape) or (isinstance(value, Size) and value.from_shape)
+    return isinstance(value, Tensor | Dims) or (isinstance(value, Size) and value.from_shape)
 
 
 def as_test(value: Value) -> Test:

@@ -12,9 +12,9 @@ from opvet.audit.empty.values import (
     VIEW,
     WHOLE,
     Buffer,
+    Dims,
     Extent,
     Extents,
-    Shape,
     Size,
     Tensor,
     Value,
@@ -55,7 +55,7 @@ def copied(name: str, arguments: list[Value], state: State) -> Extents:
     return buffers[1].empty_with if len(buffers) == 2 and _MEMORY_COPY.fullmatch(name) else NOTHING
 
 
-def axis_size(shape: Shape, axis: Value) -> Size:
+def axis_size(shape: Dims, axis: Value) -> Size:
     known = shape.exact and isinstance(axis, Size) and axis.constant is not None
     return size_of(shape.owner, str(axis.constant) if known and isinstance(axis, Size) else ANY_AXIS)
 
@@ -76,7 +76,7 @@ def tensor_method(tensor: Tensor, method: str, arguments: list[Value], state: St
     return tensor if method in _SAME_TENSOR or method in _SPARSE_PARTS else None
 
 
-def shape_method(shape: Shape, method: str, arguments: list[Value]) -> Value:
+def shape_method(shape: Dims, method: str, arguments: list[Value]) -> Value:
     if method == "size":
         return RANK
     if method == "at" and arguments:
@@ -95,12 +95,12 @@ def known_function(name: str, arguments: list[Value]) -> Value:
         return blurred(*arguments) if any(isinstance(value, Size) for value in arguments) else None
     if name in idioms.SAME_VALUE or name in ("max_element", "min_element"):
         return first
-    if isinstance(first, Shape):
+    if isinstance(first, Dims):
         if name == "product":
             return size_of(first.owner, WHOLE if first.exact else ANY_AXIS)
         if name in _SHAPE_COPIES or name in _SHAPE_PARTS:
-            return Shape(first.owner, first.exact and name in _SHAPE_COPIES)
-    if name in _AXIS_PRODUCTS and isinstance(shape := arguments[-1] if arguments else None, Shape):
+            return Dims(first.owner, first.exact and name in _SHAPE_COPIES)
+    if name in _AXIS_PRODUCTS and isinstance(shape := arguments[-1] if arguments else None, Dims):
         return size_of(shape.owner, ANY_AXIS)
     return None
 
@@ -113,6 +113,6 @@ def block_count(name: str, arguments: list[Value]) -> Value:
 def vendor_extents(arguments: list[Value]) -> Extents:
     """XDNN takes lengths and shapes, and refuses any that is zero."""
     shapes: list[Value] = [
-        size_of(value.owner) for value in arguments if isinstance(value, Shape) and value.exact
+        size_of(value.owner) for value in arguments if isinstance(value, Dims) and value.exact
     ]
     return any_of([*arguments, *shapes]).zero_with

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import entry_points, unless_settled_elsewhere
 from opvet.audit.empty.guards import unguarded_work
-from opvet.audit.empty.operators import is_kernel
-from opvet.audit.empty.state import Fault, Hazard
-from opvet.audit.empty.wording import hazard_sites, is_zero
+from opvet.audit.empty.phrases import hazard_sites, is_zero
+from opvet.audit.empty.state import Fault, ZeroHazard
+from opvet.audit.empty.tensors import is_kernel
 
 
 @file_rule("missing-empty-guard", severity=Severity.WARNING)
@@ -59,7 +59,7 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
             )
 
 
-def _rank(hazard: Hazard, function: Function) -> tuple[bool, bool, int]:
+def _rank(hazard: ZeroHazard, function: Function) -> tuple[bool, bool, int]:
     """The nearest, then the worst. In a shared header, a divisor may be under another device's #if."""
     elsewhere = hazard.path[-1].function.path != function.path
     return elsewhere, elsewhere and hazard.fault is not Fault.LAUNCH, list(Fault).index(hazard.fault)

@@ -4,8 +4,8 @@ from itertools import groupby
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import summaries, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs
-from opvet.audit.empty.operators import is_kernel
 from opvet.audit.empty.state import Summary
+from opvet.audit.empty.tensors import is_kernel
 
 
 @file_rule("unwritten-output", severity=Severity.ERROR)

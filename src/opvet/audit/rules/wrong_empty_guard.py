@@ -3,8 +3,8 @@ from collections.abc import Iterator
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import summaries, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs, unprotected_work
+from opvet.audit.empty.phrases import hazard_sites
 from opvet.audit.empty.state import Summary
-from opvet.audit.empty.wording import hazard_sites
 
 
 @file_rule("wrong-empty-guard", severity=Severity.ERROR)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opvet.audit.empty.state import Hazard, State, Step, Summary
+from opvet.audit.empty.state import CallStep, State, Summary, ZeroHazard
 from opvet.audit.empty.values import (
     ANY_AXIS,
     CONSIDERED,
@@ -10,9 +10,9 @@ from opvet.audit.empty.values import (
     OPAQUE,
     SCALAR,
     Buffer,
+    Dims,
     Extent,
     Extents,
-    Shape,
     Size,
     Tensor,
     Test,
@@ -38,7 +38,7 @@ class Binding:
         value = self._values.get(extent.owner)
         if isinstance(value, Tensor):
             value = self._state.shape(value.name)
-        if isinstance(value, Shape) and extent.axis != SCALAR:
+        if isinstance(value, Dims) and extent.axis != SCALAR:
             return frozenset({Extent(value.owner, extent.axis if value.exact else ANY_AXIS)})
         if isinstance(value, Size) and extent.axis == SCALAR:
             return value.zero_with
@@ -63,17 +63,17 @@ class Binding:
         from_shape = result.from_shape or blurred(*self._values.values()).from_shape
         return Size(self.extents(result.zero_with), from_shape)
 
-    def hazards(self, call: Step) -> Iterator[Hazard]:
+    def hazards(self, call: CallStep) -> Iterator[ZeroHazard]:
         for hazard in self._summary.hazards:
             if extents := self.extents(hazard.extents):
                 facts = self._state.facts | self.facts(hazard.facts)
                 if (extents := uncovered(extents, facts)) and OPAQUE not in facts:
-                    yield Hazard(hazard.fault, extents, facts, (call, *hazard.path))
+                    yield ZeroHazard(hazard.fault, extents, facts, (call, *hazard.path))
 
 
 def worth_following(arguments: list[Value]) -> bool:
     return any(
-        isinstance(value, Tensor | Shape) or (isinstance(value, Size) and value.zero_with)
+        isinstance(value, Tensor | Dims) or (isinstance(value, Size) and value.zero_with)
         for value in arguments
     )
 

@@ -21,7 +21,7 @@ _RESULTS = frozenset({"out", "output", "outs", "outputs", "res", "result", "loss
 FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
 
 
-class Role(Enum):
+class TensorRole(Enum):
     OPERAND = auto()
     RESULT = auto()
     INDEX = auto()
@@ -29,17 +29,27 @@ class Role(Enum):
     PARAMETER = auto()
 
 
-_UPDATES = {(a, b) for a in (Role.INDEX, Role.UPDATE) for b in (Role.OPERAND, Role.RESULT)}
+_UPDATES = {
+    (a, b) for a in (TensorRole.INDEX, TensorRole.UPDATE) for b in (TensorRole.OPERAND, TensorRole.RESULT)
+}
 # For each family, the roles (a, b) such that a can be empty while b is not.
 _ALONE = {
-    "select": {(Role.RESULT, Role.OPERAND), (Role.INDEX, Role.OPERAND), (Role.INDEX, Role.PARAMETER)},
+    "select": {
+        (TensorRole.RESULT, TensorRole.OPERAND),
+        (TensorRole.INDEX, TensorRole.OPERAND),
+        (TensorRole.INDEX, TensorRole.PARAMETER),
+    },
     "update": _UPDATES,
-    "assign": _UPDATES | {(Role.OPERAND, Role.UPDATE), (Role.RESULT, Role.UPDATE)},
-    "reduce": {(Role.OPERAND, Role.RESULT)},
-    "contract": {(Role.OPERAND, Role.RESULT), (Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
-    "broadcast": {(Role.OPERAND, Role.OPERAND), (Role.RESULT, Role.OPERAND)},
+    "assign": _UPDATES | {(TensorRole.OPERAND, TensorRole.UPDATE), (TensorRole.RESULT, TensorRole.UPDATE)},
+    "reduce": {(TensorRole.OPERAND, TensorRole.RESULT)},
+    "contract": {
+        (TensorRole.OPERAND, TensorRole.RESULT),
+        (TensorRole.OPERAND, TensorRole.OPERAND),
+        (TensorRole.RESULT, TensorRole.OPERAND),
+    },
+    "broadcast": {(TensorRole.OPERAND, TensorRole.OPERAND), (TensorRole.RESULT, TensorRole.OPERAND)},
 }
-_ALWAYS_ALONE = {(Role.OPERAND, Role.PARAMETER), (Role.RESULT, Role.PARAMETER)}
+_ALWAYS_ALONE = {(TensorRole.OPERAND, TensorRole.PARAMETER), (TensorRole.RESULT, TensorRole.PARAMETER)}
 
 
 @cache
@@ -83,7 +93,7 @@ def is_kernel(function: Function) -> bool:
     return function.name == "Compute" or (bool(_KERNEL.search(function.name)) and not is_helper)
 
 
-class Operator:
+class KernelTensors:
     """The tensors of one function."""
 
     def __init__(self, function: Function, summary: Summary) -> None:
@@ -129,35 +139,37 @@ class Operator:
             return operands[0] if operands else "x"
         return "out" if name in _RESULTS or not name else name
 
-    def _role(self, tensor: str) -> Role | None:
+    def _role(self, tensor: str) -> TensorRole | None:
         subject, names = self._subject(tensor), _known()["names"]
         is_output = tensor in self._summary.outputs
         if subject == "out":
-            return Role.RESULT if is_output != self.is_backward else None
+            return TensorRole.RESULT if is_output != self.is_backward else None
         if is_output and not self.is_backward:
-            return Role.RESULT if len(self._summary.outputs) == 1 else None
+            return TensorRole.RESULT if len(self._summary.outputs) == 1 else None
         if _has_word(subject, names["indices"]):
-            return Role.INDEX
+            return TensorRole.INDEX
         if _has_word(subject, names["updates"]):
-            return Role.UPDATE
-        return Role.PARAMETER if is_parameter(tensor) else Role.OPERAND
+            return TensorRole.UPDATE
+        return TensorRole.PARAMETER if is_parameter(tensor) else TensorRole.OPERAND
 
     @cached_property
     def _family(self) -> str:
         if named := _named_family(self._name):
-            operands = [name for name in self._summary.inputs if self._role(name) is Role.OPERAND]
+            operands = [name for name in self._summary.inputs if self._role(name) is TensorRole.OPERAND]
             return "" if named == "broadcast" and len(operands) < 2 else named
         if self._parameters & {"keep_dim", "keepdim"}:
             return "reduce"
-        indexes = any(self._role(tensor) is Role.INDEX for tensor in self._summary.inputs)
+        indexes = any(self._role(tensor) is TensorRole.INDEX for tensor in self._summary.inputs)
         if indexes or {"starts", "ends"} <= self._parameters:
             return (
                 "update"
-                if any(self._role(each) is Role.UPDATE for each in self._summary.inputs)
+                if any(self._role(each) is TensorRole.UPDATE for each in self._summary.inputs)
                 else "select"
             )
         # A gradient that is cleared first is written only where the result came from.
         cleared = [name for name in self._summary.outputs if name in self._summary.zero_filled]
         return (
-            "select" if self.is_backward and any(self._role(name) is Role.OPERAND for name in cleared) else ""
+            "select"
+            if self.is_backward and any(self._role(name) is TensorRole.OPERAND for name in cleared)
+            else ""
         )

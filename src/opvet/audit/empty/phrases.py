@@ -1,7 +1,7 @@
 """How the empty-tensor rules name sizes and places."""
 
 from opvet.audit.api import Site
-from opvet.audit.empty.state import Hazard
+from opvet.audit.empty.state import ZeroHazard
 from opvet.audit.empty.values import ANY_AXIS, WHOLE, Extent
 
 
@@ -14,7 +14,7 @@ def is_zero(extent: Extent) -> str:
     return f"axis {extent.axis} of `{extent.owner}` has size 0"
 
 
-def hazard_sites(hazard: Hazard) -> list[Site]:
+def hazard_sites(hazard: ZeroHazard) -> list[Site]:
     """The calls that lead to a hazard, then the hazard."""
     *calls, work = hazard.path
     sites = [
