@@ -1,5 +1,7 @@
-"""Where opvet keeps its cache, and how it writes a file safely."""
+"""Where opvet keeps its cache, how it reads a text file, and how it writes a file safely."""
 
+import io
+import json
 import os
 import shutil
 import uuid
@@ -11,6 +13,23 @@ def cache_dir() -> Path:
     if chosen := os.environ.get("OPVET_CACHE_DIR"):
         return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opvet"
+
+
+def open_text(binary: io.BufferedReader, errors: str = "replace") -> io.TextIOWrapper:
+    """The one reader of text that is not C++: UTF-8, -16 or -32, with any line ending.
+
+    `json.loads` decodes by the same call, which goes by the first four bytes and guesses nothing.
+    Names are ASCII, so by default a comment in another encoding is garbled and does not stop the run.
+    """
+    return io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)), errors)
+
+
+def decode_text(content: bytes, errors: str = "replace") -> str:
+    return open_text(io.BufferedReader(io.BytesIO(content)), errors).read()
+
+
+def read_text(path: Path, errors: str = "replace") -> str:
+    return decode_text(path.read_bytes(), errors)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

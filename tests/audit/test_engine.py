@@ -1,16 +1,25 @@
 import json
 import os
+import random
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from opvet import OpvetError
 from opvet.audit import audit, explain, fix, rule_docs
+from opvet.audit.config import shipped_sizes
 from opvet.audit.manual import rules_page
 from opvet.files import cache_dir
+from opvet.findings import Baseline, Gap, GapKind
 
 BAD = "void f(const DenseTensor& x) {\n  int n = x.numel();\n}\n"
 RULES = ["int32-*"]
+GOOD = "void f(const DenseTensor& x) {\n  int64_t n = x.numel();\n}\n"
+GARBLED = "void g() {\n  int @ ] 3 $;\n}\n"
+NO_CODE = "#include <a.h>\nnamespace phi {\nthis is ) not ( C++ at ] all;\n}  // namespace phi\n"
+REGISTERED = "PD_REGISTER_KERNEL(tile, CPU, ALL_LAYOUT, phi::TileKernel, float) {}\n"
 
 
 @pytest.fixture
@@ -163,12 +172,189 @@ def test_include_dirs_reach_headers_outside_the_tree(tree):
         ("check-dispatch = 1", "true or false"),
         ("include-dirs = ['gone']", "not a folder"),
         ("select = [", "not valid TOML"),
+        ("[sizes]\ncounts = ['volume()']", "'volume..', which can never match; write a bare name"),
+        ("[sizes]\ncounts = ['blob.volume']", "never match"),
+        ("[sizes]\ntensor-types = ['Blob<T>']", "never match"),
+        ("[sizes]\nguards = ['fits_*']", "never match"),
+        ("[sizes]\nsmall-names = ['params.heads']", "never match; write a glob"),
+        ("[sizes]\nsmall-names = ['']", "never match"),
+        (r"exclude = ['third_party\cutlass']", "not with a backslash"),
+        (r"exclude = ['gen\*.cc']", "not with a backslash"),
+        ("exclude = ['../gen/']", "cannot lead out"),
+        ("exclude = ['C:/src/gen']", "absolute path"),
+        (f"exclude = ['{Path(__file__).parent}']", "absolute path"),
+        ("exclude = ['./']", "names no file"),
+        ("exclude = ['gen/']\n[tool.opvet]\nselect = []", "exclude has no effect outside"),
     ],
 )
 def test_bad_settings_are_refused(tree, settings, message):
     tree({"opvet.toml": settings, "a.cc": BAD})
     with pytest.raises(OpvetError, match=f"opvet.toml.*{message}"):
         audit(["."])
+
+
+def test_a_table_that_pyproject_does_not_read_is_refused(tree):
+    tree({"pyproject.toml": "[opvet]\nselect = []", "a.cc": BAD})
+    with pytest.raises(OpvetError, match=r"write \[tool.opvet\]"):
+        audit(["."])
+
+
+def test_every_shipped_size_is_one_that_a_project_could_add(tree):
+    lists = "\n".join(f"{key} = {json.dumps(names)}" for key, names in shipped_sizes().items())
+    tree({"opvet.toml": f"[sizes]\n{lists}", "a.cc": BAD})
+    assert places(audit(["."], rules=RULES)) == [("a.cc", 2)]
+
+
+@pytest.mark.parametrize(
+    ("setting", "code"),
+    [
+        ("counts = ['volume']", "void f(const Blob& x) { int n = x.volume(); }"),
+        ("counts = ['size']", "void f(const Blob& x) { int n = x.size(); }"),
+        ("tensor-types = ['caffe::Blob']", "void f(const caffe::Blob& x) { int n = x.size(); }"),
+    ],
+)
+def test_an_added_size_takes_effect(tree, setting, code):
+    tree({"a.cc": code})
+    assert not audit(["."], rules=RULES).findings
+    tree({"opvet.toml": f"[sizes]\n{setting}"})
+    assert places(audit(["."], rules=RULES)) == [("a.cc", 1)]
+
+
+@pytest.mark.parametrize("pattern", ["./src/gen/", "/src/gen", "src/./gen/", "src//gen/*.cc"])
+@pytest.mark.parametrize(
+    ("settings", "folder"),
+    [("ci.toml", "."), ("ci.toml", "src"), ("ci/opvet.toml", "."), ("ci/opvet.toml", "src")],
+)
+def test_an_anchored_exclude_holds_from_any_folder(tree, monkeypatch, pattern, settings, folder):
+    tree({settings: f"exclude = ['{pattern}']", "src/gen/a.cc": BAD, "src/src/gen/b.cc": BAD})
+    config = os.path.relpath(settings, folder)
+    monkeypatch.chdir(folder)
+    [finding] = audit(["."], rules=RULES, config=config).findings
+    assert finding.subject.endswith("b.cc")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+def test_settings_open_as_windows_saves_them(tree, encoding):
+    settings = "# 生成的代码\r\nexclude = ['gen/']\r\n"
+    tree({"opvet.toml": settings.encode(encoding), "gen/a.cc": BAD, "b.cc": BAD})
+    assert places(audit(["."], rules=RULES)) == [("b.cc", 2)]
+
+
+def test_gaps_say_what_where_and_why(tree):
+    tree({"a.cc": GARBLED + REGISTERED, "blob.cc": b"\0"})
+    report = audit(["."], rules=["int32-*", "missing-composite-rule"])
+    assert report.gaps == (
+        Gap(GapKind.SKIPPED, "a binary file", "blob.cc"),
+        Gap(GapKind.UNPARSED, "syntax that is not understood", "a.cc", 2, 2),
+        Gap(GapKind.NOT_RUN, "the files are not in a Paddle tree", rule="missing-composite-rule"),
+    )
+    assert not report.nothing_checked
+    assert audit(["."], rules=["int32-*", "missing-composite-rule"]).gaps == report.gaps
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "code"),
+    [
+        ({"a.cc": GOOD}, ["--fail-on-unchecked"], 0),
+        ({"a.cc": BAD}, ["--fail-on-unchecked"], 1),
+        ({"a.cc": "// nothing yet\n"}, ["--fail-on-unchecked"], 0),
+        ({"a.cc": GOOD, "b.cc": NO_CODE}, [], 0),
+        ({"a.cc": GARBLED}, [], 0),
+        ({"a.cc": GARBLED}, ["--fail-on-unchecked", "--exit-zero"], 2),
+        ({"a.cc": BAD, "b.cc": b"\0"}, ["--fail-on-unchecked"], 2),
+        ({"a.cc": BAD + GARBLED}, ["--diff"], 1),
+        ({"a.cc": BAD + GARBLED}, ["--diff", "--fail-on-unchecked"], 2),
+        ({"a.cc": BAD + GARBLED}, ["--fix", "--fail-on-unchecked"], 2),
+        ({"a.cc": NO_CODE, "b.cc": b"\0", "c.cc": ""}, ["--exit-zero"], 2),
+        ({"a.cc": NO_CODE}, ["--diff"], 2),
+        ({"a.cc": REGISTERED}, [], 0),
+        ({"a.cc": REGISTERED}, ["--rule", "missing-composite-rule"], 2),
+    ],
+)
+def test_the_exit_code_tells_of_gaps(opvet, tree, files, options, code):
+    tree(files)
+    done = opvet("audit", ".", *options)
+    assert (done.returncode, "opvet: " in done.stderr) == (code, code == 2)
+
+
+def test_a_hook_that_names_only_excluded_files_passes(opvet, tree):
+    tree({"opvet.toml": "exclude = ['gen/']", "gen/a.cc": NO_CODE})
+    assert opvet("audit", "gen/a.cc", "--fail-on-unchecked").returncode == 0
+
+
+def test_a_run_that_checked_nothing_reports_why_and_writes_no_baseline(opvet, tree):
+    tree({"a.cc": NO_CODE})
+    done = opvet("audit", ".", "--write-baseline", "base.json", "--format", "json")
+    assert (done.returncode, json.loads(done.stdout)["nothing_checked"]) == (2, True)
+    assert "a.cc:3: not checked" in done.stderr
+    assert not Path("base.json").exists()
+
+
+def test_a_comment_is_not_called_unused_where_nothing_looked(tree):
+    comment = "  // opvet: ignore[int32-narrowing] one value\n"
+    tree({"a.cc": GARBLED.replace(";\n", f";{comment}"), "b.cc": GOOD.replace(";\n", f";{comment}")})
+    tree({"c.cc": "// opvet: ignore[missing-composite-rule] none is planned\n" + REGISTERED})
+    assert places(audit(["."])) == [("b.cc", 2)]
+
+
+HEADER = "template <class I> void Large(I n) {\n  int m = n;\n}\n"
+CALLER = '#include "large.h"\nvoid B(const Tensor& x) {\n  Large(x.numel());\n}\n'
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fixed"),
+    [
+        ({"a.cc": BAD}, {"a.cc": GOOD}, 1),
+        ({"a.cc": BAD}, {"a.cc": GOOD, "b.cc": GARBLED}, 1),
+        ({"a.cc": GARBLED + BAD}, {"a.cc": "// moved\n" + GARBLED + GOOD}, 1),
+        ({"a.cc": GARBLED + BAD}, {"a.cc": GOOD}, 1),
+        ({"a.cc": BAD}, {"a.cc": BAD.replace("= x.numel()", "@ ] x.numel $")}, 0),
+        ({"a.cc": GARBLED + BAD}, {"a.cc": GARBLED + BAD.replace("= x.numel()", "@ ] x.numel $")}, 0),
+        ({"a.cc": BAD}, {"a.cc": BAD.encode("utf-16")}, 0),
+        ({"large.h": HEADER, "a.cc": CALLER}, {"a.cc": CALLER.replace("x.numel()", "1")}, 1),
+        ({"large.h": HEADER, "a.cc": CALLER}, {"a.cc": CALLER.encode("utf-16")}, 0),
+    ],
+)
+def test_a_baseline_entry_is_not_fixed_by_a_gap(tree, before, after, fixed):
+    tree({**before, "other.cc": GOOD})
+    Baseline(Path("base.json")).accepting(audit(["."], rules=RULES)).write()
+    accepted = Baseline.read("base.json")
+    tree(after)
+    report = audit(["."], rules=RULES)
+    assert len(accepted.apply(report).summary["baseline"]["fixed"]) == fixed
+    assert len(accepted.pruned(report).entries) == len(accepted.accepting(report).entries) == 1 - fixed
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE results SET result = '{not json'",
+        "UPDATE results SET result = '[[], [], [], [], {}, []]'",
+        "UPDATE results SET result = substr(result, 1, 40)",
+        "UPDATE results SET result = replace(result, 'error', 'note')",
+        "UPDATE results SET result = NULL",
+        "UPDATE results SET result = CAST(x'fffe' AS TEXT)",
+        "ALTER TABLE results DROP COLUMN result",
+    ],
+)
+def test_a_damaged_cache_entry_is_made_again(tree, damage):
+    tree({"a.cc": BAD})
+    expected = audit(["."]).findings
+    with closing(sqlite3.connect(*cache_dir().glob("audit-*"))) as database, database:
+        database.execute(damage)
+    again, warm = audit(["."]), audit(["."])
+    assert (again.summary["cached"], warm.summary["cached"]) == (0, 1)
+    assert again.findings == warm.findings == expected
+
+
+def test_no_changed_byte_of_the_cache_changes_the_findings(tree):
+    tree({"a.cc": BAD})
+    expected = audit(["."], rules=RULES).findings
+    [database] = cache_dir().glob("audit-*")
+    intact, chance = database.read_bytes(), random.Random(0)
+    for place in chance.sample([place for place, byte in enumerate(intact) if byte], 60):
+        database.write_bytes(intact[:place] + chance.randbytes(1) + intact[place + 1 :])
+        assert audit(["."], rules=RULES).findings == expected
 
 
 def test_a_change_to_a_header_reaches_its_users_and_no_others(tree):

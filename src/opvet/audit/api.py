@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from opvet.audit.config import Config
-from opvet.findings import KernelRef, Severity
+from opvet.findings import Gap, GapKind, KernelRef, Severity
 from opvet.source.function import Function, Site
 from opvet.source.patch import Edit
 from opvet.source.scope import Scope
@@ -99,7 +99,7 @@ class Project(_Shared):
         self.files = files
         self.paths = paths  # the files and folders as they were named
         self.watched: set[str] = set()
-        self.notes: list[str] = []
+        self.gaps: list[Gap] = []
 
     def watch(self, *paths: Path) -> None:
         """Name each file or folder consulted, there or not, so that a change to it ends the cache."""
@@ -107,7 +107,11 @@ class Project(_Shared):
 
     def not_run(self, rule: str, reason: str) -> None:
         """Say in the summary that a rule could not look, so that its silence is not taken for a pass."""
-        self.notes.append(f"{rule} did not run: {reason}")
+        self.gaps.append(Gap(GapKind.NOT_RUN, reason, rule=rule))
+
+    def not_read(self, path: str, line: int, reason: str) -> None:
+        """Say in the summary that no rule could read a line."""
+        self.gaps.append(Gap(GapKind.UNPARSED, reason, path, line, line))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import cache
@@ -47,43 +48,57 @@ def state(path: str) -> str:
 
 
 def load(keys: Iterable[str]) -> dict[str, str]:
+    """The entries that are there and intact. The caller makes the others again."""
     found = {}
-    with _database() as database:
-        for key in keys if database else ():
-            if database and (
-                row := database.execute("SELECT result FROM results WHERE key = ?", (key,)).fetchone()
-            ):
-                found[key] = row[0]
+    with _forgiving(), _database() as database:
+        for key in keys:
+            row = database.execute(
+                "SELECT CAST(result AS BLOB) FROM results WHERE key = ?", (key,)
+            ).fetchone()
+            checksum, _, result = (row[0] if row and row[0] else b"").partition(b" ")
+            if checksum == _checksum(key, result).encode():
+                found[key] = result.decode()
     return found
 
 
 def store(results: Mapping[str, str]) -> None:
     today = int(time.time() // 86400)
-    with _database() as database:
-        if database:
-            database.execute("DELETE FROM results WHERE day < ?", (today - _KEPT_DAYS,))
-            rows = ((key, today, result) for key, result in results.items())
-            database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
-            database.commit()
+    rows = ((key, today, f"{_checksum(key, result.encode())} {result}") for key, result in results.items())
+    with _forgiving(), _database() as database:
+        database.execute("DELETE FROM results WHERE day < ?", (today - _KEPT_DAYS,))
+        database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", rows)
+        database.commit()
+
+
+def _checksum(key: str, result: bytes) -> str:
+    """SQLite checks no content, and a damaged result can still be valid JSON that hides a finding."""
+    return f"{zlib.crc32(key.encode() + result):08x}"
+
+
+def _path() -> Path:
+    return cache_dir() / "audit-1.sqlite"
 
 
 @contextmanager
-def _database() -> Iterator[sqlite3.Connection | None]:
-    path = cache_dir() / "audit-1.sqlite"
-    opened = False
+def _database() -> Iterator[sqlite3.Connection]:
+    _path().parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(_path(), timeout=10)) as database:
+        database.execute(
+            "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, day INTEGER, result TEXT)"
+        )
+        database.execute("CREATE INDEX IF NOT EXISTS by_day ON results (day)")
+        yield database
+
+
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    """Go on without a database that cannot be used, and delete one that is damaged."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, timeout=10)) as database:
-            database.execute(
-                "CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, day INTEGER, result TEXT)"
-            )
-            database.execute("CREATE INDEX IF NOT EXISTS by_day ON results (day)")
-            opened = True
-            yield database
-    except (OSError, sqlite3.OperationalError):
+        yield
+    except OSError:
         pass
-    except sqlite3.DatabaseError:
-        with suppress(OSError):
-            path.unlink()
-    if not opened:
-        yield None
+    # SQLite's message can quote damaged bytes, which Python then fails to decode.
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        if not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            with suppress(OSError):
+                _path().unlink()

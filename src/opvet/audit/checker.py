@@ -60,7 +60,7 @@ class Checker:
         for rule in self._chosen("project"):
             for diagnostic in rule.check(project):
                 result.add(rule, diagnostic)
-        result.notes = project.notes
+        result.gaps = project.gaps
         result.watched = {path: cache.state(path) for path in project.watched}
         return result
 

@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import posixpath
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
+from opvet.files import read_text
 
 _LISTS = ("select", "ignore", "exclude", "include-dirs")
 _KEYS = (*_LISTS, "check-dispatch", "sizes")
+_NAME = re.compile(r"(?:::)?(?:\w+::)*([^\W\d]\w*)")
+_GLOB = re.compile(r"(?:[\w*?]|\[!?[\w-]+\])+")
+# .gitignore escapes these characters with a backslash. Before any other, it was meant to part folders.
+_WINDOWS_SEPARATOR = re.compile(r"\\(?![#! \[\]])")
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ def load_config(path: Path) -> Config:
     table = _table(path)
     if table is None:
         raise OpvetError(f"{path}: there is no [tool.opvet] table")
-    return _validated(path.absolute(), table)
+    return _validated(Path(os.path.abspath(path)), table)  # noqa: PTH100 - absolute() would keep the `..`
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -75,12 +82,9 @@ def _common_folder(paths: Sequence[Path]) -> Path:
 
 def _table(path: Path) -> Any:
     try:
-        # Settings are ASCII in all but comments and paths, so another encoding need not stop the run.
-        text = path.read_bytes().decode("utf-8-sig", "replace")
+        text = read_text(path)
         if path.name == "pyproject.toml" and "opvet" not in text:
             return None
-        if "\0" in text:
-            raise OpvetError(f"{path}: saved as UTF-16; save it as UTF-8")
         document = tomllib.loads(text)
     except OSError as error:
         raise OpvetError(f"{path}: {error.strerror}") from error
@@ -88,6 +92,11 @@ def _table(path: Path) -> Any:
         raise OpvetError(f"{path}: not valid TOML: {error}") from error
     tools = document.get("tool")
     nested = tools.get("opvet") if isinstance(tools, dict) else None
+    if path.name == "pyproject.toml":
+        if "opvet" in document:
+            raise OpvetError(f"{path}: [opvet] has no effect here; write [tool.opvet]")
+    elif nested is not None and (stray := [key for key in _KEYS if key in document]):
+        raise OpvetError(f"{path}: {stray[0]} has no effect outside [tool.opvet]; move it there")
     return nested if nested is not None or path.name == "pyproject.toml" else document
 
 
@@ -102,8 +111,53 @@ def _validated(path: Path, table: Any) -> Config:
     include_dirs = tuple(Path(os.path.normpath(path.parent / folder)) for folder in folders)
     if missing := [folder for folder in include_dirs if not folder.is_dir()]:
         raise OpvetError(f"{path}: include-dirs names {missing[0]}, which is not a folder")
-    added = {key: _strings(path, f"sizes.{key}", names) for key, names in sizes.items()}
-    return Config(path, select, ignore, exclude, include_dirs, check_dispatch, added)
+    added = {
+        key: tuple(_size_entry(path, key, name) for name in _strings(path, f"sizes.{key}", names))
+        for key, names in sizes.items()
+    }
+    patterns = tuple(_exclude_pattern(path, pattern) for pattern in exclude)
+    return Config(path, select, ignore, patterns, include_dirs, check_dispatch, added)
+
+
+def _size_entry(path: Path, key: str, entry: str) -> str:
+    """As the rules look it up: a glob in a list of names, and elsewhere the last part of one name."""
+    if key.endswith("-names"):
+        if _GLOB.fullmatch(entry):
+            return entry
+        wanted = "a glob over one name, such as 'num_*'"
+    elif name := _NAME.fullmatch(entry):
+        return name[1]
+    else:
+        wanted = "a bare name, with no object, parentheses, template arguments or wildcard"
+    raise OpvetError(f"{path}: sizes.{key} has {entry!r}, which can never match; write {wanted}")
+
+
+def _exclude_pattern(path: Path, pattern: str) -> str:
+    """As .gitignore spells it."""
+    sign, body = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+    if _WINDOWS_SEPARATOR.search(body):
+        problem = "part folders with /, not with a backslash"
+    elif ".." in body.split("/"):
+        problem = "a pattern cannot lead out of its folder with .."
+    elif _is_absolute(body, path.parent):
+        problem = f"it is an absolute path; write it from {path.parent}"
+    elif not body.strip("./"):
+        problem = "it names no file or folder"
+    else:
+        anchor = "/" if body.startswith("./") else ""
+        closing = "/" if body.endswith("/") else ""
+        return f"{sign}{anchor}{posixpath.normpath(body)}{closing}"
+    raise OpvetError(f"{path}: exclude has '{pattern}', which can never match: {problem}")
+
+
+def _is_absolute(pattern: str, folder: Path) -> bool:
+    """A leading slash only anchors a pattern, unless what follows is found from the disk's root alone."""
+    if re.match(r"~/|[A-Za-z]:/", pattern):
+        return True
+    start = Path(*Path(pattern).parts[:3])
+    if not start.is_absolute() or len(start.parts) < 3:
+        return False
+    return os.path.lexists(start) and not os.path.lexists(folder / start.parts[1])
 
 
 def shipped_sizes() -> dict[str, list[str]]:

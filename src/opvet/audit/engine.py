@@ -1,6 +1,6 @@
 """Run an audit: check the files, merge what they raise, and apply the suppressions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from opvet.audit.api import all_rules
@@ -8,7 +8,8 @@ from opvet.audit.checker import PROJECT, Checker, check_all
 from opvet.audit.job import AuditJob, not_excluded
 from opvet.audit.merge import merge_results
 from opvet.audit.results import Raised
-from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions
+from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions_by_line
+from opvet.findings import Gap
 from opvet.source.files import HEADER_SUFFIXES, SOURCE_SUFFIXES, UnreadableSource, walk
 from opvet.source.tree import SourceTree
 from opvet.source.users import users_of
@@ -21,9 +22,15 @@ class AuditOutcome:
     skipped: dict[str, str] = field(default_factory=dict)  # the others, and why
     raised: list[Raised] = field(default_factory=list)
     unread: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    project_gaps: list[Gap] = field(default_factory=list)
     suppressed: int = 0
     cached: int = 0
+
+    def rules_that_ran(self, job: AuditJob) -> set[str]:
+        return set(job.rules) - {gap.rule for gap in self.project_gaps}
+
+    def unread_lines(self, path: str) -> set[int]:
+        return {line for first, last, _ in self.unread.get(path, ()) for line in range(first, last + 1)}
 
 
 def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutcome:
@@ -41,7 +48,7 @@ def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutco
     outcome.unread = {
         path: result.unread for path in outcome.files if (result := results.get(path)) and result.unread
     }
-    outcome.notes = results[PROJECT].notes if PROJECT in results else []
+    outcome.project_gaps = results[PROJECT].gaps if PROJECT in results else []
     _suppress(job, outcome, merge_results(results, set(outcome.files)))
     outcome.raised.sort(
         key=lambda raised: (raised.diagnostic.site[:2], raised.rule, raised.diagnostic.identity)
@@ -57,29 +64,35 @@ def _callers(job: AuditJob, outcome: AuditOutcome) -> list[str]:
         rule.subject == "file" for name, rule in all_rules().items() if name in job.rules
     ):
         return []
-    candidates = not_excluded(list(walk(job.root, SOURCE_SUFFIXES, skip_closed=True)), job.config)
+    candidates = not_excluded(list(walk(job.root, SOURCE_SUFFIXES, skip_closed=True)), job.config, job.root)
     audited = set(outcome.files)
     return [path for path in users_of(headers, candidates, outcome.tree) if path not in audited]
 
 
 def _suppress(job: AuditJob, outcome: AuditOutcome, raised: list[Raised]) -> None:
-    comments: dict[str, list[Suppression]] = {}
+    comments: dict[str, dict[int, list[Suppression]]] = {}
     for path in dict.fromkeys([*outcome.files, *(each.diagnostic.site.path for each in raised)]):
         try:
-            comments[path] = suppressions(path, outcome.tree.content(path))
+            comments[path] = suppressions_by_line(path, outcome.tree.content(path))
         except UnreadableSource:
-            comments[path] = []
+            comments[path] = {}
     for each in raised:
         path, line, _ = each.diagnostic.site
-        if sum(comment.covers(each.rule, line) for comment in comments[path]):
+        # Every comment on the line is asked, so that each learns whether it is of use.
+        covering = [comment for comment in comments[path].get(line, ()) if comment.covers(each.rule)]
+        if covering:
             outcome.suppressed += 1
         else:
             outcome.raised.append(each)
-    if UNUSED_SUPPRESSION.name not in job.rules:
-        return
-    for path in outcome.files:
-        for comment in comments[path]:
-            for diagnostic in UNUSED_SUPPRESSION.check((comment, job.rules)):
-                outcome.raised.append(
-                    Raised(UNUSED_SUPPRESSION.name, UNUSED_SUPPRESSION.severity, diagnostic)
-                )
+    if UNUSED_SUPPRESSION.name in job.rules:
+        ran = outcome.rules_that_ran(job)
+        for path in outcome.files:
+            outcome.raised += _unused(comments[path], ran, outcome.unread_lines(path))
+
+
+def _unused(comments: Mapping[int, list[Suppression]], ran: set[str], unread: set[int]) -> Iterator[Raised]:
+    for line, on_line in comments.items():
+        judged = () if line in unread else ran
+        for comment in on_line:
+            for diagnostic in UNUSED_SUPPRESSION.check((comment, judged)):
+                yield Raised(UNUSED_SUPPRESSION.name, UNUSED_SUPPRESSION.severity, diagnostic)

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from opvet.audit.api import Edit, all_rules
 from opvet.audit.engine import AuditOutcome, run
+from opvet.audit.gaps import all_gaps, nothing_was_checked
 from opvet.audit.job import AuditJob
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
+from opvet.findings import Gap
 from opvet.source.files import read_source
 from opvet.source.patch import apply_edits, unified_diff
 
@@ -26,6 +28,8 @@ class Patch:
     changes: Mapping[Path, tuple[bytes, bytes]]  # a file's bytes before and after
     fixed: int  # findings that it mends
     left: int  # findings that have no safe fix
+    gaps: tuple[Gap, ...] = ()  # as in the audit's report
+    nothing_checked: bool = False
 
     def diff(self) -> bytes:
         """A patch for `git apply`, with paths from the working directory."""
@@ -49,9 +53,9 @@ class Patch:
             raise
 
 
-def make_patch(job: AuditJob, narrow: Callable[[AuditOutcome], AuditOutcome]) -> Patch:
-    """`narrow` drops the findings that are not to be fixed."""
-    outcome = first = narrow(run(job))
+def make_patch(job: AuditJob, audited: AuditOutcome, narrow: Callable[[AuditOutcome], AuditOutcome]) -> Patch:
+    """`audited` is the job's outcome. `narrow` drops the findings that are not to be fixed."""
+    outcome = first = narrow(audited)
     overlay: dict[str, bytes] = {}
     once = {name for name, rule in all_rules().items() if rule.subject == "project"}
     again = replace(job, rules=tuple(name for name in job.rules if name not in once))
@@ -64,7 +68,8 @@ def make_patch(job: AuditJob, narrow: Callable[[AuditOutcome], AuditOutcome]) ->
     changes = {Path(path): (first.tree.content(path), after) for path, after in sorted(overlay.items())}
     fixed = sum(bool(raised.diagnostic.fix) for raised in first.raised)
     left = [r for r in first.raised if r.rule in once] + [r for r in outcome.raised if r.rule not in once]
-    return Patch(changes, fixed, sum(not raised.diagnostic.fix for raised in left))
+    unfixable = sum(not raised.diagnostic.fix for raised in left)
+    return Patch(changes, fixed, unfixable, all_gaps(audited), nothing_was_checked(job, audited))
 
 
 def _compatible(fixes: Iterable[tuple[Edit, ...]]) -> dict[str, list[Edit]]:

@@ -46,11 +46,12 @@ def plan(
     chosen = _choose_rules([rules] if isinstance(rules, str) else rules, settings)
     if not files and any(all_rules()[name].subject != "project" for name in chosen if name in all_rules()):
         raise OpvetError(f"no C++ or CUDA sources in {', '.join(map(str, given))}")
-    kept = not_excluded(files, settings)
+    root = find_root(named)
+    kept = not_excluded(files, settings, root)
     # A hook names each changed file, excluded or not, and must not fail for that.
     if files and not kept and any(path.is_dir() for path in named):
         raise OpvetError(f"{settings.path} excludes every source in {', '.join(map(str, given))}")
-    return AuditJob(find_root(named), named, tuple(kept), chosen, settings, jobs, cache)
+    return AuditJob(root, named, tuple(kept), chosen, settings, jobs, cache)
 
 
 def _choose_rules(globs: Sequence[str], config: Config) -> tuple[str, ...]:
@@ -69,11 +70,17 @@ def _choose_rules(globs: Sequence[str], config: Config) -> tuple[str, ...]:
     return tuple(sorted(chosen | ({UNUSED_SUPPRESSION.name} - ignored)))
 
 
-def not_excluded(files: list[str], config: Config) -> list[str]:
+def not_excluded(files: list[str], config: Config, root: Path) -> list[str]:
+    """Patterns start at the settings' folder or, for a file outside that, at the tree's `root`."""
     if not config.path or not config.exclude:
         return files
     try:
         excluded = GitIgnoreSpec.from_lines(config.exclude)
     except ValueError as error:
         raise OpvetError(f"{config.path}: exclude: {error}") from error
-    return [path for path in files if not excluded.match_file(path.removeprefix(f"{config.path.parent}/"))]
+    starts = [os.path.join(folder, "") for folder in (config.path.parent, root)]  # noqa: PTH118 - ends in a slash
+
+    def relative(path: str) -> str:
+        return next((path.removeprefix(start) for start in starts if path.startswith(start)), path)
+
+    return [path for path in files if not excluded.match_file(relative(path))]

@@ -83,9 +83,8 @@ def audited_trees(project: Project) -> list[AuditedTree]:
     for tree in trees:
         for name, unread in tree.registry.unread:
             if name in tree.registry.sources.files and tree.audits(Site(tree.registry.sources.path(name), 1)):
-                project.notes.append(
-                    f"{unread.path}:{unread.line}: a registration was not read: {unread.reason}"
-                )
+                reason = f"a registration was not read: {unread.reason}"
+                project.not_read(tree.registry.sources.path(name), unread.line, reason)
     return trees
 
 

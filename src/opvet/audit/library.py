@@ -8,6 +8,7 @@ from pathlib import Path
 from opvet.audit.checker import paused_collector
 from opvet.audit.engine import AuditOutcome, run
 from opvet.audit.fixes import Patch, make_patch
+from opvet.audit.gaps import nothing_was_checked
 from opvet.audit.job import plan
 from opvet.audit.report import build_report
 from opvet.audit.since import introduced_since
@@ -34,13 +35,15 @@ def audit(
     job = plan(paths, rules, config, jobs, cache)
     narrow = None if since is None else introduced_since(job, since)
     outcome = _if_any_read(run(job))
+    nothing_checked = nothing_was_checked(job, outcome)
     if narrow is None:
-        return build_report(job, outcome)
+        return build_report(job, outcome, nothing_checked=nothing_checked)
     new = narrow(outcome)
     older = len(outcome.raised) - len(new.raised)
     line = f"Left out: {plural(older, 'finding')} already in {since}."
+    report = build_report(job, new, line, nothing_checked=nothing_checked, since=since, older=older)
     # What is left out is not thereby fixed.
-    return replace(build_report(job, new, line, since=since, older=older), scope=Scope())
+    return replace(report, scope=Scope())
 
 
 @paused_collector()
@@ -55,7 +58,8 @@ def fix(
 ) -> Patch:
     """Work out the safe fixes for what `audit` finds with the same arguments. This writes nothing."""
     job = plan(paths, rules, config, jobs, cache)
-    return make_patch(job, _if_any_read if since is None else introduced_since(job, since))
+    narrow = (lambda outcome: outcome) if since is None else introduced_since(job, since)
+    return make_patch(job, _if_any_read(run(job)), narrow)
 
 
 def _if_any_read(outcome: AuditOutcome) -> AuditOutcome:

@@ -2,20 +2,24 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from opvet.audit.api import INTERNAL_ERROR, Site
 from opvet.audit.config import is_top
 from opvet.audit.engine import AuditOutcome
+from opvet.audit.gaps import all_gaps, project_gaps, scope_of, skipped_files, unparsed_lines
 from opvet.audit.job import AuditJob
 from opvet.audit.manual import rule_docs
-from opvet.findings import Finding, Location, Report, Scope, Severity
+from opvet.findings import Finding, Gap, GapKind, Location, Report, Severity
 from opvet.findings.model import finding_id
-from opvet.findings.phrases import plural
+from opvet.findings.phrases import describe_gap, gap_place, plural
 from opvet.source.files import UnreadableSource
 
 _LONGEST_LINE = 240
+_ALWAYS_LISTED = (INTERNAL_ERROR, "nested", "too ", "a registration")
 
 
 def findings(outcome: AuditOutcome) -> list[Finding]:
@@ -29,9 +33,13 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
         except UnreadableSource:
             return []
 
+    def line_at(site: Site) -> bytes:
+        return b"".join(lines(site.path)[site.line - 1 : site.line]).rstrip()
+
     def location(site: Site) -> Location:
-        text = lines(site.path)[site.line - 1 : site.line]
-        return Location(shown(site.path), site.line, site.label, _readable(text[0]) if text else "")
+        return Location(
+            shown(site.path), site.line, site.label, _cut(line_at(site).decode("utf-8-sig", "replace"))
+        )
 
     anchored = is_top(outcome.tree.root)
     seen: Counter[tuple[str, ...]] = Counter()
@@ -43,28 +51,24 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
         seen[key] += 1
         # A root that was guessed depends on the working directory, and an id must not.
         name = finding_id(rule, key[1] if anchored else key[1].rpartition("/")[2], *identity, str(seen[key]))
-        result.append(
-            Finding(name, rule, severity, found.message, (), found.kernels, locations, None, found.details)
+        finding = Finding(
+            name, rule, severity, found.message, (), found.kernels, locations, None, found.details
         )
+        if "\N{REPLACEMENT CHARACTER}" in locations[0].source:
+            # Baselines of opvet 0.1.0 hold a digest of such a line as GB18030.
+            finding = replace(finding, former_source=_cut(line_at(found.site).decode("gb18030", "replace")))
+        result.append(finding)
     return result
 
 
-def _readable(line: bytes) -> str:
-    line = line.removeprefix(b"\xef\xbb\xbf").rstrip()
-    try:
-        text = line.decode()
-    except UnicodeDecodeError:
-        text = line.decode("gb18030", "replace")
+def _cut(text: str) -> str:
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "..."
 
 
-def build_report(job: AuditJob, outcome: AuditOutcome, *more: str, **extra: Any) -> Report:
+def build_report(
+    job: AuditJob, outcome: AuditOutcome, *more: str, nothing_checked: bool, **extra: Any
+) -> Report:
     """`more` and `extra` are further lines and keys for the summary."""
-    unparsed = [
-        {"path": os.path.relpath(path), "line": first, "end_line": last, "reason": reason}
-        for path, parts in outcome.unread.items()
-        for first, last, reason in parts
-    ]
     severities = Counter(raised.severity for raised in outcome.raised)
     summary = {
         "files": len(outcome.files),
@@ -73,53 +77,56 @@ def build_report(job: AuditJob, outcome: AuditOutcome, *more: str, **extra: Any)
         **{f"{severity}s": severities[severity] for severity in Severity},
         "fixable": sum(bool(raised.diagnostic.fix) for raised in outcome.raised),
         "suppressed": outcome.suppressed,
-        "skipped": [{"path": os.path.relpath(path), "reason": why} for path, why in outcome.skipped.items()],
-        "unparsed": unparsed,
-        "not_run": outcome.notes,
+        "skipped": [{"path": gap.path, "reason": gap.reason} for gap in skipped_files(outcome)],
+        "unparsed": [
+            {"path": gap.path, "line": gap.line, "end_line": gap.end_line, "reason": gap.reason}
+            for gap in unparsed_lines(outcome)
+        ],
+        "not_run": [
+            f"{gap_place(gap)}: {gap.reason}" if gap.path else describe_gap(gap)
+            for gap in project_gaps(outcome)
+        ],
         **extra,
     }
-    docs = {name: text for name, text in rule_docs().items() if name in job.rules}
-    lines = (*_summary_lines(summary), *more)
-    return Report(tuple(findings(outcome)), summary, lines, rules=docs, scope=_scope(job, outcome))
-
-
-def _scope(job: AuditJob, outcome: AuditOutcome) -> Scope:
-    """What was looked at in full, so that a baseline's entries there can be called fixed."""
-    doubtful = {path for path, parts in outcome.unread.items() if any(_is_grave(part[2]) for part in parts)}
-    paths = frozenset(map(os.path.relpath, set(outcome.files) - doubtful))
-    ran = [name for name in job.rules if not any(note.startswith(f"{name} ") for note in outcome.notes)]
-    return Scope(
-        dict.fromkeys(ran, paths), folders=tuple(os.path.relpath(p) for p in job.paths if p.is_dir())
+    gaps = all_gaps(outcome)
+    total = "Nothing could be checked." if nothing_checked else _total(summary)
+    return Report(
+        tuple(findings(outcome)),
+        summary,
+        (*urgent_gap_lines(gaps), total, *unparsed_count(gaps), *more),
+        rules={name: text for name, text in rule_docs().items() if name in job.rules},
+        scope=scope_of(job, outcome),
+        gaps=gaps,
+        nothing_checked=nothing_checked,
     )
 
 
-def _is_grave(reason: str) -> bool:
-    return reason.startswith((INTERNAL_ERROR, "nested", "too "))
-
-
-def _summary_lines(summary: dict[str, Any]) -> list[str]:
-    lines = [f"{each['path']}: skipped: {each['reason']}" for each in summary["skipped"]]
-    unparsed = summary["unparsed"]
-    grave = [part for part in unparsed if _is_grave(part["reason"])]
-    lines += [*map(describe_unparsed, grave), *summary["not_run"]]
+def _total(summary: dict[str, Any]) -> str:
     counts = [plural(summary[f"{severity}s"], severity) for severity in Severity if summary[f"{severity}s"]]
     total = f"{', '.join(counts) or 'No findings'} in {plural(summary['files'], 'file')}"
     if summary["suppressed"]:
         total += f"; {summary['suppressed']} suppressed"
     if summary["fixable"]:
         total += f"; {summary['fixable']} can be fixed with --fix"
-    lines.append(total + ".")
-    if unparsed:
-        count = len(
-            {(part["path"], n) for part in unparsed for n in range(part["line"], part["end_line"] + 1)}
-        )
-        files = plural(len({part["path"] for part in unparsed}), "file")
-        lines.append(
-            f"Not parsed, so not checked: {plural(count, 'line')} in {files}; --show-unparsed lists them."
-        )
-    return lines
+    return total + "."
 
 
-def describe_unparsed(part: dict[str, Any]) -> str:
-    lines = part["line"] if part["line"] == part["end_line"] else f"{part['line']}-{part['end_line']}"
-    return f"{part['path']}:{lines}: not checked: {part['reason']}"
+def is_only_counted(gap: Gap) -> bool:
+    """Most large trees have some syntax that is not understood, so a summary does not list each place."""
+    return gap.kind is GapKind.UNPARSED and not gap.reason.startswith(_ALWAYS_LISTED)
+
+
+def urgent_gap_lines(gaps: Sequence[Gap]) -> list[str]:
+    return [describe_gap(gap) for gap in gaps if not is_only_counted(gap)]
+
+
+def unparsed_count(gaps: Sequence[Gap]) -> list[str]:
+    """One line of a summary, or none."""
+    unparsed = [gap for gap in gaps if gap.kind is GapKind.UNPARSED]
+    if not unparsed:
+        return []
+    lines = plural(
+        len({(gap.path, n) for gap in unparsed for n in range(gap.line, gap.end_line + 1)}), "line"
+    )
+    files = plural(len({gap.path for gap in unparsed}), "file")
+    return [f"Not parsed, so not checked: {lines} in {files}; --show-unparsed lists them."]

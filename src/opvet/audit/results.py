@@ -2,11 +2,11 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple
 
 from opvet.audit.api import Diagnostic, Edit, Rule, Site
-from opvet.findings import KernelRef, Severity
+from opvet.findings import Gap, GapKind, KernelRef, Severity
 from opvet.source.tree import SourceTree
 
 
@@ -24,8 +24,8 @@ class FileResult:
     followed: list[str] = field(default_factory=list)
     unfollowed: list[str] = field(default_factory=list)
     unread: list[tuple[int, int, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
     watched: dict[str, str] = field(default_factory=dict)  # a path, and its state when it was read
+    gaps: list[Gap] = field(default_factory=list)  # of the project's rules, with absolute paths
 
     def add(self, rule: Rule, diagnostic: Diagnostic) -> None:
         self.raised.append(Raised(rule.name, diagnostic.severity or rule.severity, diagnostic))
@@ -52,13 +52,15 @@ class FileResult:
             ]
             for rule, severity, found in self.raised
         ]
-        return json.dumps([raised, self.followed, self.unfollowed, self.unread, self.notes, self.watched])
+        gaps = [astuple(gap) for gap in self.gaps]
+        return json.dumps([raised, self.followed, self.unfollowed, self.unread, self.watched, gaps])
 
     @classmethod
     def loads(cls, text: str, tree: SourceTree) -> "FileResult":
-        raised, *rest = json.loads(text)
+        raised, followed, unfollowed, unread, watched, gap_rows = json.loads(text)
         root = os.path.join(tree.root, "")  # noqa: PTH118
-        return cls([_raised(row, root) for row in raised], *rest)
+        gaps = [Gap(GapKind(kind), *rest) for kind, *rest in gap_rows]
+        return cls([_raised(row, root) for row in raised], followed, unfollowed, unread, watched, gaps)
 
 
 def _raised(row: list[Any], root: str) -> Raised:

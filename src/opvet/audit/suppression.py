@@ -1,6 +1,7 @@
 """`// opvet: ignore[rule] reason` comments."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -17,33 +18,35 @@ _HASH_COMMENT = re.compile(rb"#[^\n]*")
 @dataclass
 class Suppression:
     site: Site
-    target: int  # the line that it covers
     rules: tuple[str, ...]  # globs
     used: set[str] = field(default_factory=set)
 
-    def covers(self, rule: str, line: int) -> bool:
-        matching = [glob for glob in self.rules if line == self.target and fnmatchcase(rule, glob)]
+    def covers(self, rule: str) -> bool:
+        matching = [glob for glob in self.rules if fnmatchcase(rule, glob)]
         self.used.update(matching)
         return bool(matching)
 
 
-def suppressions(path: str, content: bytes) -> list[Suppression]:
-    """A comment covers its own line or, standing alone, the next line of code."""
+def suppressions_by_line(path: str, content: bytes) -> dict[int, list[Suppression]]:
+    """Each comment under the line that it covers: its own or, if it stands alone, the next line of code."""
     if b"opvet:" not in content:
-        return []
+        return {}
     is_source = path.endswith(SOURCE_SUFFIXES)
     comments = mask(content).comments if is_source else [m.span() for m in _HASH_COMMENT.finditer(content)]
     code = bytearray(content)
     for start, end in comments:
         code[start:end] = re.sub(rb"[^\n]", b" ", content[start:end])
     lines = code.removeprefix(b"\xef\xbb\xbf").split(b"\n")
-    found = []
+    code_lines = [number for number, line in enumerate(lines, 1) if line.strip(b" \t\r\\")]
+    line_ends = [match.start() for match in re.finditer(rb"\n", content)]
+    found: dict[int, list[Suppression]] = {}
     for start, end in comments:
         for mark in _MARK.finditer(content, start, end):
-            line = content.count(b"\n", 0, mark.start()) + 1
-            target = next((n for n in range(line, len(lines) + 1) if lines[n - 1].strip(b" \t\r\\")), line)
+            line = bisect_right(line_ends, mark.start()) + 1
+            following = bisect_left(code_lines, line)
+            target = code_lines[following] if following < len(code_lines) else line
             rules = (mark[1] or b"").decode(errors="replace").replace(",", " ").split()
-            found.append(Suppression(Site(path, line), target, tuple(rules)))
+            found.setdefault(target, []).append(Suppression(Site(path, line), tuple(rules)))
     return found
 
 

@@ -5,7 +5,7 @@ import inspect
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -14,12 +14,14 @@ import typer
 from rich.console import Console
 
 from opvet import OpvetError
-from opvet.findings import Baseline, Format, Report, Severity, render, save_report
+from opvet.findings import Baseline, Format, Gap, Report, Severity, render, save_report
 from opvet.findings.formats import format_of
-from opvet.findings.phrases import plural
+from opvet.findings.phrases import NOTHING_CHECKED, describe_gap, plural
 from opvet.findings.text import print_report
 
-__all__ = ["ExitZeroOption", "Format", "FormatOption", "finish", "reporting_command"]
+__all__ = ["ExitZeroOption", "refuse_gaps", "reporting_command"]
+
+_GAPS_NAMED = 5
 
 
 def _option(name: str, description: str, metavar: str | None = None) -> Any:
@@ -52,6 +54,9 @@ class _Options:
         Severity, _option("--fail-on", "The least severity that exits 1: error, warning or note.", "SEVERITY")
     ] = Severity.NOTE
     exit_zero: ExitZeroOption = False
+    fail_on_unchecked: Annotated[
+        bool, _option("--fail-on-unchecked", "Exit 2 if anything that was asked for was not checked.")
+    ] = False
 
 
 def reporting_command(run: Callable[..., Report]) -> Callable[..., NoReturn]:
@@ -71,10 +76,16 @@ def reporting_command(run: Callable[..., Report]) -> Callable[..., NoReturn]:
     return command
 
 
-def finish(
-    report: Report, output_format: Format, *, exit_zero: bool, fail_on: Severity = Severity.NOTE
-) -> NoReturn:
-    """Print the report and exit with the code that it calls for."""
+def refuse_gaps(gaps: Sequence[Gap], *, nothing_checked: bool, fail_on_unchecked: bool) -> None:
+    """Raise, so that the command exits 2, if the run did not do the job."""
+    if nothing_checked:
+        raise OpvetError("\n  ".join([f"{NOTHING_CHECKED}:", *map(describe_gap, gaps[:_GAPS_NAMED])]))
+    if gaps and fail_on_unchecked:
+        headline = f"--fail-on-unchecked: the run has {plural(len(gaps), 'gap')}; --format json lists each:"
+        raise OpvetError("\n  ".join([headline, *map(describe_gap, gaps[:_GAPS_NAMED])]))
+
+
+def _print(report: Report, output_format: Format) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console()
@@ -82,8 +93,7 @@ def finish(
         print_report(report, console)
     else:
         sys.stdout.write(render(report, output_format))
-    failing = any(finding.severity.rank <= fail_on.rank for finding in report.findings)
-    raise typer.Exit(int(failing and not exit_zero))
+    sys.stdout.flush()
 
 
 def _check_before_the_run(options: _Options) -> Baseline | None:
@@ -114,9 +124,9 @@ def _check_writable(path: Path) -> None:
 
 def _end(report: Report, baseline: Baseline | None, options: _Options) -> NoReturn:
     written = None
-    if options.write_baseline:
+    if options.write_baseline and not report.nothing_checked:
         written = Baseline.read(options.write_baseline, missing_ok=True).accepting(report)
-    elif baseline and options.prune_baseline:
+    elif baseline and options.prune_baseline and not report.nothing_checked:
         written = baseline.pruned(report)
     if applied := baseline or written:
         report = applied.apply(report)
@@ -129,5 +139,9 @@ def _end(report: Report, baseline: Baseline | None, options: _Options) -> NoRetu
     for path in options.report_files or ():
         save_report(report, path)
     report = replace(report, summary_lines=(*report.summary_lines, *closing))
-    exit_zero = options.exit_zero or options.write_baseline is not None
-    finish(report, options.output_format, exit_zero=exit_zero, fail_on=options.fail_on)
+    _print(report, options.output_format)
+    refuse_gaps(
+        report.gaps, nothing_checked=report.nothing_checked, fail_on_unchecked=options.fail_on_unchecked
+    )
+    failing = any(finding.severity.rank <= options.fail_on.rank for finding in report.findings)
+    raise typer.Exit(int(failing and not options.exit_zero and options.write_baseline is None))

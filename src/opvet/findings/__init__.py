@@ -2,12 +2,14 @@
 
 from opvet.findings.baseline import Baseline
 from opvet.findings.formats import Format, render, save_report
-from opvet.findings.model import Finding, KernelRef, Location, Report, Scope, Severity
+from opvet.findings.model import Finding, Gap, GapKind, KernelRef, Location, Report, Scope, Severity
 
 __all__ = [
     "Baseline",
     "Finding",
     "Format",
+    "Gap",
+    "GapKind",
     "KernelRef",
     "Location",
     "Report",

@@ -3,14 +3,14 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os.path import realpath
 from pathlib import Path
 from typing import Any, Self
 
 from opvet.errors import OpvetError
-from opvet.files import write_atomically
+from opvet.files import decode_text, write_atomically
 from opvet.findings.model import Finding, Report, Scope, Severity, finding_id
 from opvet.findings.phrases import one_line, plural
 
@@ -44,7 +44,7 @@ class Baseline:
         except OSError as error:
             raise OpvetError(f"cannot read the baseline {path}: {error.strerror}") from error
         try:
-            return cls(path, () if missing_ok and not content.strip() else _parse(content))
+            return cls(path, _parse(content, blank_ok=missing_ok))
         except ValueError as error:
             raise OpvetError(f"cannot use the baseline {path}: {error}") from error
 
@@ -85,8 +85,9 @@ class Baseline:
         matched, _, unchecked = self._compare(report)
         # An older entry may also stand for a finding that this run did not look for.
         kept = {id(e): e for e in self.entries if _is_older(e) and not self._was_checked(e, report.scope)}
+        scope = replace(report.scope, unread=_by_real_path(report.scope.unread))
         current = [
-            self._entry(finding, matched.get(number, {}), report.scope)
+            self._entry(finding, matched.get(number, {}), scope)
             for number, finding in enumerate(report.findings)
             if id(matched.get(number)) not in kept
         ]
@@ -110,6 +111,7 @@ class Baseline:
                 matched[number] = same.pop(0)
         left = [entry for same in waiting.values() for entry in same]
         left = self._follow_regrouping(left, report, matched)
+        left = self._follow_former_decoding(left, report, matched)
         left = self._follow_renames(left, report, matched)
         scope = _with_real_paths(report.scope) if left else report.scope
         fixed: list[Entry] = []
@@ -130,6 +132,24 @@ class Baseline:
                 matched.setdefault(number, older[former])
         return [entry for entry in entries if entry["id"] not in alive]
 
+    def _follow_former_decoding(
+        self, entries: list[Entry], report: Report, matched: dict[int, Entry]
+    ) -> list[Entry]:
+        """Match entries that hold a line as opvet 0.1.0 decoded it, here or in a file that is gone."""
+        by_code: dict[str | None, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_code[entry.get("code") if "path" in entry else None].append(entry)
+        for number, finding in enumerate(report.findings):
+            if number in matched or not finding.former_source:
+                continue
+            same = by_code[_code(finding, finding.former_source)]
+            for entry in same:
+                if self._file(entry) == realpath(finding.subject) or not os.path.lexists(self._file(entry)):
+                    matched[number] = entry
+                    same.remove(entry)
+                    break
+        return [entry for same in by_code.values() for entry in same]
+
     def _follow_renames(self, entries: list[Entry], report: Report, matched: dict[int, Entry]) -> list[Entry]:
         """Match the entries of files that are gone to the same code elsewhere. Gives those left over."""
         homeless: dict[tuple[str | None, str], list[Entry]] = defaultdict(list)
@@ -147,10 +167,24 @@ class Baseline:
             return False
         if "path" not in entry:
             return bool(entry.get("apis")) and covered.issuperset(entry["apis"])
+        # The finding was seen in spite of the gaps that its files had then. Any other gap may hide it.
+        if self._unread(entry, scope) not in ("", entry.get("unread")):
+            return False
         file = self._file(entry)
         return file in covered or (
             not os.path.lexists(file) and any(map(Path(file).is_relative_to, scope.folders))
         )
+
+    def _unread(self, entry: Entry, scope: Scope) -> str:
+        """A digest of what the run did not check in the entry's files. Empty if they have no gaps."""
+        if not scope.unread:
+            return ""
+        files = (realpath(self.path.parent / path) for path in (entry["path"], *entry.get("through", ())))
+        digests = [scope.unread[file] for file in files if file in scope.unread]
+        return finding_id(*digests)[:8] if digests else ""
+
+    def _stored_path(self, path: str) -> str:
+        return Path(os.path.relpath(realpath(path), realpath(self.path.parent))).as_posix()
 
     def _file(self, entry: Entry) -> str:
         return realpath(self.path.parent / str(entry["path"]))
@@ -158,9 +192,12 @@ class Baseline:
     def _entry(self, finding: Finding, old: Entry, scope: Scope) -> Entry:
         entry = old | {"id": finding.id, "rule": finding.rule, "severity": finding.severity.value}
         if finding.locations:
-            relative = os.path.relpath(realpath(finding.subject), realpath(self.path.parent))
-            entry["path"] = Path(relative).as_posix()
+            entry["path"] = self._stored_path(finding.subject)
             entry["code"] = _code(finding)
+            others = {place.path for place in finding.locations} - {finding.subject}
+            entry["through"] = sorted(map(self._stored_path, others))
+            entry["unread"] = self._unread(entry, scope)
+            entry = {key: value for key, value in entry.items() if value or key not in ("through", "unread")}
         else:
             # An alias has no cell in the run, and a run of a few APIs sees only a part of a finding.
             covered = scope.covered.get(finding.rule, frozenset())
@@ -176,16 +213,21 @@ def _is_older(entry: Entry) -> bool:
     return "path" not in entry and "grouping" not in entry
 
 
-def _code(finding: Finding) -> str:
+def _code(finding: Finding, line: str = "") -> str:
     """A digest of the rule and the line's text, which unlike an id does not depend on the file's name."""
-    return finding_id(finding.rule, "".join(finding.locations[0].source.split()) or finding.message)[:8]
+    text = line or finding.locations[0].source
+    return finding_id(finding.rule, "".join(text.split()) or finding.message)[:8]
 
 
 def _with_real_paths(scope: Scope) -> Scope:
     """The scope with each subject also spelled as a real path. Rules mostly share one set of them."""
     widened = {subjects: subjects.union(map(realpath, subjects)) for subjects in set(scope.covered.values())}
     covered = {rule: widened[subjects] for rule, subjects in scope.covered.items()}
-    return Scope(covered, tuple(map(realpath, scope.folders)))
+    return Scope(covered, tuple(map(realpath, scope.folders)), _by_real_path(scope.unread))
+
+
+def _by_real_path(digests: Mapping[str, str]) -> dict[str, str]:
+    return {realpath(path): digest for path, digest in digests.items()}
 
 
 def _subjects(entry: Entry) -> Sequence[str]:
@@ -204,15 +246,22 @@ def _outcome_lines(outcome: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _parse(content: bytes) -> tuple[Entry, ...]:
+def _parse(content: bytes, *, blank_ok: bool) -> tuple[Entry, ...]:
     if len(content) > MOST_BYTES:
         raise ValueError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
-    if not content.strip():
+    try:
+        # Nothing is replaced, since a rewrite would then lose what a user typed.
+        text = decode_text(content, "surrogatepass")
+    except UnicodeError as error:
+        raise ValueError(f"it is not Unicode text ({error}); save it as UTF-8") from error
+    if not text.strip():
+        if blank_ok:
+            return ()
         raise ValueError("it is empty; make one with --write-baseline")
     try:
-        document = json.loads(content)
+        document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        conflict = b"\n<<<<<<< " in content or content.startswith(b"<<<<<<< ")
+        conflict = "\n<<<<<<< " in f"\n{text}"
         raise ValueError(
             "it has an unresolved merge conflict" if conflict else f"not JSON: {error}"
         ) from error
@@ -230,16 +279,18 @@ def _parse(content: bytes) -> tuple[Entry, ...]:
 def _entry_problem(entry: object) -> str:
     if not isinstance(entry, dict):
         return "is not an object"
-    for key in ("id", "rule", "severity", *{"path", "code", "message"}.intersection(entry)):
+    for key in ("id", "rule", "severity", *{"path", "code", "message", "unread"}.intersection(entry)):
         if not isinstance(entry.get(key), str):
             return f'needs a string for "{key}"'
     if entry["severity"] not in list(Severity):
         return f"has the severity {entry['severity']!r}, not one of {', '.join(Severity)}"
+    for key in ("apis", "through"):
+        names = entry.get(key, [])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            return f'needs a list of strings for "{key}"'
     try:
-        realpath(entry.get("path", ""))
+        for path in (entry.get("path", ""), *entry.get("through", ())):
+            realpath(path)
     except ValueError:
         return "has a path that no file can have"
-    apis = entry.get("apis", [])
-    if not isinstance(apis, list) or not all(isinstance(api, str) for api in apis):
-        return 'needs a list of strings for "apis"'
     return ""

@@ -50,6 +50,7 @@ class Finding:
     repro: str | None = None
     details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, in display order
     former_ids: tuple[str, ...] = ()  # what opvet 0.1.0, which grouped failures otherwise, may have called it
+    former_source: str = ""  # the first location's line as opvet 0.1.0 decoded it, where that differs
 
     @property
     def subject(self) -> str:
@@ -70,12 +71,35 @@ class Finding:
         }
 
 
+class GapKind(StrEnum):
+    SKIPPED = "skipped"  # a whole file or folder
+    UNPARSED = "unparsed"  # lines of a source file or of a call file
+    NOT_RUN = "not_run"  # a rule, or a probe's cases
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that was asked for and not checked. A field that does not apply is empty, or 0."""
+
+    kind: GapKind
+    reason: str
+    path: str = ""  # relative to the working directory
+    line: int = 0
+    end_line: int = 0
+    rule: str = ""  # empty where it holds for every rule or check
+    api: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "kind": self.kind.value}
+
+
 @dataclass(frozen=True)
 class Scope:
-    """What a run looked at in full. A baseline entry outside it is never called fixed."""
+    """What a run looked at. A baseline entry outside it is never called fixed."""
 
     covered: Mapping[str, frozenset[str]] = field(default_factory=dict)  # rule: its paths or APIs
     folders: tuple[str, ...] = ()  # folders read whole, so that a file missing from one was deleted
+    unread: Mapping[str, str] = field(default_factory=dict)  # a path with gaps: a digest of their text
 
     @classmethod
     def of_matrix(cls, matrix: Mapping[str, Mapping[str, Mapping[str, str]]]) -> "Scope":
@@ -98,12 +122,16 @@ class Report:
     rules: Mapping[str, str] = field(default_factory=dict)  # the documentation of each rule that ran
     scope: Scope = field(default_factory=Scope)
     accepted: tuple[Finding, ...] = ()  # what a baseline took out of `findings`
+    gaps: tuple[Gap, ...] = ()
+    nothing_checked: bool = False  # the gaps cover all that was asked for
 
     def to_json(self) -> dict[str, Any]:
         return {
             "version": JSON_VERSION,
             "summary": dict(self.summary),
             "findings": [finding.to_json() for finding in self.findings],
+            "gaps": [gap.to_json() for gap in self.gaps],
+            "nothing_checked": self.nothing_checked,
         }
 
 

@@ -2,8 +2,9 @@
 
 import re
 
-from opvet.findings.model import Finding
+from opvet.findings.model import Finding, Gap, GapKind
 
+NOTHING_CHECKED = "nothing that was asked for could be checked"
 # Controls, line separators, overrides of writing direction, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -26,6 +27,21 @@ def labelled_lines(finding: Finding) -> dict[str, str]:
     """The details that have a value, and then the repro."""
     lines = {**finding.details, "repro": finding.repro}
     return {one_line(label): printable(value) for label, value in lines.items() if value}
+
+
+def gap_place(gap: Gap) -> str:
+    """Its file and lines, or its API. Empty for a rule that did not run at all."""
+    if not gap.line:
+        return gap.path or gap.api
+    return f"{gap.path}:{gap.line}" if gap.end_line == gap.line else f"{gap.path}:{gap.line}-{gap.end_line}"
+
+
+def describe_gap(gap: Gap) -> str:
+    if gap.rule:
+        what = f"{gap.rule} did not run"
+    else:
+        what = "skipped" if gap.kind is GapKind.SKIPPED else "not checked"
+    return one_line(": ".join(filter(None, [gap_place(gap), what, gap.reason])))
 
 
 def explanation(finding: Finding, *, first_location: int = 0) -> str:

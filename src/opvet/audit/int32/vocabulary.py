@@ -16,7 +16,10 @@ class Vocabulary:
     def __init__(self, added: Mapping[str, tuple[str, ...]]) -> None:
         shipped = shipped_sizes()
         lists = {key: [*names, *added.get(key, ())] for key, names in shipped.items()}
-        self.accessors = {name.rpartition("::")[2]: key for key in _ACCESSORS for name in lists[key]}
+        # A project's own meaning for an accessor replaces the one that ships.
+        self.accessors = {
+            name: key for table in (shipped, added) for key in _ACCESSORS for name in table.get(key, ())
+        }
         self.shape_fields = frozenset(lists["shape-fields"])
         self.stride_fields = frozenset(lists["stride-fields"])
         self.shape_types = frozenset(lists["shape-types"])

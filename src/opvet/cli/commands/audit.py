@@ -1,18 +1,19 @@
 """`opvet audit`."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from opvet import OpvetError
 from opvet.audit import Patch, audit, fix
-from opvet.audit.report import describe_unparsed
-from opvet.cli.output import reporting_command
-from opvet.findings import Report
-from opvet.findings.phrases import plural
+from opvet.audit.report import is_only_counted, unparsed_count, urgent_gap_lines
+from opvet.cli.output import refuse_gaps, reporting_command
+from opvet.findings import Gap, Report
+from opvet.findings.phrases import describe_gap, plural
 
 _REPORT_OPTIONS = ("report_files", "baseline", "write_baseline")
 
@@ -43,15 +44,33 @@ def command(
     if diff or write:
         patch = fix(paths, rules=rule or (), since=since, config=config, jobs=jobs, cache=cache)
         if diff:
-            sys.stdout.buffer.write(patch.diff())
-            print(_tally("Would fix", patch), file=sys.stderr)
-            raise typer.Exit(int(bool(patch.changes or patch.left) and not context.params["exit_zero"]))
+            _print_diff(patch, context.params)
         patch.write()
         lines.append(_tally("Fixed", patch))
     report = audit(paths, rules=rule or (), since=since, config=config, jobs=jobs, cache=cache)
     if show_unparsed:
-        lines[:0] = map(describe_unparsed, report.summary["unparsed"])
+        lines[:0] = _unlisted(report.gaps)
     return replace(report, summary_lines=(*lines, *report.summary_lines))
+
+
+def _print_diff(patch: Patch, options: Mapping[str, Any]) -> NoReturn:
+    sys.stdout.buffer.write(patch.diff())
+    asked = _unlisted(patch.gaps) if options["show_unparsed"] else []
+    for line in (
+        *asked,
+        *urgent_gap_lines(patch.gaps),
+        _tally("Would fix", patch),
+        *unparsed_count(patch.gaps),
+    ):
+        print(line, file=sys.stderr)
+    refuse_gaps(
+        patch.gaps, nothing_checked=patch.nothing_checked, fail_on_unchecked=options["fail_on_unchecked"]
+    )
+    raise typer.Exit(int(bool(patch.changes or patch.left) and not options["exit_zero"]))
+
+
+def _unlisted(gaps: Sequence[Gap]) -> list[str]:
+    return [describe_gap(gap) for gap in gaps if is_only_counted(gap)]
 
 
 def _tally(verb: str, patch: Patch) -> str:
