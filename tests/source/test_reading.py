@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opvet.source.file import SourceFile
+from opvet.source.function import Scopes
 from opvet.source.integers import integer_type
-from opvet.source.mask import mask
-from opvet.source.outline import SourceFile
-from opvet.source.scope import Index
 from opvet.source.syntax import parse_type, split_template
 from opvet.source.tree import SourceTree
 
@@ -49,16 +48,16 @@ def scope_of(tmp_path):
         for name, text in headers.items():
             (tmp_path / f"{name}.h").write_text(text)
         (tmp_path / "main.cu").write_text(code)
-        return Index(SourceTree(tmp_path)).scope(str(tmp_path / "main.cu"))
+        return Scopes(SourceTree(tmp_path)).scope(str(tmp_path / "main.cu"))
 
     return read
 
 
 @given(SOUP)
 def test_masking_only_blanks(content):
-    text = mask(content).text
+    text = SourceFile("a.cc", content).text
     assert len(text) == len(content)
-    assert all(new in (chr(old), " ", '"') for old, new in zip(content, text, strict=True))
+    assert all(new in (chr(old), " ", '"', "\n") for old, new in zip(content, text, strict=True))
 
 
 @given(SOUP)
@@ -82,7 +81,7 @@ def test_declarations_lie_within_the_file(content):
     ],
 )
 def test_what_is_masked(content, code):
-    assert mask(content).text.split() == code.split()
+    assert SourceFile("a.cc", content).text.split() == code.split()
 
 
 def test_outline():

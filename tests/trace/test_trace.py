@@ -10,7 +10,7 @@ import pytest
 
 from opvet import OpvetError
 from opvet.prune.keeplist import parse_keep_list, read_keep_list
-from opvet.prune.tracing.tracer import trace
+from opvet.prune.tracer.library import trace
 
 FOUR = ("mobilenet", "resnet", "lstm", "branching")
 

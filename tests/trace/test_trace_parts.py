@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from opvet import OpvetError
 from opvet.prune.keeplist import KeepList, KeptKernel
-from opvet.prune.tracing.kernel_list import kernel_list_option
-from opvet.prune.tracing.keys import Key, LiveRegistry
-from opvet.prune.tracing.logs import Request, Use, chosen_requests, lowered_requests
-from opvet.prune.tracing.models import find_model
-from opvet.prune.tracing.verify import describe_difference
+from opvet.prune.tracer.kernel_list import kernel_list_option
+from opvet.prune.tracer.keys import Key, LiveRegistry
+from opvet.prune.tracer.logs import Request, Use, chosen_requests, lowered_requests
+from opvet.prune.tracer.models import find_model
+from opvet.prune.tracer.verify import describe_difference
 
 keys = st.builds(
     Key,

@@ -13,9 +13,8 @@ from typing import Any, Literal, TypeVar
 
 from opvet.audit.config import Config
 from opvet.findings import Gap, GapKind, KernelRef, Severity
-from opvet.source.function import Function, Site
+from opvet.source.function import FileScope, Function, Site
 from opvet.source.patch import Edit
-from opvet.source.scope import Scope
 
 __all__ = [
     "Diagnostic",
@@ -68,7 +67,7 @@ class _Shared:
 class Unit(_Shared):
     """One audited file, with all that it includes."""
 
-    def __init__(self, scope: Scope, config: Config, rules: Collection[str]) -> None:
+    def __init__(self, scope: FileScope, config: Config, rules: Collection[str]) -> None:
         super().__init__()
         self.scope = scope
         self.config = config

@@ -29,7 +29,9 @@ def code_digest() -> str:
     names = sorted(
         name
         for part in parts
-        for name in walk(package / part, (".py", ".toml"), gitignore=False, strict=False)
+        for name in walk(
+            package / part, lambda name: name.endswith((".py", ".toml")), gitignore=False, strict=False
+        )
     )
     return digest(
         opvet.__version__, hashlib.sha256(b"".join(Path(name).read_bytes() for name in names)).digest()
@@ -38,7 +40,7 @@ def code_digest() -> str:
 
 def state(path: str) -> str:
     """Changes when a file does, or any file below a folder."""
-    names = sorted(walk(Path(path), ("",), gitignore=False, strict=False)) if os.path.isdir(path) else [path]  # noqa: PTH112
+    names = sorted(walk(Path(path), bool, gitignore=False, strict=False)) if os.path.isdir(path) else [path]  # noqa: PTH112
     stamps = []
     for name in names:
         with suppress(OSError):

@@ -17,8 +17,8 @@ from opvet.audit.api import Diagnostic, Function, Project, Rule, Unit, all_rules
 from opvet.audit.config import Config
 from opvet.audit.results import FileResult
 from opvet.errors import OpvetError
-from opvet.source.files import HEADER_SUFFIXES
-from opvet.source.scope import Index
+from opvet.source.files import is_header
+from opvet.source.function import Scopes
 from opvet.source.tree import SourceTree
 
 PROJECT = ""  # stands where a file's path would, for the rules that run once
@@ -43,7 +43,7 @@ class Checker:
         self.paths = paths
         self.rules = rules
         self.config = config
-        self.index = Index(tree)
+        self.scopes = Scopes(tree)
 
     def check(self, paths: Sequence[str]) -> list[str]:
         with _deep_stack():
@@ -65,7 +65,7 @@ class Checker:
         return result
 
     def _file(self, path: str) -> FileResult:
-        scope, result = self.index.scope(path), FileResult()
+        scope, result = self.scopes.scope(path), FileResult()
         unit, file = Unit(scope, self.config, self.rules), scope.file
         unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
         for rule in self._chosen("file"):
@@ -81,8 +81,8 @@ class Checker:
                         result.add(rule, _identified(diagnostic, function))
         result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)
         result.unread = sorted(set(unit.unread))
-        if not path.endswith(HEADER_SUFFIXES) and not self.tree.is_included(path):
-            self.index.forget(path)
+        if not is_header(path) and not self.tree.is_included(path):
+            self.scopes.forget(path)
         return result
 
 

@@ -10,7 +10,7 @@ from opvet.audit.merge import merge_results
 from opvet.audit.results import Raised
 from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions_by_line
 from opvet.findings import Gap
-from opvet.source.files import HEADER_SUFFIXES, SOURCE_SUFFIXES, UnreadableSource, walk
+from opvet.source.files import UnreadableSource, is_header, is_source, walk
 from opvet.source.tree import SourceTree
 from opvet.source.users import users_of
 
@@ -59,12 +59,12 @@ def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutco
 def _callers(job: AuditJob, outcome: AuditOutcome) -> list[str]:
     """What is wrong in a header depends on its users, so a header that is named is read with all of them."""
     named = set(map(str, job.paths))
-    headers = [path for path in outcome.files if path in named and path.endswith(HEADER_SUFFIXES)]
+    headers = [path for path in outcome.files if path in named and is_header(path)]
     if not headers or not any(
         rule.subject == "file" for name, rule in all_rules().items() if name in job.rules
     ):
         return []
-    candidates = not_excluded(list(walk(job.root, SOURCE_SUFFIXES, skip_closed=True)), job.config, job.root)
+    candidates = not_excluded(list(walk(job.root, is_source, skip_closed=True)), job.config, job.root)
     audited = set(outcome.files)
     return [path for path in users_of(headers, candidates, outcome.tree) if path not in audited]
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from opvet.audit.api import Edit, Project, Site
 from opvet.registry.edit import can_rewrite, site_edits
+from opvet.registry.folders import paddle_root, read_sources
 from opvet.registry.ops import YAML_FOLDERS, only_ops, yaml_files
 from opvet.registry.reader import Registration
-from opvet.registry.sources import SourceTree, paddle_root
 from opvet.registry.tree import TreeRegistry
-from opvet.source.files import SOURCE_SUFFIXES
+from opvet.source.files import is_source
 
 
 class AuditedTree:
@@ -89,7 +89,7 @@ def audited_trees(project: Project) -> list[AuditedTree]:
 
 
 def _paddle_tree(project: Project, root: Path, files: list[Path]) -> AuditedTree:
-    sources, yaml = SourceTree(root, [root / "paddle"]), yaml_files(root)
+    sources, yaml = read_sources(root, [root / "paddle"]), yaml_files(root)
     read = [root / name for name in sources.files]
     project.watch(*read, *{path.parent for path in read}, *yaml, *(root / folder for folder in YAML_FOLDERS))
     return AuditedTree(TreeRegistry(sources, yaml), files, project.paths, is_paddle=True)
@@ -98,8 +98,8 @@ def _paddle_tree(project: Project, root: Path, files: list[Path]) -> AuditedTree
 def _loose(project: Project, files: list[Path]) -> AuditedTree:
     """A kernel's gradient is usually registered beside it, so the files' neighbours are read too."""
     folders = {file.parent for file in files}
-    beside = [path for folder in folders for path in folder.iterdir() if path.name.endswith(SOURCE_SUFFIXES)]
-    sources = SourceTree(Path(os.path.commonpath(list(folders))), filter(Path.is_file, beside))
+    beside = [path for folder in folders for path in folder.iterdir() if is_source(path.name)]
+    sources = read_sources(Path(os.path.commonpath(list(folders))), filter(Path.is_file, beside))
     named = [path for path in project.paths if path.is_dir() and not paddle_root(path)]
     yaml = only_ops(
         chain(*(yaml_files(path) for path in named), *(folder.glob("*.yaml") for folder in folders))

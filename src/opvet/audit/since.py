@@ -13,10 +13,10 @@ from opvet.audit.job import AuditJob
 from opvet.audit.report import findings
 from opvet.errors import OpvetError
 from opvet.findings import Finding
-from opvet.source.files import SOURCE_SUFFIXES, find_sources
+from opvet.source.files import find_sources, is_source
 
-# What any rule reads: sources, and the operator lists and build files around them.
-_READ_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".py", ".cmake", "CMakeLists.txt", ".gitignore")
+# What a rule reads besides sources: the operator lists and build files around them.
+_READ_SUFFIXES = (".yaml", ".py", ".cmake", "CMakeLists.txt", ".gitignore")
 
 
 def introduced_since(job: AuditJob, revision: str) -> Callable[[AuditOutcome], AuditOutcome]:
@@ -83,7 +83,7 @@ def _checkout(job: AuditJob, revision: str, scratch: Path) -> AuditJob:
     private = {**os.environ, "GIT_INDEX_FILE": str(scratch / "index")}
     _git(top, "read-tree", commit, env=private)
     names = _git(top, "ls-files", "-z", env=private).split(b"\0")
-    wanted = b"".join(name + b"\0" for name in names if os.fsdecode(name).endswith(_READ_SUFFIXES))
+    wanted = b"".join(name + b"\0" for name in names if _is_read(os.fsdecode(name)))
     _git(top, "checkout-index", "-z", "--stdin", f"--prefix={copy}/", env=private, given=wanted)
     renames = _git(top, "diff", "--name-status", "-z", "-M", "--diff-filter=R", commit, "--").split(b"\0")
     for before, after in zip(renames[1::3], renames[2::3], strict=False):
@@ -98,6 +98,10 @@ def _checkout(job: AuditJob, revision: str, scratch: Path) -> AuditJob:
     files = tuple(map(str, find_sources(path for path in paths if path.exists())))
     config = replace(job.config, include_dirs=tuple(map(moved, job.config.include_dirs)))
     return replace(job, root=root, paths=paths, files=files, config=config)
+
+
+def _is_read(name: str) -> bool:
+    return is_source(name) or name.endswith(_READ_SUFFIXES)
 
 
 def _fork_point(top: Path, revision: str) -> str:

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from opvet.audit.api import Diagnostic, Rule, Severity, Site, all_rules
 from opvet.audit.config import suggestion
-from opvet.source.files import SOURCE_SUFFIXES
-from opvet.source.mask import mask
+from opvet.source.files import is_source
+from opvet.source.lexer import lex
 
 _MARK = re.compile(rb"opvet:[ \t]*ignore\b(?:[ \t]*\[([^\]\n]*)\])?")
 _HASH_COMMENT = re.compile(rb"#[^\n]*")
@@ -31,8 +31,10 @@ def suppressions_by_line(path: str, content: bytes) -> dict[int, list[Suppressio
     """Each comment under the line that it covers: its own or, if it stands alone, the next line of code."""
     if b"opvet:" not in content:
         return {}
-    is_source = path.endswith(SOURCE_SUFFIXES)
-    comments = mask(content).comments if is_source else [m.span() for m in _HASH_COMMENT.finditer(content)]
+    if is_source(path):
+        comments = lex(content.decode("latin-1")).comments
+    else:
+        comments = [match.span() for match in _HASH_COMMENT.finditer(content)]
     code = bytearray(content)
     for start, end in comments:
         code[start:end] = re.sub(rb"[^\n]", b" ", content[start:end])

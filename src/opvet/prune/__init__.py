@@ -3,7 +3,7 @@
 from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
 from opvet.prune.library import prune, undo
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
-from opvet.prune.tracing.tracer import Trace, trace
+from opvet.prune.tracer.library import Trace, trace
 
 __all__ = [
     "FileChange",

@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from opvet.registry.conditions import implies
 from opvet.registry.declarations import Key, declaration, patterns
 from opvet.registry.edit import newline_of
-from opvet.registry.lexer import BOM
 from opvet.registry.reader import Registration
-from opvet.registry.sources import SourceFile
+from opvet.source.conditions import implies
+from opvet.source.file import SourceFile
+from opvet.source.lexer import BOM
 
 _HINT = "// CMake declares this file by its first match: "
 _OLD_HINT = re.compile(rf"{_HINT}[^\r\n]*(?:\r?\n){{0,2}}")
@@ -26,7 +26,9 @@ def key_of(registration: Registration) -> Key:
 def licence_of(text: str) -> str:
     """The comment that a file opens with."""
     match = _LICENCE.match(_OLD_HINT.sub("", text))
-    return match[0] if match and "PD_REGISTER" not in match[0] else BOM * text.startswith(BOM)
+    if match and "PD_REGISTER" not in match[0]:
+        return match[0]
+    return BOM if text.startswith(BOM) else ""
 
 
 def irreplaceable(
@@ -44,7 +46,7 @@ def anchored(text: str, registrations: list[Registration], kept: Collection[Regi
     """The pruned `text`, changed if CMake's first match in it would be a wrong one."""
     file = registrations[0].site.file
     for pattern in patterns(file.name):
-        before, after = declaration(pattern, file.text), declaration(pattern, text)
+        before, after = declaration(pattern, file.written), declaration(pattern, text)
         seen = _seen_by(pattern, registrations)
         stand_ins = _stand_ins(file, pattern, seen, kept)
         if after and after.key in stand_ins:
@@ -73,7 +75,7 @@ def _seen_by(pattern: re.Pattern[str], registrations: list[Registration]) -> lis
 
 
 def _declared(file: SourceFile, pattern: re.Pattern[str], seen: list[Registration]) -> list[Registration]:
-    found = declaration(pattern, file.text)
+    found = declaration(pattern, file.written)
     return [each for each in seen if found and key_of(each) == found.key]
 
 
@@ -89,5 +91,5 @@ def _stand_ins(
     if declared and all(each in kept for each in declared):
         return [key_of(declared[0])]
     # CMake skips a registration marked cuda_only on ROCm, and would not skip its stand-in.
-    premises = [each.condition for each in declared] if declared and "cuda_only" not in file.text else [""]
+    premises = [each.condition for each in declared] if declared and "cuda_only" not in file.written else [""]
     return [key for key, conclusions in tests.items() if implies(premises, conclusions)]

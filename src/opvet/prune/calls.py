@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from opvet.prune.kinds import Kind
-from opvet.prune.names import Index, Use
-from opvet.prune.outline import Entity, Namespace, Outliner
+from opvet.prune.entities import Entity, EntityReader, Namespace
+from opvet.prune.kinds import EntityKind
+from opvet.prune.names import EntityIndex, NameUse
 from opvet.registry.reader import Registration
-from opvet.registry.sources import SourceFile, SourceTree
 from opvet.registry.tree import TreeRegistry
+from opvet.source.file import SourceFile
+from opvet.source.tree import SourceTree
 
 Contexts = frozenset[str]
 
@@ -56,21 +57,21 @@ def contexts_of(registration: Registration) -> Contexts:
     )
 
 
-def function_name(registration: Registration) -> Use:
+def function_name(registration: Registration) -> NameUse:
     match = _FUNCTION.match(registration.function)
-    return Use(tuple(re.findall(r"\w+", match[1])), match[2]) if match else Use((), "")
+    return NameUse(tuple(re.findall(r"\w+", match[1])), match[2]) if match else NameUse((), "")
 
 
 class CallGraph:
     def __init__(self, registry: TreeRegistry, files: list[SourceFile]) -> None:
         self._tree = registry.sources
         self._registered_in = {file: registry.by_file.get(file.name, []) for file in files}
-        outliner = Outliner(self._tree, files)
+        reader = EntityReader(self._tree, files)
         self.entities = {
-            file: outliner.entities(file, list(dict.fromkeys(each.site for each in registered)))
+            file: reader.entities(file, list(dict.fromkeys(each.site for each in registered)))
             for file, registered in self._registered_in.items()
         }
-        self._index = Index(self._tree, self.entities, outliner)
+        self._index = EntityIndex(self._tree, self.entities, reader)
         self._instances: dict[str, list[Registration]] = defaultdict(list)
         for registration in (each for registered in self._registered_in.values() for each in registered):
             self._instances[function_name(registration).name].append(registration)
@@ -87,7 +88,7 @@ class CallGraph:
     def needs_of_registration(self, registration: Registration) -> Iterator[Need]:
         site = registration.site
         text = f"{registration.function} {registration.body}"
-        entity = Entity(Kind.SYMBOL, "", None, site.file, site.start, text)
+        entity = Entity(EntityKind.SYMBOL, "", None, site.file, site.start, text)
         own = function_name(registration).name
         for need in self._follow(site.file, entity, contexts_of(registration)):
             # It instantiates its own function, even if the definition is outside the tree.
@@ -105,10 +106,10 @@ class CallGraph:
     def _is_compiled(self, entity: Entity) -> bool:
         """Whether an entity counts as used just by being in a file that is built."""
         if entity.file.is_header:
-            return entity.kind is Kind.EFFECT and entity in self._index.leads
+            return entity.kind is EntityKind.EFFECT and entity in self._index.leads
         if not self._registered_in[entity.file]:
             return self._index.matters(entity)
-        if entity.kind in (Kind.MACRO, Kind.ALIAS):
+        if entity.kind in (EntityKind.MACRO, EntityKind.ALIAS):
             return False
         if not entity.is_template or not entity.name:
             return True
@@ -152,7 +153,7 @@ class CallGraph:
         return frozenset(entity.name for file in files for entity in self.entities[file] if entity.is_code)
 
     def _instances_needed(
-        self, caller: Entity, use: Use, contexts: Contexts, seen: list[Entity], view: "_View"
+        self, caller: Entity, use: NameUse, contexts: Contexts, seen: list[Entity], view: "_View"
     ) -> Iterator[Need]:
         for registration in self._instances.get(use.name, ()):
             if contexts & contexts_of(registration):
@@ -161,14 +162,14 @@ class CallGraph:
                     yield Need(registration, use.name, caller)
 
     def _exports_needed(
-        self, caller: Entity, use: Use, contexts: Contexts, seen: list[Entity], view: "_View"
+        self, caller: Entity, use: NameUse, contexts: Contexts, seen: list[Entity], view: "_View"
     ) -> Iterator[Need]:
         for export in self._exports.get(use.name, ()):
             is_declared = any(_declares(entity, export) for entity in seen)
             if export.file in view.files or not is_declared or not use.finds(caller, export.namespace):
                 continue
             registered = [each for each in self._registered_in[export.file] if contexts & contexts_of(each)]
-            if export.kind in (Kind.SYMBOL, Kind.EFFECT):
+            if export.kind in (EntityKind.SYMBOL, EntityKind.EFFECT):
                 if contexts & (_mentioned_contexts(export) or contexts):
                     yield Need(export.file, use.name, caller)
             elif self._is_implicit(export) and not view.can_instantiate(seen, export.namespace):
@@ -177,7 +178,7 @@ class CallGraph:
     def _is_implicit(self, export: Entity) -> bool:
         """Whether only its file's own use of a template can be what instantiates it."""
         others = self._exports[export.name]
-        explicit = any(other.file is export.file and other.kind is Kind.SYMBOL for other in others)
+        explicit = any(other.file is export.file and other.kind is EntityKind.SYMBOL for other in others)
         registered = any(each.site.file is export.file for each in self._instances.get(export.name, ()))
         return export.is_template and not explicit and not registered
 
@@ -189,7 +190,7 @@ class CallGraph:
             entity.namespace
             for entity in self._index.named(use.name)
             if entity.file in files
-            and entity.kind not in (Kind.ALIAS, Kind.MACRO)
+            and entity.kind not in (EntityKind.ALIAS, EntityKind.MACRO)
             and use.fits(entity.namespace)
         }
         if use.qualifier in spaces:
@@ -206,12 +207,15 @@ class _View:
 
     @cached_property
     def _always(self) -> set[SourceFile]:
-        return {self._source, *self._tree.closure(self._source, unconditional=True)}
+        return {self._source, *self._tree.reached(self._source, surely=True)}
 
     def can_instantiate(self, seen: Iterable[Entity], namespace: Namespace | None) -> bool:
         """Whether the source has the template's definition in every build."""
         return any(
-            (entity.kind is Kind.TEMPLATE or (entity.kind is Kind.CLASS and entity.file is self._source))
+            (
+                entity.kind is EntityKind.TEMPLATE
+                or (entity.kind is EntityKind.CLASS and entity.file is self._source)
+            )
             and entity.is_template
             and namespace in (entity.namespace, None)
             and (
@@ -222,17 +226,18 @@ class _View:
         )
 
 
-def _can_mean(caller: Entity, use: Use, namespace: Namespace | None, seen: list[Entity]) -> bool:
+def _can_mean(caller: Entity, use: NameUse, namespace: Namespace | None, seen: list[Entity]) -> bool:
     """Whether a use can be of the function in that namespace, and not only of a namesake."""
     # A function may be overloaded by one in a header from outside the tree. A class may not.
     is_hidden = not use.qualifier and any(
-        entity.kind is Kind.CLASS and entity.namespace == caller.namespace != namespace for entity in seen
+        entity.kind is EntityKind.CLASS and entity.namespace == caller.namespace != namespace
+        for entity in seen
     )
     return use.finds(caller, namespace) and not is_hidden
 
 
 def _is_linked(entity: Entity) -> bool:
-    return entity.kind in (Kind.SYMBOL, Kind.TEMPLATE, Kind.EFFECT) and not entity.is_local
+    return entity.kind in (EntityKind.SYMBOL, EntityKind.TEMPLATE, EntityKind.EFFECT) and not entity.is_local
 
 
 def _declares(entity: Entity, export: Entity) -> bool:
@@ -240,8 +245,8 @@ def _declares(entity: Entity, export: Entity) -> bool:
     if entity.file is export.file or entity.namespace is None or export.namespace is None:
         return False
     namespace = entity.namespace[: len(export.namespace)] if export.is_qualified else entity.namespace
-    is_class = entity.kind is Kind.CLASS and entity.file.is_header
-    return namespace == export.namespace and (entity.kind is Kind.DECLARATION or is_class)
+    is_class = entity.kind is EntityKind.CLASS and entity.file.is_header
+    return namespace == export.namespace and (entity.kind is EntityKind.DECLARATION or is_class)
 
 
 def _mentioned_contexts(entity: Entity) -> Contexts:

@@ -4,16 +4,12 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from opvet.registry.lexer import arguments
+from opvet.source.heads import ATTRIBUTE, without_angles
+from opvet.source.lexer import arguments
 
 _TEMPLATE_HEAD = re.compile(r"template\s*<")
 _SPECIALISATION = re.compile(r"template\s*<\s*>(?!\s*template)")
 _KEYWORDS = re.compile(r"(?:\s*template\b)*\s*")
-_ANGLE = re.compile(r"<<|<=|>=|->|[<>()]")
-_ATTRIBUTE = re.compile(
-    r"\[\[.*?\]\]|(?:__\w+__|__declspec|alignas|decltype|LAUNCH_BOUNDS|_ALIGN)\s*"
-    r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
-)
 _RECORD = re.compile(r"(?:typedef\s+)?(?:struct|class|union|enum)\b")
 _AFTER_NAME = re.compile(r"(?<!:):(?!:)|[=\[]|\bfinal\b")
 _NAME = re.compile(r"::|\w+")
@@ -24,7 +20,7 @@ _PARAMETER = re.compile(
 _CONSTANT = re.compile(r"\b(?:constexpr|__device__|__constant__|__shared__)\b")
 
 
-class Kind(Enum):
+class EntityKind(Enum):
     DECLARATION = auto()  # says that a name is defined somewhere
     MACRO = auto()
     ALIAS = auto()
@@ -34,35 +30,41 @@ class Kind(Enum):
     EFFECT = auto()  # may act when the library loads, or was not understood
 
 
-def classify(head: str, *, has_body: bool) -> Iterator[tuple[Kind, str, bool]]:
+def classify(head: str, *, has_body: bool) -> Iterator[tuple[EntityKind, str, bool]]:
     """The statement's kind, its name, and whether it is a template.
 
     `A::f` is given under both names, as A may be a class or a namespace.
     """
     is_template = bool(_TEMPLATE_HEAD.match(head)) and not _SPECIALISATION.match(head)
     instantiates = head.startswith("template") and not _TEMPLATE_HEAD.match(head)
-    plain = _KEYWORDS.sub("", _without_angles(_ATTRIBUTE.sub(" ", head)), count=1)
+    plain = _KEYWORDS.sub("", without_angles(ATTRIBUTE.sub(" ", head)), count=1)
     if re.match(r"static_assert|using\s+namespace\b|namespace\b", plain):
         return
     before, bracket, _ = plain.partition("(")
     if operator := _OPERATOR.search(before):
         before = before[: operator.end()]
     if re.match(r"using\b|typedef\b", plain) and not has_body:
-        kind = Kind.ALIAS
+        kind = EntityKind.ALIAS
     elif re.match(r"extern\s+template\b", plain):
-        kind = Kind.DECLARATION
+        kind = EntityKind.DECLARATION
     elif _RECORD.match(plain) and not bracket:
-        kind = Kind.SYMBOL if instantiates else Kind.CLASS if has_body else Kind.DECLARATION
+        kind = EntityKind.SYMBOL if instantiates else EntityKind.CLASS if has_body else EntityKind.DECLARATION
     elif bracket and "=" not in before:
         if has_body or instantiates:
-            kind = Kind.TEMPLATE if is_template else Kind.SYMBOL
+            kind = EntityKind.TEMPLATE if is_template else EntityKind.SYMBOL
         else:
-            kind = Kind.DECLARATION if is_template or operator or _is_prototype(plain) else Kind.EFFECT
+            kind = (
+                EntityKind.DECLARATION
+                if is_template or operator or _is_prototype(plain)
+                else EntityKind.EFFECT
+            )
     else:
         kind = (
-            Kind.SYMBOL if instantiates else _object_kind(plain, has_body=has_body, is_template=is_template)
+            EntityKind.SYMBOL
+            if instantiates
+            else _object_kind(plain, has_body=has_body, is_template=is_template)
         )
-    for name in _names(before)[-1 if kind is Kind.ALIAS else -2 :] or [""]:
+    for name in _names(before)[-1 if kind is EntityKind.ALIAS else -2 :] or [""]:
         yield kind, name, is_template
 
 
@@ -79,9 +81,9 @@ def _is_prototype(plain: str) -> bool:
     return call is not None and all(_PARAMETER.fullmatch(plain, start, end) for start, end in call[0])
 
 
-def _object_kind(plain: str, *, has_body: bool, is_template: bool) -> Kind:
+def _object_kind(plain: str, *, has_body: bool, is_template: bool) -> EntityKind:
     if plain.startswith("extern") and not has_body and "=" not in plain:
-        return Kind.DECLARATION
+        return EntityKind.DECLARATION
     declarator = plain.partition("=")[0]
     is_number = re.search(r"\b(?:bool|char|u?int\w*|size_t|float|double|unsigned)\b", declarator)
     is_inert = (
@@ -89,22 +91,4 @@ def _object_kind(plain: str, *, has_body: bool, is_template: bool) -> Kind:
         or _CONSTANT.search(declarator)
         or (is_number and ("(" not in plain or "const" in declarator))
     )
-    return Kind.SYMBOL if is_inert else Kind.EFFECT
-
-
-def _without_angles(head: str) -> str:
-    """`head` less its template parameters and arguments."""
-    if "<" not in head:
-        return head
-    pieces, position, depth, brackets = [], 0, 0, 0
-    for match in _ANGLE.finditer(head):
-        mark = match[0]
-        if depth and mark in "()":
-            brackets += 1 if mark == "(" else -1
-        elif mark == "<" and not brackets and not head.endswith("operator", 0, match.start()):
-            pieces += [] if depth else [head[position : match.start()]]
-            depth += 1
-        elif mark == ">" and depth and not brackets:
-            depth -= 1
-            position = match.end()
-    return " ".join(pieces if depth else [*pieces, head[position:]])
+    return EntityKind.SYMBOL if is_inert else EntityKind.EFFECT

@@ -11,15 +11,15 @@ from opvet.prune.journal import Journal
 from opvet.prune.keeplist import KeepList, read_keep_list
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
-from opvet.prune.selection import Selection
+from opvet.prune.selection import KernelSelection
 from opvet.prune.symbols import Command, read_commands, verify_symbols
 from opvet.prune.verify import Entry, entry, verify_registry
 from opvet.registry.dtypes import checked, ordered
+from opvet.registry.folders import is_test_path, paddle_root
 from opvet.registry.listing import check_backends
 from opvet.registry.model import Kernel
 from opvet.registry.ops import read_renames
 from opvet.registry.reader import Registration
-from opvet.registry.sources import is_test_path, paddle_root
 from opvet.registry.tree import TreeRegistry, existing, is_under, read_tree
 
 
@@ -46,7 +46,7 @@ def prune(
     keep_list = keep if keep is None or isinstance(keep, KeepList) else read_keep_list(keep)
     if keep_list is None and (listed_dtypes or ignore_unknown):
         raise OpvetError("--listed-dtypes and --ignore-unknown need --keep")
-    selection = Selection(keep_list, tuple(backends), checked(dtypes), listed_dtypes)
+    selection = KernelSelection(keep_list, tuple(backends), checked(dtypes), listed_dtypes)
     commands = None if compile_commands is None else read_commands(compile_commands)
     journal = Journal(top)
     with journal.locked() if write else nullcontext():
@@ -84,7 +84,7 @@ def _folder(tree: str | os.PathLike[str]) -> Path:
 
 
 def _plan(
-    registry: TreeRegistry, top: Path, selection: Selection, *, ignore_unknown: bool
+    registry: TreeRegistry, top: Path, selection: KernelSelection, *, ignore_unknown: bool
 ) -> tuple[Plan, list[Entry]]:
     sources = registry.sources
     files = {name: found for name, found in registry.by_file.items() if is_under(sources, name, top)}
@@ -109,7 +109,7 @@ def _plan(
         ),
         files=tuple(filter(None, (_change(found, planner, registry, top) for found in files.values()))),
         source_bytes=sum(
-            len(file.text) for name in files if not planner.is_test(file := sources.files[name])
+            len(file.written) for name in files if not planner.is_test(file := sources.files[name])
         ),
         unread=tuple(unread for _, unread in registry.unread),
         ignored=tuple(selection.unknown_names(registry)),
@@ -127,14 +127,13 @@ def _change(
     registrations: list[Registration], planner: Planner, registry: TreeRegistry, top: Path
 ) -> FileChange | None:
     file = registrations[0].site.file
-    before, after = file.text.encode("latin-1"), planner.pruned(registrations)
+    before, after = file.content, planner.pruned(registrations)
     if before == after:
         return None
     name = Path(registry.sources.path(file.name)).relative_to(top).as_posix()
     is_bare = not any(each in planner.kept for each in registrations)
-    return FileChange(
-        name, before, after, file not in planner.compiled, planner.compiled.get(file, "") * is_bare
-    )
+    still_compiled = planner.compiled.get(file, "") if is_bare else ""
+    return FileChange(name, before, after, file not in planner.compiled, still_compiled)
 
 
 def _last_write(

@@ -2,25 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from opvet.prune.kinds import Kind
-from opvet.prune.outline import Entity, Namespace, Outliner
-from opvet.registry.macros import UnreadableError, expand
-from opvet.registry.sources import SourceFile, SourceTree
+from opvet.prune.entities import Entity, EntityReader, Namespace
+from opvet.prune.kinds import EntityKind
+from opvet.source.file import SourceFile
+from opvet.source.lexer import occurrences
+from opvet.source.macros import UnreadableError, expand
+from opvet.source.tree import SourceTree
 
-# These two are matched on the text before a name, reversed.
-_RESULT_TYPE = re.compile(r" (?:diov|loob|tni|rosneT\w*)\b")
-_QUALIFIER = re.compile(r"\s*(?:etalpmet\b\s*)?((?:::\w*\s*)*)(\.|>-)?")
+_RESULT_TYPE = re.compile(r"void|bool|int|\w*Tensor")
+_TOKEN = re.compile(r"\w+|::|->|\S")
 _NAMESPACE_ALIAS = re.compile(r"namespace\s+(\w+)\s*=")
+_BEFORE_A_CALL = frozenset({"return", "else", "do", "new", "using", "typename"})  # as in `return ::phi::F()`
 _FEW_INCLUDERS = 40
 _PASTED = re.compile(r"\w+(?:[\s\\]*##[\s\\]*\w+)+")
 
 
-class Use(NamedTuple):
+class NameUse(NamedTuple):
     qualifier: Namespace | None  # None: written with a namespace's alias
     name: str
 
@@ -34,17 +36,17 @@ class Use(NamedTuple):
             return self.fits(namespace)
         # A phi tensor or context among the arguments opens phi to any caller.
         is_enclosing = caller.namespace[: len(namespace)] == namespace
-        return is_enclosing or namespace == ("phi",) or "using namespace" in caller.file.text
+        return is_enclosing or namespace == ("phi",) or "using namespace" in caller.file.written
 
 
-class Index:
+class EntityIndex:
     """Following every use through every header would take minutes, so the few that matter are found first."""
 
     def __init__(
-        self, tree: SourceTree, entities: dict[SourceFile, list[Entity]], outliner: Outliner
+        self, tree: SourceTree, entities: dict[SourceFile, list[Entity]], reader: EntityReader
     ) -> None:
         self.leads: set[Entity] = set()  # the headers' entities from which a chain of uses reaches a target
-        self._outliner = outliner
+        self._reader = reader
         self._named: dict[str, list[Entity]] = defaultdict(list)
         self._code: list[Entity] = []  # of headers
         for found in entities.values():
@@ -57,7 +59,7 @@ class Index:
         self._reached: dict[str, list[Entity]] = defaultdict(list)  # the leads and the targets' declarations
         self._reached_names: set[str] = set()
         self._pasting: set[str] = set()
-        self.view = cache(lambda file: {file, *tree.closure(file)})
+        self.view = cache(lambda file: {file, *tree.reached(file)})
         self._sight = cache(self._sight_of)
         self._pasting_in = cache(lambda file: self._pasting | _own_pasting(file))
         self._uses_of = cache(self._read_uses)
@@ -72,7 +74,7 @@ class Index:
     def named(self, name: str) -> list[Entity]:
         return self._named.get(name, [])
 
-    def uses(self, entity: Entity, local_names: frozenset[str]) -> list[Use]:
+    def uses(self, entity: Entity, local_names: frozenset[str]) -> list[NameUse]:
         """The entity's uses of leads, of targets, and of `local_names`."""
         if not entity.file.is_header:
             self._paste(entity, self._pasting_in(entity.file))
@@ -123,21 +125,19 @@ class Index:
                 return self.view(header)
         return {seen for file in found for seen in self.view(file)}
 
-    def _read_uses(self, text: str, name: str) -> list[Use]:
-        uses: dict[Use, None] = {}
-        for start in _occurrences(text, name):
-            backwards = text[max(start - 200, 0) : start][::-1]
-            before = _QUALIFIER.match(backwards)
-            declares = text.startswith("(", start + len(name)) and _RESULT_TYPE.match(backwards)
-            if before and not before[2] and not declares:  # `x.name` is a member
-                qualifier = tuple(re.findall(r"\w+", before[1][::-1]))
-                uses[Use(None if self._aliases.intersection(qualifier) else qualifier, name)] = None
+    def _read_uses(self, text: str, name: str) -> list[NameUse]:
+        uses: dict[NameUse, None] = {}
+        for start in occurrences(text, name):
+            before = _TOKEN.findall(text, max(start - 200, 0), start)
+            is_declared = text.startswith("(", start + len(name)) and _is_result_type(before)
+            if not is_declared and (qualifier := _qualifier(before)) is not None:
+                uses[NameUse(None if self._aliases.intersection(qualifier) else qualifier, name)] = None
         return list(uses)
 
     def _pasting_macros(self) -> set[str]:
         """The macros that can paste a lead's name together, as `prefix##Kernel` does, and their users."""
         names = "\n".join(self._reached)
-        macros = [entity for entity in self._code if entity.kind is Kind.MACRO]
+        macros = [entity for entity in self._code if entity.kind is EntityKind.MACRO]
         fresh = {macro.name for macro in macros if "##" in macro.text and _can_paste(macro.text, names)}
         found: set[str] = set()
         while fresh:
@@ -147,15 +147,30 @@ class Index:
 
     def _paste(self, entity: Entity, macros: set[str]) -> None:
         """Add to an entity's text the names that only expansion shows."""
-        if entity.kind is Kind.MACRO or entity.words & macros <= entity.pasted:
+        if entity.kind is EntityKind.MACRO or entity.words & macros <= entity.pasted:
             return
         entity.pasted = chosen = entity.pasted | macros
-        find = self._outliner.macro
+        find = self._reader.macro
         with suppress(UnreadableError):
             entity.text += " " + expand(
                 entity.text, lambda name: find(entity.file, name) if name in chosen else None
             )
             del entity.words
+
+
+def _is_result_type(before: list[str]) -> bool:
+    return bool(before and _RESULT_TYPE.fullmatch(before[-1]))
+
+
+def _qualifier(before: list[str]) -> Namespace | None:
+    """The `a::b::` that the tokens before a name end in. None if the name is a member, as in `x.name`."""
+    tokens = before[:-1] if before[-1:] == ["template"] else before.copy()
+    qualifier: list[str] = []
+    while tokens[-1:] == ["::"]:
+        tokens.pop()
+        if tokens and tokens[-1].isidentifier() and tokens[-1] not in _BEFORE_A_CALL:
+            qualifier.insert(0, tokens.pop())
+    return None if tokens[-1:] in (["."], ["->"]) else tuple(qualifier)
 
 
 def _own_pasting(file: SourceFile) -> set[str]:
@@ -175,12 +190,3 @@ def _can_paste(definition: str, names: str) -> bool:
         ):
             return True
     return False
-
-
-def _occurrences(text: str, name: str) -> Iterator[int]:
-    start = text.find(name)
-    while start >= 0:
-        end = start + len(name)
-        if not any(edge.isalnum() or edge == "_" for edge in (text[start - 1 : start], text[end : end + 1])):
-            yield start
-        start = text.find(name, end)

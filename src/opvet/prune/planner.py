@@ -7,14 +7,15 @@ from pathlib import Path
 
 from opvet.prune import anchors
 from opvet.prune.calls import CallGraph, Need, contexts_of
-from opvet.prune.kinds import Kind
-from opvet.prune.selection import TEST_CODE, Choice, Selection
+from opvet.prune.kinds import EntityKind
+from opvet.prune.selection import TEST_CODE, Choice, KernelSelection
 from opvet.registry.declarations import SWITCH_FILE
 from opvet.registry.edit import can_rewrite, newline_of, site_edits
+from opvet.registry.folders import is_test_path, paddle_root
 from opvet.registry.forms import FORMS
 from opvet.registry.reader import Registration
-from opvet.registry.sources import SourceFile, paddle_root
 from opvet.registry.tree import TreeRegistry, is_under
+from opvet.source.file import SourceFile
 from opvet.source.patch import apply_edits
 
 _EMPTIED = "// Emptied by opvet prune: nothing that is kept needs this file."
@@ -23,7 +24,7 @@ _LOOKED_UP = re.compile(r'\b(?:SelectKernel\w*|HasKernel)\s*\(\s*"(\w+)"')
 
 
 class Planner:
-    def __init__(self, registry: TreeRegistry, top: Path, selection: Selection) -> None:
+    def __init__(self, registry: TreeRegistry, top: Path, selection: KernelSelection) -> None:
         self.kept: dict[Registration, Choice] = {}
         self.compiled: dict[SourceFile, str] = {}  # the files that stay in the build, and why
         self._registry, self._top, self._selection = registry, top, selection
@@ -37,7 +38,7 @@ class Planner:
         self._settle()
 
     def is_test(self, file: SourceFile) -> bool:
-        return self._is_paddle and file.is_test
+        return self._is_paddle and is_test_path(file.name)
 
     def _select(self) -> None:
         for registration in self._registry.registrations:
@@ -63,8 +64,8 @@ class Planner:
         for file in files:
             if file.name not in self._registry.by_file or file.is_header or file in included:
                 self._compile(file, "other files may include it")
-            elif effect := next((e for e in self._graph.entities[file] if e.kind is Kind.EFFECT), None):
-                self._compile(file, f"line {file.line(effect.start)} may act when the library loads")
+            elif effect := next((e for e in self._graph.entities[file] if e.kind is EntityKind.EFFECT), None):
+                self._compile(file, f"line {file.line_of(effect.start)} may act when the library loads")
 
     def _settle(self) -> None:
         has_cmake = (self._registry.sources.root / SWITCH_FILE).is_file()
@@ -120,12 +121,12 @@ class Planner:
     def _named_in(self, file: SourceFile) -> Iterator[tuple[Registration, str]]:
         """The kernels that a file reaches by name, and not through their functions."""
         by_name = self._registry.by_name
-        for match in _DECLARED.finditer(file.bare) if "PD_DECLARE_KERNEL" in file.text else ():
+        for match in _DECLARED.finditer(file.bare) if "PD_DECLARE_KERNEL" in file.written else ():
             for each in by_name.get(match[1], ()):
                 if match[2] in dict(each.backends) and match[3] == each.layout:
                     yield each, f"{self._place(file, match.start())} declares it"
         # The framework's own look-ups are left to the trace, which sees whether a model runs them.
-        for match in _LOOKED_UP.finditer(file.text) if file.name in self._registry.by_file else ():
+        for match in _LOOKED_UP.finditer(file.written) if file.name in self._registry.by_file else ():
             is_code = file.code[match.start()] != " "
             for each in filter(self._selection.has_backend, by_name.get(match[1], ()) if is_code else ()):
                 yield each, f"{self._place(file, match.start())} looks it up by name"
@@ -147,7 +148,7 @@ class Planner:
         return reason if need.is_certain else f"in doubt: {reason}, which this kernel may instantiate"
 
     def _place(self, file: SourceFile, offset: int) -> str:
-        return f"{self._registry.sources.shown(file.name)}:{file.line(offset)}"
+        return f"{self._registry.sources.shown(file.name)}:{file.line_of(offset)}"
 
     @staticmethod
     def _is_whole(registration: Registration, kept: dict[Registration, Choice]) -> bool:
@@ -173,7 +174,7 @@ class Planner:
         """The new content of the file that has these registrations."""
         file = registrations[0].site.file
         if file not in self.compiled and not self.is_test(file):
-            text = anchors.licence_of(file.text) + _EMPTIED + newline_of(file)
+            text = anchors.licence_of(file.written) + _EMPTIED + newline_of(file)
             return anchors.anchored(text, registrations, self.kept).encode("latin-1")
         changes = {
             each: self.kept[each].dtypes if each in self.kept else None
@@ -182,7 +183,7 @@ class Planner:
         }
         sites = dict.fromkeys(each.site for each in changes)
         edits = [edit for site in sites for edit in site_edits(site, changes, file.name)]
-        content = apply_edits(file.text.encode("latin-1"), edits)
+        content = apply_edits(file.content, edits)
         if not edits or file.is_header:
             return content
         return anchors.anchored(content.decode("latin-1"), registrations, self.kept).encode("latin-1")

@@ -23,7 +23,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class KernelSelection:
     keep: KeepList | None = None
     backends: Collection[str] = ()
     dtypes: frozenset[str] = frozenset()

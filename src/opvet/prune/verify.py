@@ -8,11 +8,11 @@ from typing import NamedTuple
 from opvet.findings.phrases import plural
 from opvet.prune.anchors import key_of
 from opvet.prune.plan import FileChange, Verification
-from opvet.registry.conditions import implies
 from opvet.registry.declarations import declaration, patterns
 from opvet.registry.reader import Registration
-from opvet.registry.sources import SourceFile
 from opvet.registry.tree import TreeRegistry, is_under
+from opvet.source.conditions import implies
+from opvet.source.file import SourceFile
 
 
 class Entry(NamedTuple):
@@ -79,7 +79,7 @@ def _wrong_declarations(pruned: TreeRegistry, original: SourceFile) -> Iterator[
         return
     registered = {key_of(each) for each in pruned.by_file.get(file.name, ())}
     for pattern in patterns(file.name):
-        before, after = declaration(pattern, original.text), declaration(pattern, file.text)
+        before, after = declaration(pattern, original.written), declaration(pattern, file.written)
         # A match such as a wrapper's own parameter, which pruning did not uncover, is not its doing.
         was_wrong = before and after and before.key == after.key and original.bare[before.start] == " "
         if after and after.key not in registered and not was_wrong:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet.registry.lexer import arguments
 from opvet.registry.ops import Op, read_renames
 from opvet.registry.pylists import read_lists
-from opvet.registry.sources import SourceFile
 from opvet.registry.tree import TreeRegistry
+from opvet.source.file import SourceFile
+from opvet.source.lexer import arguments
 
 LOW_PRECISION = ("float16", "bfloat16")
 # Newest first.
@@ -48,7 +48,7 @@ def demands(registry: TreeRegistry) -> Iterator[Demand]:
     for file, offset, name in _inferred_in_place(registry):
         path = Path(registry.sources.path(file.name))
         for kernel in kernels_of(name) if name not in described else ():
-            yield Demand(kernel, name, LOW_PRECISION, True, path, file.line(offset))
+            yield Demand(kernel, name, LOW_PRECISION, True, path, file.line_of(offset))
     for dtype, path, name, line in _white_listed(registry.sources.root):
         for kernel in kernels_of(name):
             yield Demand(kernel, name, (dtype,), False, path, line)
@@ -68,10 +68,10 @@ def _overwrites_its_input(op: Op) -> bool:
 
 def _inferred_in_place(registry: TreeRegistry) -> Iterator[tuple[SourceFile, int, str]]:
     files = list(registry.sources.files.values())
-    declaring = [file for file in files if "DECLARE_INPLACE_OP_INFERER" in file.text]
+    declaring = [file for file in files if "DECLARE_INPLACE_OP_INFERER" in file.written]
     inferers = {name for file in declaring for name in _INFERER.findall(file.bare)}
     for file in files:
-        if "REGISTER_OP" not in file.text or not any(name in file.text for name in inferers):
+        if "REGISTER_OP" not in file.written or not any(name in file.written for name in inferers):
             continue
         for call in _OPERATOR.finditer(file.bare):
             if parsed := arguments(file.bare, call.end() - 1):
@@ -98,7 +98,7 @@ class _OperatorKernels:
         self._described = {op.name: op for op in registry.ops if op.kernels and not op.is_sparse}
         self._mapped: dict[str, list[str]] = defaultdict(list)
         for file in registry.sources.files.values():
-            if "PD_REGISTER_ARG_MAPPING_FN" in file.text or "PD_REGISTER_BASE_KERNEL_NAME" in file.text:
+            if "PD_REGISTER_ARG_MAPPING_FN" in file.written or "PD_REGISTER_BASE_KERNEL_NAME" in file.written:
                 self._read_signatures(file)
 
     def __call__(self, name: str) -> list[str]:
@@ -109,5 +109,5 @@ class _OperatorKernels:
     def _read_signatures(self, file: SourceFile) -> None:
         self._renames.update(_BASE_NAME.findall(file.bare))
         for name, function in _MAPPING.findall(file.bare):
-            if body := re.search(rf"\b{function}\s*\(.*?^\}}", file.text, re.DOTALL | re.MULTILINE):
+            if body := re.search(rf"\b{function}\s*\(.*?^\}}", file.written, re.DOTALL | re.MULTILINE):
                 self._mapped[name] += _SIGNATURE.findall(body[0])

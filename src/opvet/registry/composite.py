@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from opvet.registry.lexer import mask
 from opvet.registry.ops import Op
 from opvet.registry.pylists import Names, read_lists
+from opvet.source.lexer import mask
 
 _FOLDER = "paddle/fluid/primitive"
 # Newest first.

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from opvet.registry.conditions import GPU_BUILDS, in_build
 from opvet.registry.reader import Registration
+from opvet.source.conditions import GPU_BUILDS, in_build
 
 # Where Paddle looks, in order, for a kernel of a backend.
 _SEARCHED = {"GPU": ("GPU", "KPS"), "GPUDNN": ("GPUDNN", "GPU", "KPS"), "OneDNN": ("OneDNN", "CPU")}

@@ -7,7 +7,8 @@ and `#if`, and declares that kernel. The declaration is what pulls the file out 
 import re
 from typing import NamedTuple
 
-from opvet.registry.sources import SourceFile
+from opvet.registry.folders import is_test_path
+from opvet.source.file import SourceFile
 
 SWITCH = "REDUCE_INFERENCE_LIB_SIZE"
 SWITCH_FILE = "cmake/phi.cmake"
@@ -26,7 +27,7 @@ _FLUID = [
 Key = tuple[str, str, str]  # name, backend, layout
 
 
-class Declaration(NamedTuple):
+class CMakeMatch(NamedTuple):
     key: Key
     macro: str
     start: int
@@ -37,17 +38,17 @@ def patterns(file_name: str) -> list[re.Pattern[str]]:
     return _FLUID if "fluid/operators/" in file_name else [_PHI]
 
 
-def declaration(pattern: re.Pattern[str], text: str, start: int = 0) -> Declaration | None:
+def declaration(pattern: re.Pattern[str], text: str, start: int = 0) -> CMakeMatch | None:
     if not (match := pattern.search(text, start)):
         return None
     macro, name, comment, second, third = match.groups()
     second = comment.removeprefix("cuda_only") + second
     key = (name, "CPU", second) if "ALL_BACKEND" in macro else (name, second, third)
-    return Declaration(key, macro, match.start())
+    return CMakeMatch(key, macro, match.start())
 
 
 def upstream_drops(file: SourceFile) -> bool | None:
     """Whether the switch leaves the file undeclared, and so out of the library. None if it never sees it."""
-    if file.is_header or file.is_test or patterns(file.name) is _FLUID:
+    if file.is_header or is_test_path(file.name) or patterns(file.name) is _FLUID:
         return None
-    return "_grad," in match[0] if (match := _PHI.search(file.text)) else None
+    return "_grad," in match[0] if (match := _PHI.search(file.written)) else None

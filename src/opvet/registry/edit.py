@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from opvet.registry.dtypes import CPP_TYPES
-from opvet.registry.lexer import BOM, Span, arguments, mask
-from opvet.registry.reader import Expansion, Registration, Site
-from opvet.registry.sources import SourceFile
+from opvet.registry.reader import Expansion, RegisteringSite, Registration
+from opvet.source.file import SourceFile
+from opvet.source.lexer import BOM, Span, arguments, mask
 from opvet.source.patch import Edit
 
 # A registration's new dtypes, or None to remove it. One that is not listed stays as it is.
@@ -17,24 +17,26 @@ _BLANK_LINE = re.compile(r"[ \t]*\r?\n")
 
 
 def newline_of(file: SourceFile) -> str:
-    return match[0] if (match := re.search(r"\r\n?|\n", file.text)) else "\n"
+    return match[0] if (match := re.search(r"\r\n?|\n", file.written)) else "\n"
 
 
-def removes(site: Site, changes: Changes) -> bool:
+def removes(site: RegisteringSite, changes: Changes) -> bool:
     return all(changes.get(registration, ()) is None for registration in site.registrations)
 
 
-def can_rewrite(site: Site) -> bool:
+def can_rewrite(site: RegisteringSite) -> bool:
     """Whether a part of the site can change. One that shares its body can only go whole."""
     return not site.tangled and (len(site.spans) == 1 or _direct_arguments(site) is not None)
 
 
-def site_edits(site: Site, changes: Changes, path: str) -> list[Edit]:
+def site_edits(site: RegisteringSite, changes: Changes, path: str) -> list[Edit]:
     """The edits that make `changes` at one site, in the file at `path`."""
     if not any(registration in changes for registration in site.registrations):
         return []
     if _direct_arguments(site) is not None and (dtypes := changes[site.registrations[0]]) is not None:
-        replaced = list(_retype(site.file.text, _direct_arguments(site) or [], site.registrations[0], dtypes))
+        replaced = list(
+            _retype(site.file.written, _direct_arguments(site) or [], site.registrations[0], dtypes)
+        )
     elif rewritten := _rewritten(site, changes):
         replaced = [(site.spans[0], rewritten)]
     else:
@@ -42,7 +44,7 @@ def site_edits(site: Site, changes: Changes, path: str) -> list[Edit]:
     return [Edit(path, start, end, text.encode("latin-1")) for (start, end), text in replaced]
 
 
-def _direct_arguments(site: Site) -> list[Span] | None:
+def _direct_arguments(site: RegisteringSite) -> list[Span] | None:
     """Where the arguments are in the file, if the site is one plain call that spells out its dtypes."""
     file, (registration, *others) = site.file, site.registrations
     if others or site.macro != registration.form:
@@ -67,7 +69,7 @@ def _retype(
         yield (spans[-1][1], spans[-1][1]), "".join(separator + CPP_TYPES[dtype] for dtype in added)
 
 
-def _rewritten(site: Site, changes: Changes) -> str:
+def _rewritten(site: RegisteringSite, changes: Changes) -> str:
     """The site with its wrapper written out, so that a part of it can change. "" if nothing is left."""
     newline = newline_of(site.file)
     texts = [(each.condition, _changed(each, changes, newline)) for each in site.expansions]
@@ -76,11 +78,12 @@ def _rewritten(site: Site, changes: Changes) -> str:
     lines = [line for test, text in texts if text for line in (f"#if {test or 1}", text, "#endif")]
     start, end = site.spans[0]
     own_line = site.file.code[:start].rstrip(" \t")[-1:] in ("", "\n")
-    return newline * (not own_line) + newline.join(lines) + newline * (not _ends_line(site.file, end))
+    before, after = "" if own_line else newline, "" if _ends_line(site.file, end) else newline
+    return before + newline.join(lines) + after
 
 
 def _ends_line(file: SourceFile, offset: int) -> bool:
-    return bool(_REST_OF_LINE.match(file.text, offset))
+    return bool(_REST_OF_LINE.match(file.written, offset))
 
 
 def _changed(expansion: Expansion, changes: Changes, newline: str) -> str:
@@ -106,10 +109,10 @@ def _with_dtypes(call: str, registration: Registration, dtypes: Sequence[str]) -
 
 def _with_its_lines(file: SourceFile, span: Span) -> Span:
     """The span, grown over its line ends and one blank line when nothing else shares them."""
-    text, (start, end) = file.text, span
+    text, (start, end) = file.written, span
     end = start + len(text[start:end].rstrip(" \t\r\n"))
     start = end - len(text[start:end].lstrip(" \t\r\n"))
-    line_start = text.rfind("\n", 0, start) + 1 or len(BOM) * text.startswith(BOM)
+    line_start = text.rfind("\n", 0, start) + 1 or (len(BOM) if text.startswith(BOM) else 0)
     rest = _REST_OF_LINE.match(text, end)
     if start == end or text[line_start:start].strip(" \t") or not rest:
         return start, end

@@ -33,5 +33,6 @@ FORMS = {
     "PD_BUILD_GRAD_OP": Form(typed=False, gradient_order=1),
     "PD_BUILD_DOUBLE_GRAD_OP": Form(typed=False, gradient_order=2),
 }
+GRADIENT_SUFFIXES = ("", "_grad", "_grad_grad")  # what a custom op's name gains, by its order
 # Every form has one of these in its name, so a file with none needs no closer look.
 MARKERS = ("PD_REGISTER_", "PD_BUILD_", "PD_CUSTOM_KERNEL_REGISTER")

@@ -78,6 +78,7 @@ def _read_source(tree: str | os.PathLike[str], ops_yaml: str | os.PathLike[str] 
     unread = [unread for name, unread in registry.unread if is_under(registry.sources, name, path)]
     if not found:
         causes = "".join(f"\n  not read: {each.path}:{each.line}: {each.reason}" for each in unread[:10])
-        raise OpvetError(f"{tree} has no kernel registration{' that can be read' * bool(unread)}{causes}")
+        readable = " that can be read" if unread else ""
+        raise OpvetError(f"{tree} has no kernel registration{readable}{causes}")
     found.sort(key=lambda kernel: (kernel.name, kernel.backend, kernel.layout))
     return Registry(tuple(found), tuple(unread), os.fspath(tree))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
-from opvet.registry.sources import files_under
+from opvet.registry.folders import files_under
 
 # Newest first. A tree of 2023 has two of these.
 YAML_FOLDERS = (
@@ -46,7 +46,7 @@ def yaml_files(root: Path) -> list[Path]:
     """The ops YAML of a Paddle tree or, under any other folder, the files that look like it."""
     folders = [root / folder for folder in YAML_FOLDERS]
     found = [path for folder in folders for path in sorted(folder.rglob("*.yaml"))]
-    return found or only_ops(map(Path, files_under(root, (".yaml",))))
+    return found or only_ops(map(Path, files_under(root, lambda name: name.endswith(".yaml"))))
 
 
 def only_ops(paths: Iterable[Path]) -> list[Path]:

@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from opvet.registry import conditions
 from opvet.registry.dtypes import EVERY_DTYPE, dtype_of
-from opvet.registry.forms import FORMS, MARKERS
-from opvet.registry.lexer import IDENTIFIER, Span, arguments, mask, one_line
-from opvet.registry.macros import Macro, UnreadableError, expand
+from opvet.registry.extents import Choose, read_call, variants
+from opvet.registry.forms import FORMS, GRADIENT_SUFFIXES, MARKERS
 from opvet.registry.model import Unread
-from opvet.registry.sources import Definition, SourceFile, SourceTree, excludes
-from opvet.registry.statements import Choose, read_statement, variants
+from opvet.source import conditions
+from opvet.source.branches import excludes
+from opvet.source.file import Definition, SourceFile
+from opvet.source.lexer import WORD, Span, arguments, bracket_end, mask, one_line
+from opvet.source.macros import Macro, UnreadableError, expand
+from opvet.source.tree import SourceTree
 
 _FORM_CALL = re.compile(rf"\b({'|'.join(FORMS)})\s*\(")
 _LOOKS_LIKE_A_FORM = re.compile(r"PD_REGISTER_(?!BASE_KERNEL_NAME)\w*KERNEL\w*")
 _MACRO_LIKE = re.compile(r"\b[A-Z_]\w*\b")
 # Not worth a search of the headers for a macro of that name.
 _KEY_WORDS = {"CPU", "GPU", "GPUDNN", "KPS", "XPU", "ALL_LAYOUT", "ONEDNN", "STRIDED"}
-_BRACKETS = re.compile(r"[{}]")
 _KERNEL_FUNCTION = re.compile(r"\bPD_KERNEL\s*\(([^()]*)\)")
 
 
@@ -27,7 +28,7 @@ _KERNEL_FUNCTION = re.compile(r"\bPD_KERNEL\s*\(([^()]*)\)")
 class Registration:
     """One call of a registering macro, after wrappers are expanded."""
 
-    site: "Site"
+    site: "RegisteringSite"
     form: str
     name: str
     backends: tuple[tuple[str, str], ...]  # each with the condition that the form itself adds
@@ -56,7 +57,7 @@ class Expansion:
 
 
 @dataclass(eq=False)
-class Site:
+class RegisteringSite:
     """One statement in a file that registers kernels."""
 
     file: SourceFile
@@ -71,7 +72,7 @@ class Site:
 
     @property
     def line(self) -> int:
-        return self.file.line(self.start)
+        return self.file.line_of(self.start)
 
     @property
     def registrations(self) -> list[Registration]:
@@ -84,7 +85,7 @@ class Reader:
         self._shared = self._find_shared_wrappers()
         self.unread = [(name, Unread(tree.shown(name), 1, why)) for name, why in tree.unreadable.items()]
 
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[RegisteringSite]:
         return [site for file in self._tree.files.values() for site in self._sites_in(file)]
 
     def _find_shared_wrappers(self) -> set[str]:
@@ -93,13 +94,13 @@ class Reader:
         shared: set[str] = set()
         fresh = set(MARKERS)
         while fresh:
-            users = [file for file in headers if any(name in file.text for name in fresh)]
+            users = [file for file in headers if any(name in file.written for name in fresh)]
             fresh = {name for file in users for name in _wrappers(file, shared)} - shared
             shared |= fresh
         return shared
 
-    def _sites_in(self, file: SourceFile) -> Iterator[Site]:
-        if not any(name in file.text for name in (*MARKERS, *self._shared)):
+    def _sites_in(self, file: SourceFile) -> Iterator[RegisteringSite]:
+        if not any(name in file.written for name in (*MARKERS, *self._shared)):
             return
         registering = {*FORMS, *self._shared, *_wrappers(file, self._shared)}
         position = 0
@@ -116,21 +117,21 @@ class Reader:
                 yield site
 
     def _give_up(self, file: SourceFile, offset: int, reason: str) -> None:
-        self.unread.append((file.name, Unread(self._tree.shown(file.name), file.line(offset), reason)))
+        self.unread.append((file.name, Unread(self._tree.shown(file.name), file.line_of(offset), reason)))
 
-    def _read_site(self, file: SourceFile, start: int, registering: set[str]) -> Site:
+    def _read_site(self, file: SourceFile, start: int, registering: set[str]) -> RegisteringSite:
         def read(choose: Choose) -> tuple[Expansion, tuple[Span, ...], bool]:
-            statement = read_statement(file, start, choose)
-            tests = list(statement.tests)
+            call = read_call(file, start, choose)
+            tests = list(call.tests)
             find = partial(self._macro, file, start, registering, choose, tests)
-            tail = [file.text[max(first, statement.head_end) : last] for first, last in statement.spans]
-            text = expand(statement.head, find) + "".join(tail)
-            return Expansion(text, conditions.conjoin(tests)), statement.spans, statement.tangled
+            tail = [file.written[max(first, call.head_end) : last] for first, last in call.spans]
+            text = expand(call.head, find) + "".join(tail)
+            return Expansion(text, conditions.conjoin(tests)), call.spans, call.tangled
 
         readings = variants(read)
         spans = readings[0][1]
         tangled = any(tangled or others != spans for _, others, tangled in readings)
-        site = Site(file, IDENTIFIER.findall(file.code, start, spans[0][1])[0], spans, tangled)
+        site = RegisteringSite(file, WORD.findall(file.code, start, spans[0][1])[0], spans, tangled)
         for expansion, _, _ in readings:
             condition = conditions.conjoin([_condition_at(file, start), expansion.condition])
             if conditions.implies([condition], []):
@@ -151,9 +152,9 @@ class Reader:
             return None
         candidates = _in_force(file, name, at)
         if not candidates and (name in registering or (name.isupper() and name not in _KEY_WORDS)):
-            owners = (header for header in self._tree.closure(file) if _defines(header, name))
+            owners = (header for header in self._tree.reached(file) if _defines(header, name))
             if owner := next(owners, None):
-                candidates = _in_force(owner, name, len(owner.text))
+                candidates = _in_force(owner, name, len(owner.written))
         if not candidates:
             return None
         chosen = candidates[choose(name, len(candidates))]
@@ -165,7 +166,9 @@ class Reader:
                 tests.append(conditions.negate(conditions.conjoin(extra) or "1"))
         return chosen.macro
 
-    def _registration(self, site: Site, code: str, call: re.Match[str], condition: str) -> Registration:
+    def _registration(
+        self, site: RegisteringSite, code: str, call: re.Match[str], condition: str
+    ) -> Registration:
         form = FORMS[call[1]]
         if (parsed := arguments(code, call.end() - 1)) is None:
             raise UnreadableError("its ( is never closed")
@@ -174,7 +177,7 @@ class Reader:
         body = code[parsed[1] : end]
         if form.gradient_order is not None:
             function = match[1].strip() if (match := _KERNEL_FUNCTION.search(body)) else ""
-            words = [words[0] + "_grad" * form.gradient_order, "ALL_BACKEND", "ALL_LAYOUT", function]
+            words = [words[0] + GRADIENT_SUFFIXES[form.gradient_order], "ALL_BACKEND", "ALL_LAYOUT", function]
         elif form.backends:
             words.insert(1, "CPU")
         if len(words) < 4 + form.typed or not all(re.fullmatch(r"\w+", word) for word in words[:3]):
@@ -192,7 +195,7 @@ class Reader:
         while (dtype := dtype_of(seen[-1])) is None:
             alias = re.escape(seen[-1].rpartition("::")[2])
             pattern = re.compile(rf"\busing\s+{alias}\s*=([^;]+);|\btypedef\s([^;]+)\b{alias}\s*;")
-            searched = (other for other in (file, *self._tree.closure(file)) if alias in other.text)
+            searched = (other for other in (file, *self._tree.reached(file)) if alias in other.written)
             found = next(filter(None, (pattern.search(other.code) for other in searched)), None)
             if found is None or (meaning := one_line(found[1] or found[2])) in seen:
                 raise UnreadableError(f"{spelled or 'an empty argument'} is not a known dtype")
@@ -201,7 +204,7 @@ class Reader:
 
 
 def _defines(file: SourceFile, name: str) -> bool:
-    return name in file.text and name in file.macro_lines
+    return name in file.written and name in file.macro_lines
 
 
 def _condition_at(file: SourceFile, offset: int) -> str:
@@ -258,10 +261,5 @@ def _outermost_call(file: SourceFile, start: int, earliest: int) -> int:
 def _end_of_body(code: str, start: int, *, chained: bool) -> int:
     if chained:
         return code.find(";", start) + 1 or len(code)
-    depth = 0
-    if code[start:].lstrip().startswith("{"):
-        for brace in _BRACKETS.finditer(code, start):
-            depth += 1 if brace[0] == "{" else -1
-            if depth == 0:
-                return brace.end()
-    return len(code) if depth else start
+    opening = len(code) - len(code[start:].lstrip())
+    return (bracket_end(code, opening) or len(code)) if code.startswith("{", opening) else start

@@ -7,14 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.errors import OpvetError
-from opvet.registry import conditions
 from opvet.registry.dtypes import ordered
+from opvet.registry.folders import paddle_root, read_sources
 from opvet.registry.forms import FORMS
 from opvet.registry.model import Basis, Kernel, Role
 from opvet.registry.ops import read_ops, yaml_files
 from opvet.registry.reader import Reader, Registration
 from opvet.registry.roles import Roles
-from opvet.registry.sources import SourceTree, paddle_root
+from opvet.source import conditions
+from opvet.source.tree import SourceTree
 
 
 class TreeRegistry:
@@ -96,7 +97,7 @@ def read_tree(path: Path, ops_yaml: str | os.PathLike[str] | None = None) -> Tre
     """Read `path`, and with it the rest of the Paddle tree that it is part of."""
     folder = path if path.is_dir() else path.parent
     root = paddle_root(path)
-    sources = SourceTree(root, [path, root / "paddle"]) if root else SourceTree(folder, [path, folder])
+    sources = read_sources(root, [path, root / "paddle"]) if root else read_sources(folder, [path, folder])
     return TreeRegistry(sources, chosen_yaml(ops_yaml) if ops_yaml else yaml_files(sources.root))
 
 

@@ -1,7 +1,7 @@
 """Find source files, and read them as the bytes that they are."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -21,6 +21,15 @@ class UnreadableSource(OpvetError):
     def __init__(self, path: str | Path, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
         self.reason = reason
+
+
+def is_source(path: str) -> bool:
+    """Whether a name is that of a C, C++ or kernel-language file, header or not, in upper or lower case."""
+    return path.lower().endswith(SOURCE_SUFFIXES)
+
+
+def is_header(path: str) -> bool:
+    return path.lower().endswith(HEADER_SUFFIXES)
 
 
 def read_source(path: str | Path) -> bytes:
@@ -44,9 +53,7 @@ def read_source(path: str | Path) -> bytes:
     return content
 
 
-def find_sources(
-    paths: Iterable[str | Path], *, suffixes: tuple[str, ...] = SOURCE_SUFFIXES, gitignore: bool = True
-) -> list[Path]:
+def find_sources(paths: Iterable[str | Path]) -> list[Path]:
     """The files named, and the sources in the folders named: absolute, sorted, each once.
 
     What is named outright is taken even if git ignores it. Links to folders are not followed.
@@ -55,7 +62,7 @@ def find_sources(
     for given in paths:
         path = Path(os.path.abspath(given))  # noqa: PTH100 - keep the user's view of links
         if path.is_dir():
-            found.update(walk(path, suffixes, gitignore=gitignore))
+            found.update(walk(path, is_source))
         elif path.exists():
             found.add(str(path))
         else:
@@ -65,13 +72,13 @@ def find_sources(
 
 def walk(
     folder: Path,
-    suffixes: tuple[str, ...],
+    wanted: Callable[[str], bool],
     *,
     gitignore: bool = True,
     strict: bool = True,
     skip_closed: bool = False,
 ) -> Iterator[str]:
-    """The files below an absolute folder, in no order.
+    """The files below an absolute folder whose names are wanted, in no order.
 
     Unless `strict`, a closed folder is passed over, and only folders are ignored, which is much quicker.
     """
@@ -90,7 +97,7 @@ def walk(
             if entry.is_dir(follow_symlinks=False):
                 if entry.name != ".git" and not _ignored(entry.path + "/", rules):
                     pending.append((entry.path, rules))
-            elif entry.name.endswith(suffixes) and not (strict and _ignored(entry.path, rules)):
+            elif wanted(entry.name) and not (strict and _ignored(entry.path, rules)):
                 yield entry.path
 
 

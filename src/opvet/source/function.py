@@ -1,34 +1,21 @@
-"""A function: its signature and body, with macros expanded, parsed on first use."""
+"""A file's functions, parsed on first use, and the scope in which their calls lead to one another."""
 
 import re
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from opvet.source import parsable
+from opvet.source.declarations import Declaration
+from opvet.source.index import DeclarationIndex, VisibleNames
+from opvet.source.lexer import bracket_end
 from opvet.source.lower import Lowering, Signature
-from opvet.source.macros import WORD, Expander, MappedText, Origin, call_arguments, occurrences
-from opvet.source.mask import Macro
-from opvet.source.outline import Declaration
+from opvet.source.macros import Macro
+from opvet.source.origins import MappedText, Origin
 from opvet.source.syntax import EMPTY, Node, TypeRef, split_template
+from opvet.source.tree import SourceTree
 
-if TYPE_CHECKING:
-    from opvet.source.integers import IntType
-    from opvet.source.scope import Scope
-
-# Words that decorate a declaration. Their definitions are often in headers that are not at hand.
-_DECORATION = re.compile(
-    r"""UNUSED|HOST|(?:\w*_|HOST)?DEVICE|\w*(?:INLINE|DEVICE_FUNC|PRAGMA_\w*UNROLL|RESTRICT)\w*|CUDART_CB
-      |\w+_(?:API|EXPORT|UNUSED)|__restrict(?:__)?|__(?:force|no)inline__|__grid_constant__|__device__
-      |_+(?:global|shared|group_shared)_ptr_+|__local__|__simd__|typename
-      |(?P<call>__attribute__|__launch_bounds__|\w*LAUNCH_BOUNDS\w*|_Pragma|__align__|alignas)""",
-    re.VERBOSE,
-)
 _LONGEST = 500_000
-_MESSAGE = re.compile(r"errors::\w+(?=\()")
-# A type as a macro's argument, and `x.template F(` with no template arguments.
-_OFF_GRAMMAR = re.compile(r"(?<=_GET_CONST\()[^,()]+(?=,)|(?<=[.>])template (?=\w+\()")
-_DEFAULTED = re.compile(r"=\s*(?:0|default|delete)\s*$")
 _INNER_BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}")
-_EMPTY_DEFAULT = re.compile(r"=\s*\{[^{}]*\}")
 
 
 class Site(NamedTuple):
@@ -42,29 +29,22 @@ class Site(NamedTuple):
 class Fragment:
     """One declaration's text after expansion, and the way back from its nodes to the files."""
 
-    def __init__(self, declaration: Declaration, scope: "Scope") -> None:
+    def __init__(self, declaration: Declaration, scope: "FileScope") -> None:
         self.declaration = declaration
         self.scope = scope
-        self.file = declaration.file
-        self.path = declaration.file.path
+        self.file = scope.file
+        self.path = declaration.path
         self.name = declaration.name
-        self.alias_meanings: dict[str, IntType | None] = {}
+        self.alias_meanings: dict[str, Any] = {}  # kept for `integers.integer_type`
 
     @cached_property
     def text(self) -> str:
         """As written, less comments and the insides of strings. Searching it is cheaper than parsing."""
-        return self.file.text[self.declaration.start : self.declaration.end]
+        return self.declaration.text
 
     @cached_property
     def expanded(self) -> MappedText:
-        words = set(WORD.findall(self.text))
-        written = MappedText([(_undecorated(self.text, words), Origin(self.path, self.declaration.start))])
-        expanded = Expander(self.scope.macro, 4 * len(self.text) + 40_000).expand(
-            written, words & self.scope.index.macros.keys()
-        )
-        if expanded is not written:
-            expanded.text = _undecorated(expanded.text, set(WORD.findall(expanded.text)))
-        return expanded
+        return parsable.expanded(self.text, Origin(self.path, self.declaration.start), self.scope)
 
     @property
     def lines(self) -> tuple[int, int]:
@@ -93,11 +73,11 @@ class Fragment:
 class Function(Fragment):
     """A definition or a prototype."""
 
-    def __init__(self, declaration: Declaration, scope: "Scope") -> None:
+    def __init__(self, declaration: Declaration, scope: "FileScope") -> None:
         super().__init__(declaration, scope)
         self.qualified_name = "::".join(filter(None, [declaration.owner, self.name]))
         self.has_body = declaration.body > 0
-        head = self.head = self.file.text[declaration.start : declaration.body or declaration.end]
+        head = self.head = declaration.code[declaration.start : declaration.body or declaration.end]
         self.is_kernel = "__global__" in head
         self.on_device = self.is_kernel or "__device__" in head or "DEVICE" in head
         self._errors: list[tuple[int, int]] = []
@@ -126,8 +106,8 @@ class Function(Fragment):
         """The fewest and the most arguments that it takes, found without parsing."""
         head = self.head
         opening = head.find("(", head.find(self.name) + len(self.name))
-        spans, end = call_arguments(head, max(opening, 0))
-        listed = split_template(head[opening + 1 : end - 1])[0] if spans else ""
+        end = bracket_end(head, opening) if opening >= 0 else None
+        listed = split_template(head[opening + 1 : end - 1])[0] if end else ""
         parts = [] if listed in ("", "void") else _INNER_BRACKETS.sub("", listed).split(",")
         if "..." in listed:
             return len(parts) - 1, 999
@@ -161,7 +141,7 @@ class Function(Fragment):
                 lowering = Lowering(text)
                 signature: Signature | None = Signature(None, (), lowering.node(lowering.root))
             else:
-                lowering = Lowering(_parsable(_without_messages(text), self.has_body))
+                lowering = Lowering(parsable.as_definition(text, self.has_body))
                 signature = lowering.function()
         except RecursionError:
             self._failure = "nested too deeply"
@@ -173,58 +153,116 @@ class Function(Fragment):
 class MacroBody(Function):
     """A macro's statements, read as a device function whose parameters are not known."""
 
-    def __init__(self, macro: Macro, scope: "Scope") -> None:
+    def __init__(self, macro: Macro, scope: "FileScope") -> None:
         start, end = macro.start - 1, macro.start + len(macro.body)
-        super().__init__(Declaration("function", macro.name, scope.file, start, end, "", body=start), scope)
+        super().__init__(Declaration("function", macro.name, macro.path, "", start, end, body=start), scope)
         self.on_device = True
         # A loop macro ends where its user's statement begins.
         self.text = "{" + macro.body + ";}"
 
 
-@lru_cache(maxsize=1 << 16)
-def _decoration(word: str) -> re.Match[str] | None:
-    return _DECORATION.fullmatch(word)
+class VariableFragment(Fragment):
+    """A field, a variable outside any function, or an alias."""
+
+    @cached_property
+    def node(self) -> Node | None:
+        """Its `decl` or `alias`."""
+        try:
+            found = Lowering(self.expanded.text + ";").declarations()
+        except RecursionError:
+            return None
+        return next((node for node in found if node.text == self.name and node.type), None)
 
 
-def _undecorated(text: str, words: set[str]) -> str:
-    """Blank the decorations among its `words`."""
-    spans = []
-    for found in filter(None, map(_decoration, words)):
-        for start in occurrences(text, found[0]):
-            end = start + len(found[0])
-            if found["call"]:
-                spans.append((start, call_arguments(text, end)[1]))
-            elif not text[max(start - 2, 0) : start].endswith(("::", ".", "->")):
-                spans.append((start, end))
-    return _blanked(text, spans)
+class Scopes:
+    """The scope of each file of a tree. They share one index."""
+
+    def __init__(self, tree: SourceTree) -> None:
+        self.index = DeclarationIndex(tree)
+        self._scopes: dict[str, FileScope] = {}
+
+    def scope(self, path: str) -> "FileScope":
+        """Raises UnreadableSource."""
+        if path not in self._scopes:
+            self._scopes[path] = FileScope(self, path)
+        return self._scopes[path]
+
+    def forget(self, path: str) -> None:
+        """Free a file that no other includes."""
+        self.index.remove(path)
+        self._scopes.pop(path).release()
 
 
-def _without_messages(text: str) -> str:
-    """What an error message is made of matters to no rule, and is a tenth of Paddle's code."""
-    spans, end = [], 0
-    for message in _MESSAGE.finditer(text):
-        if message.start() >= end:
-            arguments, end = call_arguments(text, message.end())
-            spans += [(message.end() + 1, end - 1)] * bool(arguments)
-    return _blanked(text, spans)
+class FileScope(VisibleNames):
+    """One file, and everything that it includes."""
 
+    def __init__(self, scopes: Scopes, path: str) -> None:
+        super().__init__(scopes.index, path)
+        self._scopes = scopes
+        self._functions: dict[Declaration, Function] = {}
+        self._variables: dict[Declaration, VariableFragment] = {}
 
-def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
-    pieces, position = [], 0
-    for start, end in sorted(spans):
-        if start >= position:
-            pieces += [text[position:start], " " * (end - start)]
-            position = end
-    return "".join(pieces) + text[position:]
+    @cached_property
+    def functions(self) -> list[Function]:
+        """The functions that this file defines, in source order."""
+        return [self.function(declaration) for declaration in self.file.declarations if declaration.body]
 
+    @cached_property
+    def kernel_macros(self) -> list[Function]:
+        """This header's macros that are statements about block indices, each as a function with no caller."""
+        found: list[Function] = []
+        for macro in self.file.macros if self.file.is_header else ():
+            if ";" in macro.body and "lockIdx" in macro.body and "__global__" not in macro.body:
+                found.append(MacroBody(macro, self))
+        return found
 
-def _parsable(text: str, has_body: bool) -> str:
-    """Make a prototype a definition, and hide what the grammar lacks, such as braced default values."""
-    if "_GET_CONST(" in text or "template " in text:
-        text = _OFF_GRAMMAR.sub(lambda match: ("T" * (match[0] != "template ")).ljust(len(match[0])), text)
-    if not has_body:
-        text = _DEFAULTED.sub("", text) + " {}"
-    head, bracket, rest = text.partition(")")
-    if "{" in head:
-        head = _EMPTY_DEFAULT.sub(lambda match: "=0".ljust(len(match[0])), head)
-    return head + bracket + rest
+    def release(self) -> None:
+        """Drop the syntax trees at once. Left to the cycle collector, they would all be traversed first."""
+        for function in self._functions.values():
+            vars(function).clear()
+        self.file.declarations.clear()
+        vars(self).clear()
+
+    def function(self, declaration: Declaration) -> Function:
+        home = self._home(declaration)
+        if declaration not in home._functions:
+            home._functions[declaration] = Function(declaration, home)
+        return home._functions[declaration]
+
+    def variable(self, declaration: Declaration) -> VariableFragment:
+        home = self._home(declaration)
+        if declaration not in home._variables:
+            home._variables[declaration] = VariableFragment(declaration, home)
+        return home._variables[declaration]
+
+    def _home(self, declaration: Declaration) -> "FileScope":
+        return self if declaration.path == self.file.path else self._scopes.scope(declaration.path)
+
+    def callees(self, caller: Function, call: Node, record: str = "") -> list[Function]:
+        """The overloads that fit a call's number of arguments. `record` is the object's type, if known."""
+        callee = call.children[0]
+        qualifier = callee.text.rpartition("::")[0].rpartition("::")[2]
+        found = self.lookup(call.text)
+        if not found or qualifier in ("std", "thrust"):
+            return []
+        if callee.kind == "member":
+            found = self.members(record, call.text) if record else [d for d in found if d.owner]
+        elif qualifier:
+            found = [d for d in found if qualifier == (d.owner or d.namespace.rpartition("::")[2])] or [
+                d for d in found if not d.owner
+            ]
+        else:
+            owner = caller.declaration.owner
+            found = (self.members(owner, call.text) if owner else []) or [d for d in found if not d.owner]
+        return self.overloads(found, len(call.call_arguments))
+
+    def overloads(self, declarations: list[Declaration], count: int) -> list[Function]:
+        """Those that are functions and take `count` arguments, definitions first."""
+        functions = [self.function(d) for d in declarations[:64] if d.kind == "function"]
+        fitting = [f for f in functions if f.takes(count)]
+        # Default values are written on the prototype alone.
+        lengths = {f.arity[1] for f in fitting}
+        return sorted(
+            (f for f in functions if f.arity[1] in lengths and (f in fitting or f.has_body)),
+            key=lambda f: not f.has_body,
+        )

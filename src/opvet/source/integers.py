@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from opvet.source.declarations import Declaration
 from opvet.source.function import Fragment, Site
-from opvet.source.outline import Declaration
 from opvet.source.syntax import TypeRef
 
 
@@ -24,14 +24,13 @@ class IntType(NamedTuple):
 INT32, UINT32, INT64, UINT64 = IntType(32), IntType(32, False), IntType(64), IntType(64, False)
 UNKNOWN_WIDTH = IntType(0)
 
-Bindings = Mapping[
-    str, IntType | None
-]  # template parameters and local aliases; None: not an integer, or unbound
+# Template parameters and local aliases. None: not an integer, or unbound.
+Bindings = Mapping[str, IntType | None]
 
 _FIXED = {
-    f"{'u' * (not s)}int{bits}{end}": IntType(bits, s)
+    f"{prefix}{bits}{end}": IntType(bits, signed)
     for bits in (8, 16, 32, 64)
-    for s in (False, True)
+    for prefix, signed in (("uint", False), ("int", True))
     for end in ("_t", "")
 }
 _FIXED |= {"uint": UINT32, "size_t": UINT64, "uintptr_t": UINT64, "size_type": UINT64}
@@ -95,7 +94,8 @@ def integer_type(written: TypeRef, where: Fragment, bindings: Bindings, depth: i
     if name not in where.alias_meanings:
         where.alias_meanings[name] = None  # which also ends an alias that leads back to itself
         where.alias_meanings[name] = _alias_type(name, where, depth)
-    return where.alias_meanings[name]
+    meaning: IntType | None = where.alias_meanings[name]
+    return meaning
 
 
 def _alias_type(name: str, where: Fragment, depth: int) -> IntType | None:

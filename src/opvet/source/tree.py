@@ -1,67 +1,130 @@
-"""A source tree: its files' contents, and which includes which."""
+"""A source tree: its files, and which includes which."""
 
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
-from opvet.source.files import HEADER_SUFFIXES, UnreadableSource, read_source, walk
-from opvet.source.mask import includes
+from opvet.source.file import Include, SourceFile
+from opvet.source.files import UnreadableSource, is_header, read_source, walk
 
 
 class SourceTree:
-    """Paths are absolute strings. `overlay` holds contents that stand in for what is on disk."""
+    """Paths are absolute strings. `overlay` holds contents that stand in for what is on disk.
+
+    Given `members`, the tree is those files, and they are read at once. Otherwise it is whatever is on disk,
+    and a file is read when it is asked for or included.
+    """
 
     def __init__(
-        self, root: Path, include_dirs: Sequence[Path] = (), overlay: Mapping[str, bytes] | None = None
+        self,
+        root: Path,
+        include_dirs: Sequence[Path] = (),
+        overlay: Mapping[str, bytes] | None = None,
+        members: Iterable[str] | None = None,
     ) -> None:
         self.root = root
+        self.files: dict[str, SourceFile] = {}  # the members, by name
+        self.unreadable: dict[str, str] = {}  # the name of what could not be a member, and why
         self._prefix = str(root).rstrip("/") + "/"
         self._include_dirs = [str(folder) for folder in (*include_dirs, root)]
-        self._contents: dict[str, bytes] = dict(overlay or {})
-        self._resolved: dict[tuple[str, str, bool], str | None] = {}
+        self._overlay = overlay or {}
+        self._is_closed = members is not None
+        self._read: dict[str, SourceFile] = {}
         self._listings: dict[str, frozenset[str]] = {}
+        self._placed: dict[tuple[str, str, bool], str | None] = {}
         self._includes: dict[str, list[str]] = {}
         self._included: set[str] = set()
+        self._possible: dict[tuple[SourceFile, bool], list[SourceFile]] = {}
         self._closures: dict[str, frozenset[str]] = {}
         self._digests: dict[str, int] = {}
+        for path in members or ():
+            try:
+                self.files[self.relative(path)] = self.file(path)
+            except UnreadableSource as error:
+                self.unreadable[self.relative(path)] = error.reason
+
+    def file(self, path: str) -> SourceFile:
+        """Raises UnreadableSource."""
+        if path not in self._read:
+            content = self._overlay[path] if path in self._overlay else read_source(path)
+            self._read[path] = SourceFile(path, content, self.relative(path))
+        return self._read[path]
 
     def content(self, path: str) -> bytes:
         """Raises UnreadableSource."""
-        if path not in self._contents:
-            self._contents[path] = read_source(path)
-        return self._contents[path]
+        return self.file(path).content
+
+    def forget(self, path: str) -> None:
+        """Free all that has been worked out about a file, and keep its bytes."""
+        self._read[path] = SourceFile(path, self.content(path), self.relative(path))
+
+    def with_contents(self, contents: Mapping[str, bytes]) -> "SourceTree":
+        """The members as they would be with these contents, given by name."""
+        changed = SourceTree(self.root, members=())
+        edited = {name: SourceFile(self.path(name), content, name) for name, content in contents.items()}
+        changed.files, changed.unreadable = self.files | edited, self.unreadable
+        changed._read = {file.path: file for file in changed.files.values()}
+        return changed
 
     def relative(self, path: str) -> str:
-        """From the root; a path outside it stays absolute."""
+        """A file's name from the root. A path outside it stays absolute."""
         return path.removeprefix(self._prefix)
 
+    def path(self, name: str) -> str:
+        return os.fspath(self.root / name)
+
+    def shown(self, name: str) -> str:
+        """A file's path as reports give it."""
+        return os.path.relpath(self.path(name))
+
     def closure(self, path: str) -> frozenset[str]:
-        """A readable file, and all that it includes, directly or not."""
+        """A readable file, and the likeliest file for each of its includes, direct or not."""
         if path not in self._closures:
             self._close(path)
         return self._closures[path]
 
     def is_included(self, path: str) -> bool:
-        """Whether a file that has been read so far includes this one."""
+        """Whether the file is in the closure of another that has been asked for."""
         return path in self._included
 
     def digest(self, path: str) -> int:
-        """Changes with the name or content of the file, or of anything that it includes."""
+        """Changes with the name or content of any file in the closure."""
         return sum(map(self._digests.__getitem__, self.closure(path)))
+
+    def included(self, file: SourceFile, *, surely: bool = False) -> list[SourceFile]:
+        """Every file that one of the includes of `file` may mean. With `surely`, those of every build."""
+        if (file, surely) not in self._possible:
+            found = self._possible[file, surely] = []
+            for include in file.includes:
+                placed = self._place(file, include)
+                paths = [placed] if placed else self._namesakes(file, include)
+                if not surely or (len(paths) == 1 and not file.is_conditional(include.start)):
+                    found += map(self.file, paths)
+        return self._possible[file, surely]
+
+    def reached(self, file: SourceFile, *, surely: bool = False) -> list[SourceFile]:
+        """The same, directly or not, nearest first."""
+        found, level = {file: None}, [file]
+        while level:
+            included = (self.included(current, surely=surely) for current in level)
+            level = [header for header in dict.fromkeys(chain.from_iterable(included)) if header not in found]
+            found.update(dict.fromkeys(level))
+        return list(found)[1:]
 
     def _close(self, start: str) -> None:
         order, seen, cyclic = [], {start}, False
-        stack = [(start, iter(self._included_by(start)))]
+        stack = [(start, iter(self._likeliest(start)))]
         while stack:
             header = next(stack[-1][1], None)
             if header is None:
                 order.append(stack.pop()[0])
             elif header not in seen and header not in self._closures:
                 seen.add(header)
-                stack.append((header, iter(self._included_by(header))))
+                stack.append((header, iter(self._likeliest(header))))
         closures, changed = self._closures, True
         while changed:
             changed = False
@@ -71,48 +134,59 @@ class SourceTree:
                 changed |= cyclic and len(merged) != len(closures.get(path, ()))
                 closures[path] = merged
 
-    def _included_by(self, path: str) -> list[str]:
-        content = self.content(path)
-        named = os.fsencode(self.relative(path)) + b"\0" + content
+    def _likeliest(self, path: str) -> list[str]:
+        file = self.file(path)
+        named = os.fsencode(file.name) + b"\0" + file.content
         self._digests[path] = int.from_bytes(hashlib.sha256(named).digest()[:16])
-        folder = path.rpartition("/")[0]
-        found = []
-        for name, quoted in includes(content):
-            key = (folder, name, quoted)
-            if key not in self._resolved:
-                self._resolved[key] = next(filter(self._readable, self._candidates(*key)), None)
-            if header := self._resolved[key]:
-                found.append(header)
-        self._includes[path] = found
+        found = self._includes[path] = []
+        for include in file.includes:
+            if placed := self._place(file, include):
+                found.append(placed)
+            elif include.quoted:  # `<math.h>` is not the tree's own math.h
+                found += self._namesakes(file, include)[:1]
         self._included.update(found)
         return found
 
-    def _candidates(self, folder: str, name: str, quoted: bool) -> Iterable[str]:
-        """With no build to ask: beside the file, in the include folders, above the file, then anywhere."""
+    def _place(self, file: SourceFile, include: Include) -> str | None:
+        """The file that an include means, if it is where a compiler would look."""
+        key = (file.path.rpartition("/")[0], include.name, include.quoted)
+        if key not in self._placed:
+            self._placed[key] = next(filter(self._has, self._places(*key)), None)
+        return self._placed[key]
+
+    def _places(self, folder: str, name: str, quoted: bool) -> Iterator[str]:
+        """With no build to ask: beside the file, in the include folders, then above the file."""
         if "." not in name or name.startswith("/"):
             return
-        for base in [folder] * quoted + self._include_dirs:
+        for base in [folder, *self._include_dirs] if quoted else self._include_dirs:
             yield os.path.normpath(f"{base}/{name}") if "./" in name else f"{base}/{name}"
-        above = folder
-        while "/" in name and "./" not in name and (above := above.rpartition("/")[0]):
-            yield f"{above}/{name}"
-        if quoted:
-            suffix = "/" + name.lstrip("./")
-            matches = [
-                path for path in self._headers.get(suffix.rpartition("/")[2], ()) if path.endswith(suffix)
-            ]
-            yield from sorted(matches, key=lambda path: (-len(os.path.commonpath([path, folder])), path))
+        while "/" in name and "./" not in name and (folder := folder.rpartition("/")[0]):
+            yield f"{folder}/{name}"
+
+    def _namesakes(self, file: SourceFile, include: Include) -> list[str]:
+        """The files that some include path could select, nearest first."""
+        ending = "/" + include.name.lstrip("./")
+        folder = file.path.rpartition("/")[0]
+        found = [
+            path
+            for path in self._by_basename.get(ending.rpartition("/")[2], ())
+            if (path.endswith(ending) or (self._is_closed and ending.endswith(f"/{self.relative(path)}")))
+            and self._has(path)
+        ]
+        return sorted(found, key=lambda path: (-len(os.path.commonpath([path, folder])), path))
 
     @cached_property
-    def _headers(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for path in walk(self.root, HEADER_SUFFIXES, strict=False):
-            by_name[path.rpartition("/")[2]].append(path)
-        return by_name
+    def _by_basename(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for path in self._read if self._is_closed else walk(self.root, is_header, strict=False):
+            paths[path.rpartition("/")[2]].append(path)
+        return paths
 
-    def _readable(self, path: str) -> bool:
-        if path in self._contents:
+    def _has(self, path: str) -> bool:
+        if path in self._read or path in self._overlay:
             return True
+        if self._is_closed:
+            return False
         folder, _, name = path.rpartition("/")
         if folder not in self._listings:
             try:
@@ -120,6 +194,6 @@ class SourceTree:
             except (OSError, ValueError):
                 self._listings[folder] = frozenset()
         try:
-            return name in self._listings[folder] and self.content(path) is not None
+            return name in self._listings[folder] and self.file(path) is not None
         except UnreadableSource:
             return False

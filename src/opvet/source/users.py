@@ -4,10 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from opvet.source.files import HEADER_SUFFIXES, UnreadableSource
-from opvet.source.macros import WORD
-from opvet.source.mask import includes
-from opvet.source.outline import SourceFile
+from opvet.source.files import UnreadableSource, is_header
+from opvet.source.lexer import WORD
 from opvet.source.tree import SourceTree
 
 
@@ -22,7 +20,7 @@ def users_of(headers: Collection[str], candidates: Iterable[str], tree: SourceTr
     while fresh:
         for path in [path for path in includers - users if not fresh.isdisjoint(words[path])]:
             users.add(path)
-            if path.endswith(HEADER_SUFFIXES):
+            if is_header(path):
                 leads += [(name, frozenset(WORD.findall(code))) for name, code in _definitions(path, tree)]
         fresh = {name for name, used in leads if name not in names and not used.isdisjoint(names)}
         names = names | fresh
@@ -34,8 +32,8 @@ def _includers(headers: Collection[str], candidates: Iterable[str], tree: Source
     by_included: dict[str, list[str]] = defaultdict(list)
     for path in candidates:
         with suppress(UnreadableSource):
-            for name, _ in includes(tree.content(path)):
-                by_included[name.rpartition("/")[2]].append(path)
+            for include in tree.file(path).includes:
+                by_included[include.name.rpartition("/")[2]].append(path)
     found: set[str] = set()
     pending = list(headers)
     while pending:
@@ -47,9 +45,9 @@ def _includers(headers: Collection[str], candidates: Iterable[str], tree: Source
 
 def _definitions(path: str, tree: SourceTree) -> Iterator[tuple[str, str]]:
     """The name by which each outermost declaration or macro is reached, and its code."""
-    file = SourceFile(path, tree.content(path))
+    file = tree.file(path)
     for declaration in file.declarations:
         if declaration.parent is None:
-            yield declaration.owner or declaration.name, file.text[declaration.start : declaration.end]
+            yield declaration.owner or declaration.name, declaration.text
     for macro in file.macros:
         yield macro.name, macro.body

@@ -14,7 +14,6 @@ from opvet.audit.int32.rewriter import Bodies
 from opvet.audit.int32.values import Value
 from opvet.audit.int32.vocabulary import vocabulary
 from opvet.findings import Severity
-from opvet.source.files import HEADER_SUFFIXES
 from opvet.source.syntax import Node
 
 # A test makes its own tensors, so their sizes are fixed.
@@ -83,7 +82,7 @@ def analyse(unit: Unit) -> Analysis:
 
 def _roots(unit: Unit) -> Iterator[Function]:
     """Callers come after callees in a file. Taking them first spares a walk of each callee by itself."""
-    is_header = unit.scope.file.path.endswith(HEADER_SUFFIXES)
+    is_header = unit.scope.file.is_header
     functions = [f for f in unit.scope.functions if f.head or not _UNIT_TEST.fullmatch(f.name)]
     if (
         len(functions) < len(unit.scope.functions)

@@ -375,8 +375,12 @@ def fill_fields(frame: Frame, node: Node, made: Thing, arguments: list[Value]) -
     if len(records) != 1 or records[0].bases:
         return
     record = records[0]
-    fields = [d for d in record.file.declarations if d.parent is record and d.kind == "variable"]
-    fields = [d for d in fields if "static" not in record.file.text[d.start : d.end]]
+    fields = [
+        d
+        for d in frame.scope.index.tree.file(record.path).declarations
+        if d.parent is record and d.kind == "variable"
+    ]
+    fields = [d for d in fields if "static" not in d.text]
     by_name = {field.name: field for field in fields}
     for placed, value, part in zip(fields, arguments, node.children, strict=False):
         field = placed

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from opvet.audit.api import LIKEWISE, Diagnostic, Severity, Unit
 from opvet.audit.int32.names import declaration_key
+from opvet.source.declarations import Declaration
 from opvet.source.integers import enclosing_parameters, integer_type
-from opvet.source.outline import Declaration
 
 # Stricter than sizes.toml's `count-names`, since here the name is all the evidence there is.
 _WHOLE_TENSOR = re.compile(r"(?i)\w*(?:numel|num_elements|batch_?stride|chw|hwc)_?")
@@ -21,7 +21,8 @@ def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:
         if declaration.kind != "variable" or not _WHOLE_TENSOR.fullmatch(declaration.name):
             continue
         field = unit.scope.variable(declaration)
-        written = field.node.type if field.node and _is_beside_pointers(declaration) else None
+        is_parameter = _is_beside_pointers(declaration, file.declarations)
+        written = field.node.type if field.node and is_parameter else None
         unbound = dict.fromkeys(name for _, name in enclosing_parameters(declaration))
         type = integer_type(written, field, unbound) if written and not written.pointers else None
         if field.node and type and type.bits == 32:
@@ -43,10 +44,7 @@ def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:
         yield replace(first, related=first.related + likewise)
 
 
-def _is_beside_pointers(field: Declaration) -> bool:
+def _is_beside_pointers(field: Declaration, declarations: list[Declaration]) -> bool:
     """A struct that holds tensors' addresses is a kernel's parameters."""
-    file = field.file
-    siblings = (each for each in file.declarations if each.parent is field.parent and each.kind == "variable")
-    return field.parent is not None and any(
-        "*" in file.text[each.start : each.end].partition("=")[0] for each in siblings
-    )
+    siblings = (each for each in declarations if each.parent is field.parent and each.kind == "variable")
+    return field.parent is not None and any("*" in each.text.partition("=")[0] for each in siblings)

@@ -7,10 +7,9 @@ from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, UNBOUNDED, Atom, Scale,
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot
 from opvet.audit.int32.values import FLOAT, UNKNOWN, Items, Number, Shape, Thing, Value, constant
-from opvet.source.function import Fragment
+from opvet.source.declarations import Declaration
+from opvet.source.function import Fragment, VariableFragment
 from opvet.source.integers import INT32, INT64, UINT32, UINT64, IntType, enclosing_parameters, integer_type
-from opvet.source.outline import Declaration
-from opvet.source.scope import Variable
 from opvet.source.syntax import Node, TypeRef, parse_type
 
 _LIMITS = {
@@ -124,7 +123,7 @@ def _builtin(frame: Frame, variable: str, axis: str) -> Number | None:
     return None
 
 
-def _constant(frame: Frame, variable: Variable) -> Number | None:
+def _constant(frame: Frame, variable: VariableFragment) -> Number | None:
     """A constant outside any function."""
     declared = variable.node
     if not declared or not declared.type or declared.type.pointers:
@@ -198,7 +197,9 @@ def _fields(frame: Frame, record: str, name: str) -> list[Declaration]:
     return [d for d in frame.scope.members(record, name) if d.kind == "variable"] if record else []
 
 
-def field_slot(frame: Frame, declarations: list[Declaration]) -> tuple[Variable, Node, IntType | None] | None:
+def field_slot(
+    frame: Frame, declarations: list[Declaration]
+) -> tuple[VariableFragment, Node, IntType | None] | None:
     """The field that some declarations agree on, with its integer type, or that of its elements."""
     found = []
     for declaration in declarations[:6]:

@@ -7,10 +7,9 @@ from itertools import pairwise
 from opvet.audit.api import Edit, Function
 from opvet.audit.int32.hazards import DEDUCED, Hazard, Slot
 from opvet.audit.int32.rewriter import WIDE, Bodies, Draft, Rewriter, Unsafe
-from opvet.source.files import HEADER_SUFFIXES
+from opvet.source.files import is_header
 from opvet.source.function import Fragment
-from opvet.source.macros import call_arguments, occurrences
-from opvet.source.mask import includes
+from opvet.source.lexer import call_end, occurrences
 from opvet.source.syntax import TypeRef
 
 _LOOP_MACRO = "CUDA_KERNEL_LOOP"
@@ -80,7 +79,7 @@ def _retype(plan: Draft, where: Fragment, written: TypeRef) -> None:
         return
     use = where.expanded.origin(written.start).use
     text = where.file.text
-    _, end = call_arguments(text, use + len(_LOOP_MACRO))
+    end = call_end(text, use + len(_LOOP_MACRO))
     macro = where.scope.macro(_LOOP_MACRO)
     if (
         use < 0
@@ -110,7 +109,7 @@ def _widen_accumulation(plan: Draft, slot: Slot) -> None:
 def _add_users(plan: Draft, slot: Slot) -> None:
     """A field's or a result's new type reaches all who read it, so they must all be in sight."""
     where = slot.where
-    if where.path.endswith(HEADER_SUFFIXES):
+    if is_header(where.path):
         raise Unsafe(f"`{slot.name}` is in a header, whose other users cannot be seen")
     plan.names.add(slot.name)
     if slot.role == "field":
@@ -166,7 +165,7 @@ def _include(where: Fragment) -> list[Edit]:
     content, tree = where.file.content, where.scope.index.tree
     if b"int64_t" in content or any(b"int64_t" in tree.content(path) for path in where.scope.visible):
         return []
-    if any("stdint" in name or "/" in name for name, _ in includes(content)):
+    if any("stdint" in name or "/" in name for name, _, _ in where.file.includes):
         return []
     start = 3 * content.startswith(b"\xef\xbb\xbf")
     first = re.search(rb"^#[ \t]*(include|if\b|ifdef)", content, re.MULTILINE)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opvet.audit.api import Edit, Function
 from opvet.source.function import Fragment
 from opvet.source.integers import IntType, template_parameters
-from opvet.source.macros import WORD
+from opvet.source.lexer import WORD
 from opvet.source.syntax import Node
 
 WIDE = "int64_t"

@@ -11,8 +11,8 @@ import typer
 
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
-from opvet.prune.tracing.kernel_list import kernel_list_option
-from opvet.prune.tracing.tracer import Trace, trace
+from opvet.prune.tracer.kernel_list import kernel_list_option
+from opvet.prune.tracer.library import Trace, trace
 
 
 class TraceFormat(StrEnum):

@@ -12,11 +12,11 @@ import numpy as np
 
 from opvet.errors import OpvetError
 from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
-from opvet.prune.tracing.keys import OPEN, Key, LiveRegistry
-from opvet.prune.tracing.logs import Request, Use, any_variant
-from opvet.prune.tracing.models import find_model
-from opvet.prune.tracing.session import Run, Session
-from opvet.prune.tracing.verify import Verification, verify_kernels
+from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
+from opvet.prune.tracer.logs import KernelUse, Request, any_variant
+from opvet.prune.tracer.models import find_model
+from opvet.prune.tracer.session import ModelRun, Session
+from opvet.prune.tracer.verify import TraceVerification, verify_kernels
 from opvet.registry.suggest import did_you_mean
 from opvet.target.interpreter import Interpreter
 
@@ -31,7 +31,7 @@ class Trace:
     registered: int  # kernel names in the whole build
     models: Mapping[str, Mapping[str, str]]  # the sample inputs that each model ran on
     warnings: tuple[str, ...]
-    verification: Verification | None
+    verification: TraceVerification | None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -132,7 +132,7 @@ def _check_input_names(session: Session, fed: Mapping[str, Mapping[str, str]]) -
         raise OpvetError(f"no model has an input {unknown[0]}; they have {', '.join(sorted(known))}")
 
 
-def _branch_requests(session: Session, run: Run) -> list[Request]:
+def _branch_requests(session: Session, run: ModelRun) -> list[Request]:
     branching = list(filter(run.has_unseen_branches, range(len(session.models))))
     if not branching:
         return []
@@ -143,27 +143,29 @@ def _branch_requests(session: Session, run: Run) -> list[Request]:
     if session.settings["device"] == "gpu":
         transfers += ["memcpy_d2h", "memcpy_h2d"]
     # A branch has an executor of its own, which inserts these between ops as it needs them.
-    inserted = [Request(branching[0], any_variant(name), Use.BRANCH) for name in transfers]
+    inserted = [Request(branching[0], any_variant(name), KernelUse.BRANCH) for name in transfers]
     return [*started.requests(), *inserted]
 
 
 def _resolve(
     requests: Iterable[Request], registry: LiveRegistry, device: str
-) -> tuple[dict[Key, Use], list[str]]:
+) -> tuple[dict[Key, KernelUse], list[str]]:
     """Each needed kernel with its strongest reason, and the names that ran outside the registry."""
-    needed: dict[Key, Use] = {}
+    needed: dict[Key, KernelUse] = {}
     outside = set()
-    for request in sorted(set(requests), key=lambda request: (list(Use).index(request.use), request.key)):
+    for request in sorted(
+        set(requests), key=lambda request: (list(KernelUse).index(request.use), request.key)
+    ):
         selected = registry.select(request.key, device)
-        if request.use is Use.LOOKUP:
+        if request.use is KernelUse.LOOKUP:
             selected = _looked_up(request.key, selected, needed)
         for key in selected:
             needed.setdefault(key, request.use)
-        if request.key.name not in registry.names and request.use is Use.RUN:
+        if request.key.name not in registry.names and request.use is KernelUse.RUN:
             outside.add(request.key.name)
-    for key in [key for key, use in needed.items() if use is not Use.LOOKUP]:
+    for key in [key for key, use in needed.items() if use is not KernelUse.LOOKUP]:
         for fallback in registry.fallbacks(key):
-            needed.setdefault(fallback, Use.FALLBACK)
+            needed.setdefault(fallback, KernelUse.FALLBACK)
     return needed, sorted(outside)
 
 
@@ -176,11 +178,11 @@ def _looked_up(request: Key, selected: list[Key], needed: Iterable[Key]) -> list
     return [key for key in selected if key.dtype == "float32"] or selected
 
 
-def _entries(needed: Mapping[Key, Use]) -> tuple[KeptKernel, ...]:
+def _entries(needed: Mapping[Key, KernelUse]) -> tuple[KeptKernel, ...]:
     entries = []
     for variant, group in groupby(sorted(needed), lambda key: (key.name, key.backend, key.layout)):
         keys = list(group)
-        reason = min((needed[key] for key in keys), key=list(Use).index)
+        reason = min((needed[key] for key in keys), key=list(KernelUse).index)
         entries.append(KeptKernel(*variant, tuple(key.dtype for key in keys), reason.value))
     return tuple(entries)
 

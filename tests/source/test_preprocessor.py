@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.registry import conditions
-from opvet.registry.lexer import mask
-from opvet.registry.macros import expand, parse_macro
+from opvet.source import conditions
+from opvet.source.lexer import mask
+from opvet.source.macros import expand, parse_macro
 
 DEFINITIONS = [
     "ID(x) x",

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from opvet.prune.tracing.keys import ANY_LAYOUT, OPEN, Key, parse_key
-from opvet.prune.tracing.worker.marks import PREFIX
+from opvet.prune.tracer.keys import ANY_LAYOUT, OPEN, Key, parse_key
+from opvet.prune.tracer.worker.marks import PREFIX
 
 # PIR prints each program once it has kernels, to standard output. The old executor logs each choice.
 ENVIRONMENT = {
@@ -24,7 +24,7 @@ _SIGNATURE = re.compile(r"BuildInferMetaContext: op kernel signature - .*?name: 
 _TOP_LEVEL_INDENT = 4
 
 
-class Use(StrEnum):
+class KernelUse(StrEnum):
     """Why a kernel is needed, the strongest reason first."""
 
     RUN = "runs"
@@ -38,7 +38,7 @@ class Use(StrEnum):
 class Request:
     model: int
     key: Key
-    use: Use
+    use: KernelUse
 
 
 def lowered_requests(lines: Iterable[str]) -> Iterator[Request]:
@@ -51,19 +51,21 @@ def lowered_requests(lines: Iterable[str]) -> Iterator[Request]:
             nested = len(line) - len(line.lstrip()) > _TOP_LEVEL_INDENT
             programs[int(model)][-1].append((parse_key(match[2], match[1]), nested))
     for index, (*folded, main) in programs.items():
-        yield from (Request(index, key, Use.LOAD) for program in folded for key, _ in program)
-        yield from (Request(index, key, Use.BRANCH if nested else Use.RUN) for key, nested in main)
+        yield from (Request(index, key, KernelUse.LOAD) for program in folded for key, _ in program)
+        yield from (
+            Request(index, key, KernelUse.BRANCH if nested else KernelUse.RUN) for key, nested in main
+        )
 
 
 def chosen_requests(lines: Iterable[str]) -> Iterator[Request]:
     """From the old executor's log."""
-    uses = {"load": Use.LOAD, "run": Use.RUN, "branch": Use.BRANCH}
+    uses = {"load": KernelUse.LOAD, "run": KernelUse.RUN, "branch": KernelUse.BRANCH}
     undecided: dict[tuple[str, ...], bool] = {}
     for phase, line in _in_phases(lines):
         if phase[0] not in uses:
             continue
         model, use = int(phase[1]), uses[phase[0]]
-        if use is Use.BRANCH:
+        if use is KernelUse.BRANCH:
             undecided.setdefault(phase, True)
         if match := _CHOSEN.search(line):
             undecided[phase] = False
@@ -73,9 +75,9 @@ def chosen_requests(lines: Iterable[str]) -> Iterator[Request]:
             yield Request(model, any_variant(match[1]), use)
         elif match := _SIGNATURE.search(line):
             # Shape inference reads a kernel's signature, and not always that of the kernel that runs.
-            yield Request(model, any_variant(match[1]), Use.LOOKUP)
+            yield Request(model, any_variant(match[1]), KernelUse.LOOKUP)
     for phase in filter(undecided.get, undecided):
-        yield Request(int(phase[1]), any_variant(phase[-1]), Use.BRANCH)
+        yield Request(int(phase[1]), any_variant(phase[-1]), KernelUse.BRANCH)
 
 
 def last_phase(lines: Iterable[str]) -> tuple[str, ...]:

@@ -19,9 +19,9 @@ import numpy as np
 import paddle
 from paddle import inference
 
-from opvet.prune.tracing.worker.inputs import dtype_name
-from opvet.prune.tracing.worker.marks import leave, mark
-from opvet.prune.tracing.worker.predict import configure, core
+from opvet.prune.tracer.worker.inputs import dtype_name
+from opvet.prune.tracer.worker.marks import leave, mark
+from opvet.prune.tracer.worker.predict import configure, core
 from opvet.target import compat
 
 

@@ -16,8 +16,8 @@ import numpy as np
 import paddle
 from paddle import inference
 
-from opvet.prune.tracing.worker.inputs import declared_inputs, sample
-from opvet.prune.tracing.worker.marks import leave, mark
+from opvet.prune.tracer.worker.inputs import declared_inputs, sample
+from opvet.prune.tracer.worker.marks import leave, mark
 from opvet.target import compat
 
 core: Any = paddle.base.core

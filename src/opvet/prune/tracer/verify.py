@@ -15,31 +15,31 @@ from numpy.typing import NDArray
 
 from opvet.errors import OpvetError
 from opvet.files import cache_dir, write_atomically
-from opvet.prune.tracing.logs import last_phase
-from opvet.prune.tracing.session import Run, Session
+from opvet.prune.tracer.logs import last_phase
+from opvet.prune.tracer.session import ModelRun, Session
 
 _SOURCE = Path(__file__).with_name("worker") / "erase.cc"
 
 
 @dataclass(frozen=True)
-class Verification:
+class TraceVerification:
     passed: bool
     message: str
 
 
-def verify_kernels(session: Session, baseline: Run, kept: Iterable[str]) -> Verification:
+def verify_kernels(session: Session, baseline: ModelRun, kept: Iterable[str]) -> TraceVerification:
     """`kept` has each kernel as the live registry prints it."""
     pruned = session.run(eraser=str(_eraser(session)), kept=sorted(set(kept)))
     if pruned.failure and not last_phase(pruned.lines("stdout")):
         raise OpvetError(f"could not verify: {pruned.failure}")
     if pruned.failure:
-        return Verification(False, f"with only the listed kernels, {pruned.failure}")
+        return TraceVerification(False, f"with only the listed kernels, {pruned.failure}")
     if not (difference := _first_difference(session, baseline, pruned)):
-        return Verification(True, "outputs are bit-identical with every other kernel erased")
+        return TraceVerification(True, "outputs are bit-identical with every other kernel erased")
     repeat = session.run()
     if unstable := repeat.failure or _first_difference(session, baseline, repeat):
         raise OpvetError(f"could not verify: two runs with every kernel already disagree: {unstable}")
-    return Verification(False, f"with only the listed kernels, {difference}")
+    return TraceVerification(False, f"with only the listed kernels, {difference}")
 
 
 def _eraser(session: Session) -> Path:
@@ -71,7 +71,7 @@ def _compile(compiler: list[str], include: Path, library: Path) -> Path:
     return library
 
 
-def _first_difference(session: Session, expected: Run, actual: Run) -> str | None:
+def _first_difference(session: Session, expected: ModelRun, actual: ModelRun) -> str | None:
     for index, model in enumerate(session.models):
         pairs = zip(expected.outputs(index), actual.outputs(index), strict=True)
         for number, (old, new) in enumerate(pairs):

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opvet.prune.tracing import logs
-from opvet.prune.tracing.keys import OPEN, Key, LiveRegistry
-from opvet.prune.tracing.models import SavedModel
+from opvet.prune.tracer import logs
+from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
+from opvet.prune.tracer.models import SavedModel
 from opvet.target.interpreter import Interpreter
 
 
 @dataclass(frozen=True)
-class Run:
+class ModelRun:
     """One finished worker. `failure` is None if every model ran."""
 
     folder: Path
@@ -38,7 +38,7 @@ class Run:
 
     def placement_requests(self, model: int) -> Iterator[logs.Request]:
         for name in self._json(f"program-{model}.json").get("placed", ()):
-            yield logs.Request(model, Key(name, "ONEDNN", "ONEDNN", OPEN), logs.Use.LOOKUP)
+            yield logs.Request(model, Key(name, "ONEDNN", "ONEDNN", OPEN), logs.KernelUse.LOOKUP)
 
     def has_unseen_branches(self, model: int) -> bool:
         return bool(self._json(f"program-{model}.json").get("has_branches"))
@@ -69,7 +69,7 @@ class Session:
     timeout: float
     scratch: Path
 
-    def run(self, worker: str = "predict", *, logged: bool = False, **extra: Any) -> Run:
+    def run(self, worker: str = "predict", *, logged: bool = False, **extra: Any) -> ModelRun:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         request = folder / "request.json"
         models = [model.to_json() for model in self.models]
@@ -77,7 +77,7 @@ class Session:
         with (folder / "stdout").open("ab") as stdout, (folder / "stderr").open("ab") as stderr:
             try:
                 code: int | None = subprocess.run(
-                    self.interpreter.command(f"opvet.prune.tracing.worker.{worker}", str(request)),
+                    self.interpreter.command(f"opvet.prune.tracer.worker.{worker}", str(request)),
                     stdin=subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
@@ -86,10 +86,10 @@ class Session:
                 ).returncode
             except subprocess.TimeoutExpired:
                 code = None
-        run = Run(folder, None)
-        return run if code == 0 else Run(folder, f"{self._doing(run)}: {self._cause(run, code)}")
+        run = ModelRun(folder, None)
+        return run if code == 0 else ModelRun(folder, f"{self._doing(run)}: {self._cause(run, code)}")
 
-    def _doing(self, run: Run) -> str:
+    def _doing(self, run: ModelRun) -> str:
         phase = logs.last_phase(run.lines("stdout"))
         if not phase:
             return f"cannot prepare the Paddle of {self.interpreter.executable}"
@@ -100,7 +100,7 @@ class Session:
         verbs = {"load": "load", "feed": "feed"}
         return f"cannot {verbs.get(phase[0], 'read the branches of')} {program}"
 
-    def _cause(self, run: Run, code: int | None) -> str:
+    def _cause(self, run: ModelRun, code: int | None) -> str:
         if code is None:
             return f"no result in {self.timeout:g} seconds; raise --timeout"
         if (run.folder / "error.txt").exists():

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from opvet.registry.conditions import negate
-from opvet.registry.lexer import Span, one_line
-from opvet.registry.macros import UnreadableError
-from opvet.registry.sources import NEXT_BRANCH, OPENS_GROUP, Branch, SourceFile
+from opvet.source.branches import NEXT_BRANCH, OPENS_GROUP, Branch, Group
+from opvet.source.conditions import negate
+from opvet.source.file import SourceFile
+from opvet.source.lexer import Span, one_line
+from opvet.source.macros import UnreadableError
 
 T = TypeVar("T")
 Choose = Callable[[object, int], int]  # given what is being decided and how many ways it can go
@@ -16,7 +17,7 @@ _MARK = re.compile(r"[(){};]|\w+|\S")
 _MAX_VARIANTS = 64
 
 
-class Statement(NamedTuple):
+class CallExtent(NamedTuple):
     head: str  # the name and its arguments on one line, under the chosen branches
     tests: tuple[str, ...]  # those branches' conditions
     head_end: int
@@ -50,7 +51,7 @@ def variants(read: Callable[[Choose], T]) -> list[T]:
     return results
 
 
-def read_statement(file: SourceFile, start: int, choose: Choose) -> Statement:
+def read_call(file: SourceFile, start: int, choose: Choose) -> CallExtent:
     """The call at `start`, with the `{...}`, or the `.Method(...)` chain, and the `;` that follow it."""
     walk = _Walk(file, start, choose)
     marks = walk.marks()
@@ -75,7 +76,7 @@ def read_statement(file: SourceFile, start: int, choose: Choose) -> Statement:
     if mark and mark[0] == ";" and not file.code[end : mark.start()].strip():
         end = mark.end()
     spans = tuple((first, min(last, end)) for first, last in walk.spans(end) if first < end)
-    return Statement(head, tests, head_end, end, spans, _is_tangled(file, spans))
+    return CallExtent(head, tests, head_end, end, spans, _is_tangled(file, spans))
 
 
 def _past(marks: Iterator[re.Match[str]], opening: str, closing: str) -> int:
@@ -122,7 +123,7 @@ class _Walk:
 
     def leave_head(self, end: int) -> tuple[str, tuple[str, ...]]:
         self._in_head = False
-        pieces = [one_line(self._file.text[start : min(stop, end)]) for start, stop in self._read]
+        pieces = [one_line(self._file.written[start : min(stop, end)]) for start, stop in self._read]
         return " ".join(pieces), tuple(self._tests)
 
     def spans(self, end: int) -> list[Span]:
@@ -135,29 +136,24 @@ class _Walk:
             return self._enter(index)
         if directive.kind not in (*NEXT_BRANCH, "endif") or not (inside := file.branches_at(directive.start)):
             return directive.end
-        position = file.directives[self._arms(index, inside[-1])[-1]].end
+        position = self._group(inside[-1]).lines[-1].end
         if inside[-1].group in self._enclosing:
             self._cuts += [directive.start, position]
         return position
 
     def _enter(self, index: int) -> int:
-        file = self._file
-        *arms, endif = [index, *self._arms(index + 1, file.branches_after(index)[-1])]
+        branch = self._file.conditionals.states[index + 1][-1]
+        group = self._group(branch)
         if not self._in_head:
-            return file.directives[index].end
-        has_else = file.directives[arms[-1]].kind == "else"
-        way = self._choose(file.branches_after(index)[-1].group, len(arms) + (not has_else))
-        tests = [file.branches_after(arm)[-1].test for arm in arms]
-        self._tests += [tests[way]] if way < len(arms) else map(negate, tests)
-        return file.directives[[*arms, endif][way]].end
+            return group.lines[0].end
+        tests = [each.test for each in group.branches]
+        has_else = group.lines[-2].kind == "else"
+        way = self._choose(branch.group, len(tests) if has_else else len(tests) + 1)
+        self._tests += [tests[way]] if way < len(tests) else map(negate, tests)
+        return group.lines[way].end
 
-    def _arms(self, first: int, branch: Branch) -> list[int]:
-        """The group's `#elif`, `#else` and `#endif` lines, from directive number `first` on."""
-        found = []
-        for index in range(first, len(self._file.directives)):
-            start, _, kind, _ = self._file.directives[index]
-            if kind in (*NEXT_BRANCH, "endif") and self._file.branches_at(start)[-1].group == branch.group:
-                found.append(index)
-                if kind == "endif":
-                    return found
-        raise UnreadableError("its #if has no #endif")
+    def _group(self, branch: Branch) -> Group:
+        group = self._file.conditionals.groups[branch.group]
+        if not group.is_closed:
+            raise UnreadableError("its #if has no #endif")
+        return group

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from opvet.registry.lexer import arguments
+from opvet.source.lexer import bracket_end
 
 Truth = bool | None  # None: it depends on the build
 
@@ -42,7 +42,12 @@ def conjoin(tests: Iterable[str]) -> str:
     unique = list(dict.fromkeys(filter(None, tests)))
     if len(unique) == 1:
         return unique[0]
-    return " && ".join(f"({test})" if len(_split(test, "||")) > 1 else test for test in unique)
+    return " && ".join(map(_as_operand, unique))
+
+
+@cache
+def _as_operand(test: str) -> str:
+    return f"({test})" if len(_split(test, "||")) > 1 else test
 
 
 def evaluate(test: str, value_of: Callable[[str], Truth] = lambda term: None) -> Truth:
@@ -97,7 +102,7 @@ def _parse(test: str) -> _Formula:
             return _Formula(operator, tuple(map(_parse, parts)))
     if test.startswith("!"):
         return _Formula("!", (_parse(test[1:]),))
-    if test.startswith("(") and (call := arguments(test, 0)) and call[1] == len(test):
+    if test.startswith("(") and bracket_end(test, 0) == len(test):
         return _parse(test[1:-1])
     return _Formula(test or "1")
 

@@ -1,0 +1,136 @@
+"""A file's `#if` groups: which branches are open at each place, and which can be read side by side."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from opvet.source import conditions
+from opvet.source.lexer import Directive, Span, trimmed
+
+OPENS_GROUP = ("if", "ifdef", "ifndef")
+NEXT_BRANCH = ("elif", "else", "elifdef", "elifndef")
+
+_OTHER_PLATFORM = re.compile(r"(?:defined\()?\w*(?:HIP|ROCM|WIN32|MSC_VER|XPU|MUSA)")
+_NO_BRACES = str.maketrans("{}", "  ")
+_MAX_DEPTH = 64
+
+
+class Branch(NamedTuple):
+    """One arm of an `#if` group."""
+
+    group: tuple[str, int]  # the file, and the offset of the `#if`
+    arm: int
+    test: str  # with the earlier arms' tests negated
+
+
+Branches = tuple[Branch, ...]
+
+
+@dataclass(eq=False)
+class Group:
+    """An `#if` with its `#elif`, `#else` and `#endif` lines."""
+
+    outer: Branches
+    lines: list[Directive] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
+    negated: list[str] = field(default_factory=list)  # each arm's own test
+
+    @property
+    def is_closed(self) -> bool:
+        return self.lines[-1].kind == "endif"
+
+    @property
+    def arms(self) -> list[Span]:
+        """The text between its lines."""
+        return [(line.end, after.start) for line, after in zip(self.lines, self.lines[1:], strict=False)]
+
+
+class Conditionals:
+    """The `#if` structure of one file. `test_of` gives the test of the directive with that number."""
+
+    def __init__(self, path: str, directives: Sequence[Directive], test_of: Callable[[int], str]) -> None:
+        self.states: list[Branches] = [()]  # the open branches before each directive, and after the last
+        self.groups: dict[tuple[str, int], Group] = {}
+        self.closed: list[Group] = []  # inner ones first
+        state: Branches = ()
+        for index, directive in enumerate(directives):
+            if directive.kind in OPENS_GROUP:
+                self.groups[path, directive.start] = Group(state)
+                state = self._next_arm((path, directive.start), directive, test_of(index))
+            elif directive.kind in NEXT_BRANCH and state:
+                state = self._next_arm(state[-1].group, directive, test_of(index))
+            elif directive.kind == "endif" and state:
+                group = self.groups[state[-1].group]
+                group.lines.append(directive)
+                self.closed.append(group)
+                state = group.outer
+            self.states.append(state)
+
+    def _next_arm(self, key: tuple[str, int], line: Directive, test: str) -> Branches:
+        group = self.groups[key]
+        branch = Branch(key, len(group.lines), conditions.conjoin([*group.negated, test]))
+        group.lines.append(line)
+        group.branches.append(branch)
+        if test:
+            group.negated.append(conditions.negate(test))
+        return (*group.outer, branch)
+
+    def one_reading(self, bare: str) -> tuple[str, list[Span]]:
+        """The code as it can be parsed, and the arms that had to be left out of it.
+
+        Every arm of a group stays if each is made of whole statements. Otherwise the first one for CUDA does.
+        """
+        code = bytearray(bare, "latin-1")
+        dropped: list[Span] = []
+        for group in self.closed:
+            if len(group.outer) > _MAX_DEPTH or any(is_dead(branch.test) for branch in group.outer):
+                continue
+            live = []
+            for branch, (start, end) in zip(group.branches, group.arms, strict=True):
+                if is_dead(branch.test):
+                    code[start:end] = b" " * (end - start)
+                else:
+                    live.append((branch, start, end))
+            if len(live) < 2 or all(is_whole(code[start:end].decode("latin-1")) for _, start, end in live):
+                continue
+            live.remove(min(live, key=lambda arm: is_foreign(arm[0].test)))
+            for _, start, end in live:
+                first, last = trimmed(code[start:end].decode("latin-1"), 0, end - start)
+                if first < last:
+                    dropped.append((start + first, start + last))
+                code[start:end] = b" " * (end - start)
+        text = code.decode("latin-1")
+        return bare if text == bare else text, dropped
+
+    def every_arm(self, bare: str) -> str:
+        """The code of all arms at once, less the braces of a later arm that repeat the first's."""
+        for group in self.closed:
+            for start, end in group.arms[1:]:
+                if bare.count("{", start, end) != bare.count("}", start, end):
+                    bare = bare[:start] + bare[start:end].translate(_NO_BRACES) + bare[end:]
+        return bare
+
+
+def excludes(these: Branches, those: Branches) -> bool:
+    return any(this.group == that.group and this.arm != that.arm for this in these for that in those)
+
+
+@cache
+def is_dead(test: str) -> bool:
+    """Whether no build passes the test, as with `#if 0`."""
+    return conditions.evaluate(test) is False
+
+
+@cache
+def is_foreign(test: str) -> bool:
+    """Whether only a build for another platform than CUDA on Linux passes the test."""
+    return conditions.evaluate(test, lambda term: False if _OTHER_PLATFORM.match(term) else None) is False
+
+
+def is_whole(text: str) -> bool:
+    """Whether some text is made of complete statements."""
+    code = text.strip()
+    balanced = code.count("{") == code.count("}") and code.count("(") == code.count(")")
+    return not code or (balanced and code.endswith((";", "}")) and not code.startswith(("else", "}")))
