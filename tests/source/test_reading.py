@@ -129,7 +129,7 @@ def test_macros_expand_and_code_is_traced_back(scope_of):
     header = "#define GLUE(a, b) a##b\n#define CALL(f, ...) GLUE(f, Impl)(#f, __VA_ARGS__)"
     [function] = scope_of('#include "m.h"\nvoid f() {\n  CALL(Run,\n       x, y);\n}', m=header).functions
     [call] = function.body.children
-    assert function.source(call) == 'RunImpl ("", x, y)'
+    assert function.source(call) == 'RunImpl (" ", x, y)'
     text, last = call.call_arguments[0], call.call_arguments[-1]
     assert (function.site(text).line, function.span(text.start, text.end)) == (3, None)
     start, end = function.span(last.start, last.end)

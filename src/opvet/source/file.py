@@ -11,7 +11,7 @@ from opvet.source import conditions
 from opvet.source.branches import Branches, Conditionals, is_dead, is_whole
 from opvet.source.declarations import Declaration, Outline
 from opvet.source.files import is_header
-from opvet.source.lexer import Directive, UnreadSpan, Lexed, Span, blanked, directives, lex, one_line
+from opvet.source.lexer import Directive, Lexed, Span, UnreadSpan, blanked, directives, lex, one_line
 from opvet.source.macros import Macro, parse_macro
 
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')

@@ -116,7 +116,7 @@ def is_record(code: str, start: int, end: int) -> bool:
 
 
 def record_name(code: str, start: int, end: int) -> tuple[str, tuple[str, ...]] | None:
-    """The name and bases of the record that a `{` after this head opens. With no name, it goes by its keyword."""
+    """The name and bases of the record that a `{` after this head opens. A nameless one has its keyword."""
     if not (keyword := _RECORD.match(code, start, end)):
         return None
     plain = without_angles(ATTRIBUTE.sub(" ", code[keyword.end() : min(end, start + _LONGEST)]))

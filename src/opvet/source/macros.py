@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from opvet.source.lexer import LITERAL, Span, arguments
+from opvet.source.lexer import LITERAL, Span, arguments, one_line
 from opvet.source.origins import MappedText, Origin, Piece
 
 _HEAD = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?\s*")
@@ -140,7 +140,7 @@ class Expander:
             elif role == "comma":
                 added = [own(",", offset)] if given[text][0] < given[text][1] else []
             elif role == "quoted":
-                value = source.text[slice(*given[text])].replace("\\", "\\\\").replace('"', '\\"')
+                value = one_line(source.text[slice(*given[text])]).replace("\\", "\\\\").replace('"', '\\"')
                 added = [own(f'"{value}"', offset)]
             elif role == "pasted":
                 added = source.pieces(*given[text])

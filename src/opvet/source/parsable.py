@@ -40,7 +40,7 @@ def expanded(text: str, origin: Origin, names: VisibleNames) -> MappedText:
     written = MappedText([(_undecorated(text, words), origin)])
     if not any(find(word) for word in words & known.keys() if not _decoration(word)):
         return written
-    result = Expander(find, 4 * len(text) + 40_000, lenient=True, padding=" ", unless=_LAMBDA).expand(written)
+    result = Expander(find, 4 * len(text) + 80_000, lenient=True, padding=" ", unless=_LAMBDA).expand(written)
     if result is not written:
         code = mask(result.text)
         result.text = _undecorated(code, set(WORD.findall(code)))
