@@ -12,7 +12,6 @@ from opvet.audit.suppression import UNUSED_SUPPRESSION
 from opvet.findings import Gap, GapKind, Scope
 from opvet.findings.model import finding_id
 from opvet.source.files import UnreadableSource
-from opvet.source.mask import mask
 
 # A line that only opens or closes a scope holds nothing for a rule to judge.
 _NO_CODE = re.compile(r"(?:(?:using\s+)?namespace\b[\w\s:]*)?[\s{};]*")
@@ -54,7 +53,7 @@ def nothing_was_checked(job: AuditJob, outcome: AuditOutcome) -> bool:
 
 def _has_parsed_code(outcome: AuditOutcome, path: str) -> bool:
     content, unread = outcome.tree.content(path), outcome.unread_lines(path)
-    code, start = mask(content).text, 0
+    code, start = outcome.tree.file(path).text, 0
     for number, line in enumerate(content.split(b"\n"), 1):
         if number not in unread and not _NO_CODE.fullmatch(code[start : start + len(line)].strip()):
             return True
