@@ -1,6 +1,8 @@
 """Findings and reports for the tests of each format."""
 
-from opvet.findings import Finding, Location, Report, Scope, Severity
+from dataclasses import replace
+
+from opvet.findings import Finding, Gap, GapKind, Location, Report, Scope, Severity
 
 MARKUP = '<img src=x onerror="window.ran=1"></script>]]> &amp; [bold]{{ 7*7 }} [a](b) %0A'
 CONTROLS = "\x1b[2J\x9b\x00\r\n::error::\u202e\udcff"
@@ -37,6 +39,17 @@ def probe_report(*findings, cells, **summary):
     return Report(findings, summary, scope=Scope.of_matrix(matrix))
 
 
+def report_with_gaps(*findings):
+    """k.cu is read but for three lines, blob.cu is skipped, and missing-amp-dtype does not run."""
+    report = audit_report(*findings)
+    gaps = (
+        Gap(GapKind.SKIPPED, "a binary file", "blob.cu"),
+        Gap(GapKind.UNPARSED, "a brace is never closed", "k.cu", 7, 9),
+        Gap(GapKind.NOT_RUN, "no ops YAML", rule="missing-amp-dtype"),
+    )
+    return replace(report, rules={**report.rules, "missing-amp-dtype": "AMP lacks a dtype."}, gaps=gaps)
+
+
 def reports_of(text):
     """An audit's and a probe's report, with `text` wherever a file or a build can put its own."""
     place = Location(f"a{text}", 1, text, text)
@@ -47,4 +60,9 @@ def reports_of(text):
         "checks": ["empty"],
         "matrix": {text: {"empty": {"status": "not_run", "reason": text}}},
     }
-    return [Report((in_source,), {}, (text,)), Report((in_build,), summary, (text,))]
+    unread = (Gap(GapKind.UNPARSED, text, f"a{text}", 2, 3),)
+    not_run = (Gap(GapKind.NOT_RUN, text, rule="empty", api=text),)
+    return [
+        Report((in_source,), {}, (text,), gaps=unread),
+        Report((in_build,), summary, (text,), gaps=not_run),
+    ]

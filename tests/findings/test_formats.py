@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from importlib.metadata import distribution
 from urllib.parse import unquote
 
@@ -12,6 +13,7 @@ from findings.samples import (
     api_finding,
     audit_report,
     probe_report,
+    report_with_gaps,
     reports_of,
     source_finding,
 )
@@ -21,7 +23,7 @@ from junitparser import JUnitXml
 from rich.console import Console
 
 from opvet import OpvetError
-from opvet.findings import Format, Report, render, save_report
+from opvet.findings import Format, Gap, GapKind, Report, render, save_report
 from opvet.findings.text import print_report
 
 AUDIT = audit_report(
@@ -31,6 +33,8 @@ PROBE = probe_report(
     api_finding(repro="out/qr.py"),
     cells={"paddle.qr": "failed not_run", "paddle.abs": "passed not_applicable"},
 )
+GAPS = report_with_gaps()
+NOTHING = replace(GAPS, nothing_checked=True)
 # Any text that a file name or a decoded log can hold.
 texts = st.text() | st.binary().map(lambda raw: raw.decode(errors="surrogateescape"))
 
@@ -76,7 +80,7 @@ def test_github():
     assert render(PROBE, "github").startswith("::error title=opvet empty::paddle.qr dies%0Acall: ")
 
 
-@pytest.mark.parametrize("report", [AUDIT, PROBE, Report((), {}), *reports_of(HOSTILE)])
+@pytest.mark.parametrize("report", [AUDIT, PROBE, GAPS, NOTHING, Report((), {}), *reports_of(HOSTILE)])
 def test_sarif_validates_against_its_schema(report, sarif_validator):
     sarif_validator.validate(json.loads(render(report, "sarif")))
 
@@ -102,17 +106,72 @@ def test_sarif_messages_form_no_link_or_placeholder():
     assert unquote(result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]) == r"a\[a](b) {0}"
 
 
+def test_sarif_messages_link_to_their_related_locations():
+    [run] = json.loads(render(AUDIT, "sarif"))["runs"]
+    result = run["results"][0]
+    assert result["message"]["text"] == "n wraps\n[k.h:9 the bound](1)"
+    assert [place["id"] for place in result["relatedLocations"]] == [1]
+    assert run["tool"]["driver"]["rules"][0]["help"]["markdown"] == "A counter wraps.\n\nWiden it."
+    [result] = json.loads(render(reports_of("p[i]")[0], "sarif"))["runs"][0]["results"]
+    assert result["message"]["text"].splitlines() == [r"p\[i\]", r"why: p\[i\]", r"[ap\[i\]:1 p\[i\]](1)"]
+
+
+def invocation(report):
+    return json.loads(render(report, "sarif"))["runs"][0]["invocations"][0]
+
+
+def test_sarif_gives_each_gap_a_notification():
+    skipped, unparsed, not_run = invocation(GAPS)["toolExecutionNotifications"]
+    assert skipped["message"]["text"] == "blob.cu: skipped: a binary file"
+    assert unparsed["locations"][0]["physicalLocation"]["region"] == {"startLine": 7, "endLine": 9}
+    assert not_run["associatedRule"]["id"] == "missing-amp-dtype"
+    assert invocation(AUDIT) == {"executionSuccessful": True, "toolExecutionNotifications": []}
+    assert (invocation(GAPS)["executionSuccessful"], invocation(NOTHING)["executionSuccessful"]) == (
+        True,
+        False,
+    )
+
+
+def test_github_annotates_gaps_up_to_a_limit():
+    assert render(GAPS, "github").splitlines()[:3] == [
+        "::warning file=blob.cu,title=opvet%3A not checked::blob.cu: skipped: a binary file",
+        "::warning title=opvet%3A not checked::missing-amp-dtype did not run: no ops YAML",
+        "::warning file=k.cu,line=7,endLine=9,title=opvet%3A not checked"
+        "::k.cu:7-9: not checked: a brace is never closed",
+    ]
+    assert render(NOTHING, "github").startswith("::error title=opvet::nothing that was asked for")
+    assert "::and 10 more gaps;" in render(replace(GAPS, gaps=GAPS.gaps * 20), "github")
+
+
 def read_junit(report):
     return JUnitXml.fromstring(render(report, "junit").encode())
 
 
-def test_junit_skips_what_was_not_run():
-    results = {
+def junit_results(report):
+    return {
         (suite.name, case.name): [type(result).__name__ for result in case.result]
-        for suite in read_junit(PROBE)
+        for suite in read_junit(report)
         for case in suite
     }
-    assert results == {
+
+
+def test_junit_never_passes_a_gap():
+    assert junit_results(GAPS) == {
+        ("int32-loop", "no findings in the code that was read"): [],
+        ("missing-amp-dtype", "not run"): ["Skipped"],
+        ("not-checked", "blob.cu"): ["Skipped"],
+        ("not-checked", "k.cu:7-9"): ["Skipped"],
+    }
+    assert all(results == ["Skipped"] for results in junit_results(NOTHING).values())
+
+
+def test_junit_skips_what_was_not_run():
+    gaps = (
+        Gap(GapKind.NOT_RUN, "no casts", rule="amp", api="paddle.qr"),
+        Gap(GapKind.NOT_RUN, "too slow", rule="empty", api="paddle.abs"),
+    )
+    assert junit_results(replace(PROBE, gaps=gaps)) == {
+        ("empty", "paddle.abs (too slow)"): ["Skipped"],
         ("empty", "paddle.qr [p]"): ["Failure"],
         ("empty", "paddle.abs"): [],
         ("amp", "paddle.qr"): ["Skipped"],
@@ -128,7 +187,7 @@ def test_junit_counts(report, counts):
 
 def test_markup_reads_back_as_the_same_text():
     report = reports_of(MARKUP)[0]
-    [[case]] = read_junit(report)
+    [case], _ = read_junit(report)
     assert case.result[0].message == MARKUP
     assert json.loads(render(report, "json"))["findings"][0]["message"] == MARKUP
     assert unquote(render(report, "github").split("::")[2]).startswith(MARKUP + "\n")
@@ -146,8 +205,9 @@ def test_no_text_breaks_a_format(text):
             rendered = render(report, output_format).encode().decode()
             assert not re.search(r"[\x00-\x09\x0b-\x1f\x80-\x9f\u202e]", rendered)
         assert read_junit(report).failures == 1
-        annotation, *plain = render(report, "github").splitlines()
+        annotation, gap, *plain = render(report, "github").splitlines()
         assert annotation.startswith("::error ")
+        assert gap.startswith("::warning ")
         assert all(line.startswith("opvet: ") and "##[" not in line for line in plain)
         assert len(render(Report(report.findings, {}), "concise").splitlines()) == 1
 

@@ -10,12 +10,13 @@ from findings.samples import (
     api_finding,
     audit_report,
     probe_report,
+    report_with_gaps,
     reports_of,
     source_finding,
 )
 from playwright.sync_api import expect, sync_playwright
 
-from opvet.findings import save_report
+from opvet.findings import Gap, GapKind, save_report
 
 SCRIPT = "import paddle\n\n\ndef main():\n    print('</script> 池')\n"
 PROBE = probe_report(
@@ -73,6 +74,25 @@ def test_a_cell_that_was_not_run_looks_different_and_says_why(show):
     expect(page.locator("#picked")).to_contain_text("not run: no example")
     page.select_option("#status", "not_run")
     expect(page.locator("tbody th:visible")).to_have_text(["paddle.new", "paddle.qr"])
+
+
+def test_no_gap_of_an_audit_looks_like_a_pass(show):
+    page = show(report_with_gaps())
+    expect(cell(page, "k.cu", 0)).to_have_attribute("title", "partly checked: a brace is never closed")
+    expect(cell(page, "k.cu", 1)).to_have_attribute("title", "not run: no ops YAML")
+    expect(cell(page, "blob.cu", 0)).to_have_attribute("title", "not run: a binary file")
+    expect(page.locator("td.passed")).to_have_count(0)
+    expect(page.locator("#gaps li:visible")).to_have_count(3)
+    cell(page, "k.cu", 0).click()
+    expect(page.locator("#gaps li:visible")).to_have_text(["k.cu:7-9: not checked: a brace is never closed"])
+    expect(show(audit_report(source_finding())).locator("#gaps")).to_have_count(0)
+
+
+def test_a_probe_cell_passes_only_if_all_its_cases_ran(show):
+    page = show(replace(PROBE, gaps=(Gap(GapKind.NOT_RUN, "too slow", rule="empty", api="paddle.mm"),)))
+    expect(cell(page, "paddle.mm", 0)).to_have_class("partial")
+    page.get_by_role("link", name="1 gap").click()
+    expect(page.locator("#gaps li:visible")).to_have_text(["paddle.mm: empty did not run: too slow"])
 
 
 def test_a_failed_cell_shows_its_worst_new_finding(show):

@@ -142,3 +142,30 @@ def test_ctrl_c_while_starting_gets_a_plain_message(opvet, tmp_path, module):
     (tmp_path / f"{module}.py").write_text("raise KeyboardInterrupt")
     result = opvet("probe")
     assert (result.returncode, result.stderr) == (130, "opvet: interrupted\n")
+
+
+WORKING_LINE = 'paddle.abs(Tensor([2],"float32"), )'
+REFUSED_LINE = 'paddle.matmul(Tensor([2, 3],"float32"), Tensor([5, 7],"float32"), )'
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "code", "said"),
+    [
+        ([WORKING_LINE], ["--fail-on-unchecked"], 0, ""),
+        ([WORKING_LINE, "junk"], ["--fail-on-unchecked"], 2, "calls.txt:2: not checked: expected a call"),
+        (
+            [WORKING_LINE, "paddle.nosuch(1, )"],
+            ["--fail-on-unchecked"],
+            2,
+            "paddle.nosuch: replay did not run",
+        ),
+        ([REFUSED_LINE], ["--fail-on-unchecked"], 0, ""),
+        ([REFUSED_LINE], ["--check", "empty"], 2, "no case could be run"),
+        (["junk"], ["--shard", "1/2"], 2, "calls.txt:1: expected a call"),
+    ],
+)
+def test_the_exit_code_tells_of_lines_that_were_not_checked(opvet, tmp_path, lines, options, code, said):
+    (tmp_path / "calls.txt").write_text("\n".join(lines))
+    result = opvet("probe", "--calls", "calls.txt", "--check", "replay", "--jobs", 1, *options)
+    assert result.returncode == code
+    assert said in result.stderr

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from opvet import __version__
-from opvet.findings.model import Finding, Location, Report
-from opvet.findings.phrases import labelled_lines, plural, printable
+from opvet.files import read_text
+from opvet.findings.model import Finding, Gap, Location, Report
+from opvet.findings.phrases import describe_gap, labelled_lines, plural, printable
 
 MOST_REPRO_BYTES = 2**18
 MOST_SOURCE_BYTES = 2**23
@@ -24,6 +25,7 @@ _STATUSES = {
     "failed": "failed",
     "passed": "passed",
     "refused": "refused cleanly",
+    "partial": "partly checked",
     "not_run": "not run",
     "not_applicable": "does not apply",
 }
@@ -66,6 +68,7 @@ def to_html(report: Report) -> str:
         statuses=_STATUSES,
         totals=Counter(cell.status for cells in rows.values() for cell in cells),
         cards=cards,
+        gaps=[(gap, describe_gap(gap)) for gap in report.gaps],
         blocks=list(blocks),
         plural=plural,
         style=style,
@@ -94,26 +97,48 @@ def _api_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
     named = [finding.rule for finding in (*report.findings, *report.accepted)]
     checks = list(dict.fromkeys([*report.summary.get("checks", ()), *named]))
     rows = {}
+    left_out = {(gap.api, gap.rule): gap.reason for gap in report.gaps}
     for api in sorted({*matrix, *uncovered}):
         absent = {"status": "not_run", "reason": uncovered.get(api, "")}
         cells = [matrix.get(api, {}).get(check, absent) for check in checks]
-        rows[api] = [_Cell(cell["status"], cell.get("reason") or "") for cell in cells]
+        rows[api] = [
+            _api_cell(cell["status"], cell.get("reason") or "", left_out.get((api, check)))
+            for check, cell in zip(checks, cells, strict=True)
+        ]
     return checks, rows
 
 
+def _api_cell(status: str, reason: str, left_out: str | None) -> _Cell:
+    if status == "passed" and left_out is not None:
+        return _Cell("partial", f"some cases did not run: {left_out}")
+    return _Cell(status, reason)
+
+
 def _file_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
-    """The files that have findings, by rule."""
+    """The files that have findings or gaps, by rule."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for finding in (*report.findings, *report.accepted):
         counts[finding.subject][finding.rule] += 1
     rules = sorted({*report.rules, *(rule for found in counts.values() for rule in found)})
+    not_run = {gap.rule: gap.reason for gap in report.gaps if gap.rule}
+    gaps: dict[str, list[Gap]] = defaultdict(list)
+    for gap in report.gaps:
+        if gap.path:
+            gaps[gap.path].append(gap)
 
     def cell(path: str, rule: str) -> _Cell:
         if counts[path][rule]:
             return _Cell("failed", plural(counts[path][rule], "finding"))
-        return _Cell("passed" if path in report.scope.covered.get(rule, ()) else "not_run")
+        if rule in not_run:
+            return _Cell("not_run", not_run[rule])
+        was_read = path in report.scope.covered.get(rule, ()) and not report.nothing_checked
+        if path not in gaps:
+            return _Cell("passed" if was_read else "not_run")
+        first, more = gaps[path][0], len(gaps[path]) - 1
+        reason = f"{first.reason}, and {plural(more, 'more gap')}" if more else first.reason
+        return _Cell("partial" if was_read else "not_run", reason)
 
-    return rules, {path: [cell(path, rule) for rule in rules] for path in sorted(counts)}
+    return rules, {path: [cell(path, rule) for rule in rules] for path in sorted({*counts, *gaps})}
 
 
 def _tones(report: Report) -> dict[tuple[str, str], str]:
@@ -157,7 +182,7 @@ def _read_text(path: str | None, limit: int) -> str:
     """Nothing for a file that is gone or too large: the page still names it."""
     try:
         if path and Path(path).is_file() and Path(path).stat().st_size <= limit:
-            return Path(path).read_bytes().decode("utf-8-sig", "replace")
+            return read_text(Path(path))
     except (OSError, ValueError):
         pass
     return ""

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from opvet.findings.model import Finding, Report
-from opvet.findings.phrases import explanation, one_line
+from opvet.findings.model import Finding, Gap, Report
+from opvet.findings.phrases import NOTHING_CHECKED, describe_gap, explanation, gap_place, one_line
+
+_GAPS_SUITE = "not-checked"  # for the gaps that hold for every rule
 
 
 def to_junit(report: Report) -> str:
@@ -16,7 +18,7 @@ def to_junit(report: Report) -> str:
     # Servers treat a file with no test in it as a broken job.
     for rule in report.rules or ([] if suites else ["opvet"]):
         if rule not in suites and "matrix" not in report.summary:
-            suites[rule].append(Element("testcase", name="no findings", classname=one_line(f"opvet.{rule}")))
+            suites[rule].append(_quiet_case(report, rule))
     root = Element("testsuites", name="opvet")
     for rule, cases in sorted(suites.items()):
         SubElement(root, "testsuite", name=one_line(rule)).extend(cases)
@@ -27,6 +29,16 @@ def to_junit(report: Report) -> str:
     indent(root)
     # ASCII, so that the declaration is true in whatever encoding the text is then written.
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="us-ascii").decode()}\n'
+
+
+def _quiet_case(report: Report, rule: str) -> Element:
+    """For a rule with no finding. It passes only for the code that was read."""
+    is_partial = any(not gap.rule for gap in report.gaps)
+    name = "no findings in the code that was read" if is_partial else "no findings"
+    case = Element("testcase", name=name, classname=one_line(f"opvet.{rule}"))
+    if report.nothing_checked:
+        SubElement(case, "skipped", message=NOTHING_CHECKED)
+    return case
 
 
 def _cases(report: Report) -> Iterator[tuple[str, Element]]:
@@ -46,6 +58,26 @@ def _cases(report: Report) -> Iterator[tuple[str, Element]]:
                 if cell["status"] == "not_run":
                     SubElement(case, "skipped", message=one_line(f"not run: {cell.get('reason') or ''}"))
                 yield check, case
+    for gap in report.gaps:
+        if not _is_skipped_cell(report, gap):
+            yield gap.rule or _GAPS_SUITE, _gap_case(gap)
+
+
+def _is_skipped_cell(report: Report, gap: Gap) -> bool:
+    """Whether a probe's map already gives a skipped case for it."""
+    cell = report.summary.get("matrix", {}).get(gap.api, {}).get(gap.rule, {})
+    return bool(cell.get("status") == "not_run" and cell.get("reason") == gap.reason)
+
+
+def _gap_case(gap: Gap) -> Element:
+    name = f"{gap.api} ({gap.reason})" if gap.api else gap_place(gap) or "not run"
+    case = Element("testcase", name=one_line(name))
+    if gap.path:
+        case.set("file", one_line(gap.path))
+    if gap.line:
+        case.set("line", str(gap.line))
+    SubElement(case, "skipped", message=describe_gap(gap))
+    return case
 
 
 def _finding_case(finding: Finding) -> Element:

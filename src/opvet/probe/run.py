@@ -30,6 +30,7 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.report import report_of
+from opvet.probe.triage.summary import ran_no_case
 from opvet.probe.worker.checks import checks_by_name
 from opvet.target.interpreter import Interpreter
 
@@ -237,13 +238,15 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
         pool.run(partial(record_examples, build), (job.names for job in selection.jobs(build)), tally.record)
     pool.run(partial(sweep, build), unfinished(), tally.record)
     run.set_fact("bad_lines", {"count": selection.bad_count, "first": selection.bad_lines})
+    run.set_fact("no_line_selected", bool(selection.calls) and not (selection.line_count or selection.custom))
 
 
 def conclude(run: Run, out: Path) -> Report:
     """Close a run that has all its results, and write what a person reads."""
     run.finish()
     report = report_of(run, out)
-    if not run.fact("selection")["shard"]:  # one shard of many may well be empty
+    # One shard of many may well be empty, but not all of them.
+    if not run.fact("selection")["shard"] or run.fact("no_line_selected"):
         _require_cases(report)
     save_report(report, out / "report.html")
     return report
@@ -251,7 +254,7 @@ def conclude(run: Run, out: Path) -> Report:
 
 def _require_cases(report: Report) -> None:
     summary = report.summary
-    if sum(summary["cases"].values()) > summary["cases"]["not_run"]:
+    if not ran_no_case(summary):
         return
     reasons = [
         *(f"{api}: {reason}" for api, reason in summary["uncovered"].items()),

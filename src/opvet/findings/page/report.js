@@ -8,6 +8,7 @@ const cards = all("article").map((node) => {
   const subjects = JSON.parse(node.dataset.subjects);
   return { node, subjects, text: [node.textContent, ...subjects].join(" ").toLowerCase() };
 });
+const gaps = all("#gaps li");
 const reproBlocks = JSON.parse(one("#repro-blocks").textContent);
 let picked = null; // the chosen row or cell of the map: { node, subject, rule }
 
@@ -30,6 +31,7 @@ function update() {
     );
     shown += !node.hidden;
   }
+  if (gaps.length) updateGaps(matches, picked?.rule || rule);
   const status = one("#status").value;
   for (const { node, subject } of rows) {
     const cells = rule ? [node.cells[columns.indexOf(rule) + 1]] : [...node.cells];
@@ -39,6 +41,21 @@ function update() {
   one("#count").value = cards.length ? `${shown} of ${cards.length} findings` : "No findings";
   one("#picked").textContent = picked ? [picked.subject, picked.rule, picked.node.title].filter(Boolean).join(" \u00b7 ") : "";
   one("#clear").hidden = !picked;
+}
+
+// A gap with no subject, or no rule, holds for all of them.
+function updateGaps(matches, rule) {
+  for (const node of gaps) {
+    node.hidden = !(
+      matches(node.textContent.toLowerCase()) &&
+      (!rule || ["", rule].includes(node.dataset.rule)) &&
+      (!picked || ["", picked.subject].includes(node.dataset.subject))
+    );
+  }
+  const shown = gaps.filter((node) => !node.hidden).length;
+  one("#gaps").hidden = !shown;
+  one("#gaps output").value = `${shown} of ${gaps.length} gaps`;
+  if (picked) one("#gaps").open = true;
 }
 
 function pick(node) {
@@ -58,6 +75,10 @@ function fillRepro(details) {
 
 document.addEventListener("input", update);
 one("#map tbody").addEventListener("click", (event) => pick(event.target.closest("td, th")));
+one("#to-gaps")?.addEventListener("click", () => {
+  pick(null);
+  one("#gaps").open = true;
+});
 one("#clear").addEventListener("click", () => pick(null));
 for (const details of all("[data-repro]")) {
   details.addEventListener("toggle", () => fillRepro(details), { once: true });

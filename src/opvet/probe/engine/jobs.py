@@ -21,6 +21,7 @@ class Selection:
     calls: Sequence[Path] = ()
     custom: Sequence[Call] = ()
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
+    line_count: int = 0  # the lines that gave a job, in any shard
     bad_count: int = 0
     bad_lines: list[str] = field(default_factory=list)
 
@@ -63,4 +64,5 @@ class Selection:
                 api = line.call.api
                 names = (api, *(name for name in build.aliases.get(api, ()) if name != api))
                 if not self.apis or catalog.matches(names, self.apis):
+                    self.line_count += 1
                     yield Job(f"{index}:{line.number}", names, (line.call,), replay=True)

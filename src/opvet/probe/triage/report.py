@@ -19,7 +19,7 @@ from opvet.probe.engine.store import Run
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.source import describe, describe_steps
-from opvet.probe.triage.summary import summary_lines, summary_of
+from opvet.probe.triage.summary import gaps_of, summary_lines, summary_of
 from opvet.probe.worker.checks import check_docs
 
 _NAMES_SHOWN = 6
@@ -44,6 +44,7 @@ def report_of(run: Run, out: Path) -> Report:
         tuple(summary_lines(summary)),
         rules={check: check_docs()[check] for check in summary["checks"]},
         scope=Scope.of_matrix(summary["matrix"]) if whole else Scope(),
+        gaps=gaps_of(run, summary),
     )
 
 

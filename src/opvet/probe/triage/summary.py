@@ -1,17 +1,21 @@
 """Count a run's cases and APIs."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from opvet.findings import Finding, Severity
+from opvet.findings import Finding, Gap, GapKind, Severity
+from opvet.findings.phrases import plural
 from opvet.probe.engine.store import Run
 from opvet.probe.model.failure import STATUSES
+from opvet.probe.model.settings import REPLAY
 
 _REASONS_SHOWN = 4
 _REASONS_KEPT = 50
 _UNSHOWN = "it failed, but not again in a script of its own"
+_BAD_LINE = re.compile(r"(.*?):(\d+): (.*)", re.DOTALL)
 _STATUS = """CASE WHEN status = 'failed' AND cause NOT IN (SELECT cause FROM evidence WHERE failure NOT NULL)
     THEN 'not_run' ELSE status END"""
 
@@ -53,6 +57,32 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
     }
 
 
+def gaps_of(run: Run, summary: dict[str, Any]) -> tuple[Gap, ...]:
+    """The lines that could not be read, the APIs that had no case, and the cases that did not run."""
+    bad = summary["bad_lines"]
+    places = filter(None, map(_BAD_LINE.fullmatch, bad["first"]))
+    gaps = [Gap(GapKind.UNPARSED, at[3], os.path.relpath(at[1]), int(at[2]), int(at[2])) for at in places]
+    if more := bad["count"] - len(gaps):
+        gaps.append(Gap(GapKind.UNPARSED, f"{plural(more, 'more line')} could not be read"))
+    # A line that is refused leaves the other checks with no case. To a replay alone it is an answer.
+    if summary["checks"] != [REPLAY]:
+        gaps += [Gap(GapKind.NOT_RUN, problem, api=api) for api, problem in summary["uncovered"].items()]
+    query = f"""SELECT api, rule, status, min(reason) FROM cases WHERE {_STATUS} = 'not_run'
+        GROUP BY api, rule, status, substr(reason, 1, 60) ORDER BY api, rule"""
+    for api, check, stored, reason in run.query(query):
+        gaps.append(Gap(GapKind.NOT_RUN, reason if stored == "not_run" else _UNSHOWN, rule=check, api=api))
+    return tuple(gaps)
+
+
+def ran_no_case(summary: Mapping[str, Any]) -> bool:
+    """Whether nothing ran, or Paddle refused every line of a call file, so that no other check had a case."""
+    cases = summary["cases"]
+    if cases["passed"] or cases["failed"]:
+        return False
+    needs_working_line = REPLAY in summary["checks"] and summary["checks"] != [REPLAY]
+    return needs_working_line or not cases["refused"]
+
+
 def _row(cells: dict[str, dict[str, str]], checks: list[str], problem: str) -> dict[str, dict[str, str]]:
     blank = {"status": "not_run" if problem else "not_applicable", "reason": problem}
     return {check: cells.get(check, blank) for check in checks}
@@ -87,7 +117,7 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
         if len(reasons) > _REASONS_SHOWN:
             yield f"           and {len(reasons) - _REASONS_SHOWN} more reasons, which --format json lists"
     if summary["bad_lines"]["count"]:
-        yield f"  {summary['bad_lines']['count']} lines could not be read"
+        yield f"  {plural(summary['bad_lines']['count'], 'line')} could not be read"
         yield from (f"    {line}" for line in summary["bad_lines"]["first"])
     if not summary["memory_poisoned"]:
         yield "  memory could not be poisoned here, so uninitialised values may go unseen"
