@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import pairwise
 
 from opvet.audit.api import Edit, Function
@@ -162,13 +163,19 @@ def _is_named_by_signature(text: str, name: str) -> bool:
 
 def _include(where: Fragment) -> list[Edit]:
     """A file that leans only on standard headers may not have int64_t yet."""
-    content, tree = where.file.content, where.scope.index.tree
-    if b"int64_t" in content or any(b"int64_t" in tree.content(path) for path in where.scope.visible):
+    tree, edit = where.scope.index.tree, _include_edit(where.path, where.file.content)
+    if edit is None or any("stdint" in name or "/" in name for name, _, _ in where.file.includes):
         return []
-    if any("stdint" in name or "/" in name for name, _, _ in where.file.includes):
-        return []
+    headers = (path for path in where.scope.visible if path != where.path)
+    return [] if any(b"int64_t" in tree.content(path) for path in headers) else [edit]
+
+
+@lru_cache(maxsize=8)  # every fix in a file asks, and each answer reads the whole file
+def _include_edit(path: str, content: bytes) -> Edit | None:
+    if b"int64_t" in content:
+        return None
     start = 3 * content.startswith(b"\xef\xbb\xbf")
     first = re.search(rb"^#[ \t]*(include|if\b|ifdef)", content, re.MULTILINE)
     at = first.start() if first else start
     newline = b"\r\n" if b"\r\n" in content else b"\n"
-    return [Edit(where.path, at, at, b"#include <stdint.h>" + newline)]
+    return Edit(path, at, at, b"#include <stdint.h>" + newline)
