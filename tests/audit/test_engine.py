@@ -297,6 +297,21 @@ def test_a_comment_is_not_called_unused_where_nothing_looked(tree):
     assert places(audit(["."])) == [("b.cc", 2)]
 
 
+def test_a_released_baseline_still_accepts_lines_with_gbk_comments(tree):
+    source = BAD.replace(";", ";  // 元素个数\n  Use(n);  // opvet: ignore 全部")
+    written_by_0_1_0 = [
+        {"id": "3e3cb92a738a67b9", "rule": "int32-narrowing", "severity": "error", "code": "80151016"},
+        {"id": "caf86fca7b19d644", "rule": "unused-suppression", "severity": "warning", "code": "a2d48686"},
+    ]
+    accepted = Baseline(Path("base.json"), tuple({**entry, "path": "a.cc"} for entry in written_by_0_1_0))
+    tree({"a.cc": source.encode("gbk")})
+    assert places(accepted.apply(audit(["."]))) == []
+    Path("a.cc").rename("moved.cc")
+    assert places(accepted.apply(audit(["."]))) == []
+    tree({"moved.cc": source.replace("全部", "其他").encode("gbk")})
+    assert places(accepted.apply(audit(["."]))) == [("moved.cc", 3)]
+
+
 HEADER = "template <class I> void Large(I n) {\n  int m = n;\n}\n"
 CALLER = '#include "large.h"\nvoid B(const Tensor& x) {\n  Large(x.numel());\n}\n'
 

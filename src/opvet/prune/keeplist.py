@@ -1,6 +1,5 @@
 """The keep-list: the kernels that `opvet trace` found, or that a person typed, for `opvet prune --keep`."""
 
-import codecs
 import json
 import os
 import re
@@ -10,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
+from opvet.files import decode_text
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _SEPARATORS = re.compile(r"[\s,;\"'\uff0c\uff1b\u3001]+")  # with the Chinese comma and semicolon
+_CONTROL = re.compile(r"[\x00-\x08]")
 _COMMENT = re.compile(r"#.*|//.*")
 _LEAD_IN = re.compile(r"^\s*(?:[-*]\s+|[\"']?(?:-D)?KERNEL_LIST(?::STRING)?=)")
 
@@ -73,7 +74,9 @@ def read_keep_list(path: str | os.PathLike[str]) -> KeepList:
 
 def parse_keep_list(content: bytes, origin: str = "the keep-list") -> KeepList:
     """Parse either form. `origin` names the input in errors."""
-    text = _decode(content, origin)
+    text = decode_text(content)
+    if _CONTROL.search(text):
+        raise OpvetError(f"{origin} is not text; a keep-list is trace's JSON or a list of kernel names")
     if text.lstrip().startswith(("{", "[")):
         keep_list = _from_json(text, origin)
     else:
@@ -83,21 +86,12 @@ def parse_keep_list(content: bytes, origin: str = "the keep-list") -> KeepList:
     return keep_list
 
 
-def _decode(content: bytes, origin: str) -> str:
-    # PowerShell's `>` writes UTF-16. Names are ASCII, so other encodings matter only in comments.
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise OpvetError(f"{origin} is not text; a keep-list is trace's JSON or a list of kernel names")
-    return text
-
-
 def _unique(kernels: Iterable[KeptKernel]) -> tuple[KeptKernel, ...]:
     return tuple(dict.fromkeys(kernels))
 
 
 def _from_names(text: str, origin: str) -> Iterator[KeptKernel]:
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         for word in filter(None, _SEPARATORS.split(_LEAD_IN.sub("", _COMMENT.sub("", line)))):
             yield KeptKernel(_kernel_name(word, f"{origin}, line {number}"))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opvet.errors import OpvetError
+from opvet.files import read_text
 from opvet.prune.plan import FileChange, Verification
 
 # These would write into the user's build folder.
@@ -36,7 +37,7 @@ def read_commands(path: str | os.PathLike[str]) -> list[Command]:
     """The entries of a compile_commands.json, or of the one in a build folder."""
     path = Path(path, "compile_commands.json") if Path(path).is_dir() else Path(path)
     try:
-        entries = json.loads(path.read_bytes())
+        entries = json.loads(read_text(path, "surrogateescape"))
         if not isinstance(entries, list):
             raise TypeError("it is not a list")
         return [_command(path.absolute().parent / entry["directory"], entry) for entry in entries]

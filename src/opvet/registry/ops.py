@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
+from opvet.files import read_text
 from opvet.registry.folders import files_under
 
 # Newest first. A tree of 2023 has two of these.
@@ -51,7 +52,9 @@ def yaml_files(root: Path) -> list[Path]:
 
 def only_ops(paths: Iterable[Path]) -> list[Path]:
     """Those that are named as Paddle names its ops YAML, and describe an operator."""
-    return sorted({path for path in paths if _OPS_FILE.fullmatch(path.name) and _ENTRY.search(_text(path))})
+    return sorted(
+        {path for path in paths if _OPS_FILE.fullmatch(path.name) and _ENTRY.search(read_text(path))}
+    )
 
 
 def read_ops(files: list[Path]) -> list[Op]:
@@ -60,18 +63,14 @@ def read_ops(files: list[Path]) -> list[Op]:
 
 def read_renames(files: list[Path]) -> dict[str, str]:
     """Maps an operator's name in older programs, such as `matmul_v2`, to its name in the YAML."""
-    texts = [_text(path) for path in files if "compat" in path.name]
+    texts = [read_text(path) for path in files if "compat" in path.name]
     return {old: new for text in texts for new, old in _RENAMED.findall(text)}
-
-
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def _read_file(path: Path) -> Iterator[Op]:
     import yaml  # slow to import, and most audits never get here
 
-    text = _text(path)
+    text = read_text(path)
     try:
         # These loaders build only strings, lists and dicts.
         entries = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 from opvet.errors import OpvetError
+from opvet.files import read_text
 
 Names = dict[str, int]  # each name with its line
 
@@ -13,7 +14,7 @@ def read_lists(path: Path) -> dict[str, Names]:
     """The module's variables that are lists or sets of strings, or sums of such variables."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(path.read_bytes())
+            module = ast.parse(read_text(path))
     except (SyntaxError, ValueError, RecursionError) as error:
         raise OpvetError(f"{path} is not valid Python: {error}") from error
     lists: dict[str, Names] = {}

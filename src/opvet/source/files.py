@@ -7,6 +7,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from opvet.errors import OpvetError
+from opvet.files import read_text
 
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".kps", ".xpu", *HEADER_SUFFIXES)
@@ -120,8 +121,8 @@ def _inherited_rules(folder: Path) -> _Rules:
 
 def _rules_in(folder: Path, name: str) -> _Rules:
     try:
-        lines = (folder / name).read_text("utf-8-sig", "surrogateescape").splitlines()
-    except OSError:
+        lines = read_text(folder / name, "surrogateescape").splitlines()
+    except (OSError, UnicodeError):
         return ()
     try:
         spec = GitIgnoreSpec.from_lines(lines)

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Project, Severity, project_rule
 from opvet.audit.kernels import AuditedTree, audited_trees, listed
+from opvet.files import read_text
 from opvet.findings import KernelRef
 from opvet.registry import Basis, Role
 from opvet.registry.declarations import SWITCH, SWITCH_FILE, upstream_drops
@@ -38,7 +39,7 @@ def mixed_kernel_file(project: Project) -> Iterator[Diagnostic]:
     """
     for tree in project.shared(audited_trees):
         project.watch(cmake := tree.root / SWITCH_FILE)
-        if cmake.is_file() and SWITCH.encode() not in cmake.read_bytes():
+        if cmake.is_file() and SWITCH not in read_text(cmake):
             project.not_run("mixed-kernel-file", f"{SWITCH_FILE} has no {SWITCH} switch")
             continue
         for registrations in tree.registry.by_file.values():

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from opvet.errors import OpvetError
-from opvet.files import write_atomically
+from opvet.files import open_text, write_atomically
 from opvet.prune.tracer.kernel_list import kernel_list_option
 from opvet.prune.tracer.library import Trace, trace
 
@@ -63,7 +63,7 @@ def command(
     """List the kernels that saved models need, for `opvet prune --keep`."""
     if tree and output_format is not TraceFormat.KERNEL_LIST:
         raise OpvetError("--tree goes with --format kernel-list")
-    if out and out.is_file() and b'"kernels"' not in _head(out) and out.stat().st_size:
+    if out and out.is_file() and '"kernels"' not in _head(out) and out.stat().st_size:
         raise OpvetError(f"{out} exists and is not a traced keep-list; choose another --out")
     result = trace(
         models,
@@ -96,8 +96,8 @@ def command(
         raise typer.Exit(int(not verification.passed and not exit_zero))
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
+def _head(path: Path) -> str:
+    with open_text(path.open("rb")) as file:
         return file.read(200)
 
 

@@ -1,13 +1,12 @@
 """Stream a file of call lines, in constant memory."""
 
-import codecs
-import io
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from opvet.errors import OpvetError
+from opvet.files import open_text
 from opvet.probe.calls.parser import LONGEST_LINE, parse_line
 from opvet.probe.calls.values import with_valid_values
 from opvet.probe.model.call import Call
@@ -41,19 +40,14 @@ def read_calls(path: str | os.PathLike[str]) -> Iterator[CallLine | BadLine]:
 def _lines(path: Path) -> Iterator[str]:
     """Of a line past the limit, only enough to show that it is."""
     try:
-        with path.open("rb") as raw:
-            text = io.TextIOWrapper(raw, _encoding(raw.peek(512)[:512], path), errors="replace")
-            while line := text.readline(LONGEST_LINE + 1):
+        with open_text(path.open("rb")) as text:
+            line = text.readline(LONGEST_LINE + 1)
+            if "\0" in line:
+                raise OpvetError(f"{path} is not UTF-8 text; if it is compressed, unpack it first")
+            while line:
                 yield line.removesuffix("\n")
                 while line and not line.endswith("\n"):
                     line = text.readline(LONGEST_LINE)
+                line = text.readline(LONGEST_LINE + 1)
     except OSError as error:
         raise OpvetError(f"cannot read the calls in {path}: {error.strerror}") from error
-
-
-def _encoding(start: bytes, path: Path) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in start:
-        raise OpvetError(f"{path} is not UTF-8 text; if it is compressed, unpack it first")
-    return "utf-8"

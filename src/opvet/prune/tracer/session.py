@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opvet.files import open_text, read_text
 from opvet.prune.tracer import logs
 from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
 from opvet.prune.tracer.models import SavedModel
@@ -29,7 +30,7 @@ class ModelRun:
     failure: str | None
 
     def lines(self, stream: str) -> Iterator[str]:
-        with (self.folder / stream).open(encoding="utf-8", errors="replace") as file:
+        with open_text((self.folder / stream).open("rb")) as file:
             yield from file
 
     def requests(self) -> Iterator[logs.Request]:
@@ -104,7 +105,7 @@ class Session:
         if code is None:
             return f"no result in {self.timeout:g} seconds; raise --timeout"
         if (run.folder / "error.txt").exists():
-            return _summary((run.folder / "error.txt").read_text("utf-8"))
+            return _summary(read_text(run.folder / "error.txt"))
         if code < 0:
             return f"Paddle died ({signal.strsignal(-code)})"
         return _summary("".join(deque(filter(str.strip, run.lines("stderr")), maxlen=1)))

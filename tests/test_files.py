@@ -1,0 +1,48 @@
+"""Each kind of text file opens as editors and shells save it."""
+
+import json
+
+import pytest
+
+from opvet import OpvetError
+from opvet.findings import Baseline
+from opvet.probe.calls import read_calls
+from opvet.prune.keeplist import read_keep_list
+from opvet.prune.symbols import read_commands
+from opvet.registry.ops import read_ops
+from opvet.registry.pylists import read_lists
+
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]
+ENTRY = {"id": "a", "rule": "int32-loop", "severity": "error", "reason": "很小"}
+BASELINE = json.dumps({"version": 1, "accepted": [ENTRY]}, ensure_ascii=False, indent=1)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding):
+        (tmp_path / "ops.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        return tmp_path / "ops.yaml"
+
+    return save
+
+
+@pytest.mark.parametrize("encoding", [*UNICODE, "gbk"])
+def test_a_comment_in_any_encoding_is_passed_over(saved, encoding):
+    assert read_keep_list(saved("# 注释\nrelu\n", encoding)).names == {"relu"}
+    assert read_lists(saved("# 注释\nOPS = ['relu']\n", encoding)) == {"OPS": {"relu": 2}}
+    [op] = read_ops([saved("# 注释\n- op : relu\n", encoding)])
+    assert (op.name, op.line) == ("relu", 2)
+    [line] = read_calls(saved("# 注释\npaddle.abs(1, )\n", encoding))
+    assert (line.call.api, line.number) == ("paddle.abs", 2)
+
+
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_json_keeps_its_text(saved, encoding):
+    assert Baseline.read(saved(BASELINE, encoding)).entries == (ENTRY,)
+    [command] = read_commands(saved('[{"directory": ".", "file": "池.cc", "command": "c++"}]', encoding))
+    assert command.source.name == "池.cc"
+
+
+def test_a_baseline_is_refused_where_a_rewrite_would_lose_its_text(saved):
+    with pytest.raises(OpvetError, match="save it as UTF-8"):
+        Baseline.read(saved(BASELINE, "gbk"))
