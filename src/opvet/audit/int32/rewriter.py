@@ -90,7 +90,8 @@ class Body:
                 self.scopes[node.text].append((node, end))
                 self.same_type[node.type.start].append(node)
             if (
-                kind in ("call", "launch", "list")
+                (kind in ("call", "launch") and node.call_arguments)
+                or kind == "list"
                 or (kind == "unary" and node.text == "&")
                 or (node.type and node.type.reference)
             ):
@@ -100,6 +101,7 @@ class Body:
             pending += [
                 (child, node, end) for child in reversed(node.children) if child.children or child.type
             ]
+        self.declared_together = [nodes for nodes in self.same_type.values() if len(nodes) > 1]
         first, last = function.declaration.start, function.declaration.end
         self.is_whole = not function.unread() and not any(
             first < at < last for at, _, _ in function.file.unread
@@ -138,8 +140,8 @@ class Rewriter:
             raise Unsafe(f"part of `{self.function.name}` was not parsed")
         if self.body.is_in_macro:
             raise Unsafe(f"`{self.function.name}` is written by a macro")
-        for together in self.body.same_type.values():
-            if len(together) > 1 and not self.plan.nodes.isdisjoint(together):
+        for together in self.body.declared_together:
+            if not self.plan.nodes.isdisjoint(together):
                 if any(node.type and (node.type.pointers or node.type.reference) for node in together):
                     raise Unsafe(f"`{together[0].text}` is declared together with a pointer or an array")
                 self.plan.nodes.update(together)
