@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from opvet.audit.config import Config
+from opvet.audit.operators import OpCatalog, OpCatalogs
 from opvet.findings import Gap, GapKind, KernelRef, Severity
 from opvet.source.function import FileScope, Function, Site
 from opvet.source.patch import Edit
@@ -67,14 +68,23 @@ class _Shared:
 class Unit(_Shared):
     """One audited file, with all that it includes."""
 
-    def __init__(self, scope: FileScope, config: Config, rules: Collection[str]) -> None:
+    def __init__(
+        self, scope: FileScope, config: Config, rules: Collection[str], catalogs: OpCatalogs
+    ) -> None:
         super().__init__()
+        self._catalogs = catalogs
+        self.consulted: set[str] = set()  # functions whose ops were looked up
         self.scope = scope
         self.config = config
         self.rules = rules  # the names of all that run
         self.followed: set[str] = set()  # functions that were checked with a caller's values
         self.unfollowed: set[str] = set()  # functions that have a call which was not
         self.unread: list[tuple[int, int, str]] = []  # first line, last line, reason
+
+    def catalog_for(self, function: Function) -> OpCatalog | None:
+        """The ops of the Paddle tree around one of this file's functions. A change to them ends the cache."""
+        self.consulted.add(function.name)
+        return self._catalogs.around(function.path)
 
     @contextmanager
     def contained(self, first: int, last: int) -> Iterator[None]:

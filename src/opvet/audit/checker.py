@@ -15,6 +15,7 @@ from pathlib import Path
 from opvet.audit import cache
 from opvet.audit.api import Diagnostic, Function, Project, Rule, Unit, all_rules
 from opvet.audit.config import Config
+from opvet.audit.operators import OpCatalogs
 from opvet.audit.results import FileResult
 from opvet.errors import OpvetError
 from opvet.source.files import is_header
@@ -44,6 +45,7 @@ class Checker:
         self.rules = rules
         self.config = config
         self.scopes = Scopes(tree)
+        self.catalogs = OpCatalogs(self.scopes)
 
     def check(self, paths: Sequence[str]) -> list[str]:
         with _deep_stack():
@@ -51,6 +53,13 @@ class Checker:
         # Only the young objects: what has survived an earlier task is the headers' index.
         gc.collect(0)
         return results
+
+    def still_holds(self, path: str, result: FileResult) -> bool:
+        """Whether all that a cached result consulted, beyond what its key covers, is as it was."""
+        return all(
+            (cache.state(name) if path == PROJECT else self.catalogs.state(path, name)) == was
+            for name, was in result.watched.items()
+        )
 
     def _chosen(self, subject: str) -> list[Rule]:
         return [rule for name in self.rules if (rule := all_rules()[name]).subject == subject]
@@ -66,7 +75,7 @@ class Checker:
 
     def _file(self, path: str) -> FileResult:
         scope, result = self.scopes.scope(path), FileResult()
-        unit, file = Unit(scope, self.config, self.rules), scope.file
+        unit, file = Unit(scope, self.config, self.rules, self.catalogs), scope.file
         unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
         for rule in self._chosen("file"):
             with unit.contained(1, file.line_of(len(file.content) - 1)):
@@ -80,6 +89,7 @@ class Checker:
                     for diagnostic in rule.check(function):
                         result.add(rule, _identified(diagnostic, function))
         result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)
+        result.watched = {name: self.catalogs.state(path, name) for name in sorted(unit.consulted)}
         result.unread = sorted(set(unit.unread))
         if not is_header(path) and not self.tree.is_included(path):
             self.scopes.forget(path)
@@ -123,8 +133,7 @@ def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[d
     results = {
         path: FileResult.loads(stored[key], checker.tree) for path, key in keys.items() if key in stored
     }
-    if PROJECT in results and any(cache.state(path) != was for path, was in results[PROJECT].watched.items()):
-        del results[PROJECT]
+    results = {path: result for path, result in results.items() if checker.still_holds(path, result)}
     cached = len(results.keys() & set(checker.files))
     fresh = dict(_compute(checker, [path for path in keys if path not in results], jobs or _cores()))
     if use_cache and fresh:

@@ -75,8 +75,11 @@ def _is_check(name: str) -> bool:
     return name == "assert" or (is_macro and _CHECKING_MACRO.search(name) is not None)
 
 
-def rounded_up(division: Node) -> list[Node]:
-    """The terms of `n` in `(n + d - 1) / d`, however it is spelled. None if it is no ceiling division."""
+def rounded_up(division: Node, *, exactly: bool = False) -> list[Node]:
+    """The terms of `n` in `(n + d - 1) / d`, however it is spelled. None if it is no ceiling division.
+
+    `(n + d) / d` and `(n - k + d - 1) / d` count too, unless `exactly`: they are not zero when `n` is.
+    """
     numerator, divisor = division.children
     if division.kind != "binary" or numerator.kind != "binary" or numerator.text not in ("+", "-"):
         return []
@@ -88,6 +91,8 @@ def rounded_up(division: Node) -> list[Node]:
     elif same := [each for each in rest if each[0] > 0 and _is_alike(each[1], divisor)]:
         rest.remove(same[0])
     else:
+        return []
+    if exactly and (constant != -1 or any(sign < 0 for sign, _ in rest)):
         return []
     return [term for sign, term in rest if sign > 0] if constant in (-1, 0) else []
 

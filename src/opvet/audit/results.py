@@ -24,7 +24,8 @@ class FileResult:
     followed: list[str] = field(default_factory=list)
     unfollowed: list[str] = field(default_factory=list)
     unread: list[tuple[int, int, str]] = field(default_factory=list)
-    watched: dict[str, str] = field(default_factory=dict)  # a path, and its state when it was read
+    # The state of each path that the project consulted or, for a file, of the ops of each function.
+    watched: dict[str, str] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)  # of the project's rules, with absolute paths
 
     def add(self, rule: Rule, diagnostic: Diagnostic) -> None:

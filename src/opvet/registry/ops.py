@@ -1,4 +1,4 @@
-"""Operators as the ops YAML describes them: their kernels, their gradients and what they write in place."""
+"""Operators as the ops YAML describes them: their kernels, shape inference, gradients and in-place forms."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,7 @@ _NOT_OPS = re.compile(r"compat|version|exclude|extra|operants|parsed")
 _OPS_FILE = re.compile(r"(\w*(ops|api|backward)|op_compat)\.yaml")
 _ENTRY = re.compile(r"^- *(?:backward_)?(?:op|api) *: *(\w+)", re.MULTILINE)
 _TENSOR = re.compile(r"\bTensor(?:\[\])?\s+(\w+)")
+_OUTPUT = re.compile(r"\bTensor(?:\[\])?\s*(?:\(\s*(\w+))?")
 _RENAMED = re.compile(r"^- *(?:op|api) *: *(\w+) *\((\w+)\)", re.MULTILINE)
 
 
@@ -37,6 +38,14 @@ class Op:
     in_place: tuple[str, ...]  # the inputs that an output overwrites
     path: Path
     line: int
+    outputs: tuple[str, ...] = ()
+    kernel_inputs: tuple[str, ...] = ()  # the tensors that the kernel is passed, in its order
+    infer_function: str = ""  # works out the outputs' shapes, and may refuse the inputs
+    infer_inputs: tuple[str, ...] = ()
+    forward: str = ""  # the op that a backward op undoes
+    forward_tensors: tuple[str, ...] = ()  # that op's inputs and outputs, as this one names them
+    intermediates: tuple[str, ...] = ()  # the outputs that only the backward op reads
+    in_place_outputs: tuple[str, ...] = ()
 
     @property
     def is_sparse(self) -> bool:
@@ -85,16 +94,41 @@ def _read_file(path: Path) -> Iterator[Op]:
 
 
 def _op(name: str, is_backward: bool, entry: dict[str, Any], path: Path, line: int) -> Op:
-    kernel = entry["kernel"] if isinstance(entry.get("kernel"), dict) else {}
+    kernel, inference = _section(entry, "kernel"), _section(entry, "infer_meta")
+    inputs = tuple(_TENSOR.findall(str(entry.get("args", ""))))
+    forward_call, _, forward_outputs = str(entry.get("forward", "")).partition("->")
     return Op(
         name=name,
         is_backward=is_backward,
         kernels=tuple(re.findall(r"\w+", re.sub(r"\{[^}]*\}", " ", str(kernel.get("func", ""))))),
         backward=str(entry.get("backward", "")),
-        inputs=tuple(_TENSOR.findall(str(entry.get("args", "")))),
+        inputs=inputs,
         is_communication=bool(re.search(r"\b(ring_id|endpoints)\b", str(entry.get("args", "")))),
         key_input=str(kernel.get("data_type", "")),
         in_place=tuple(re.findall(r"(\w+)\s*->", str(entry.get("inplace", "")))),
         path=path,
         line=line,
+        outputs=_outputs(str(entry.get("output", ""))),
+        kernel_inputs=tuple(name for name in _names(kernel.get("param", inputs)) if name in inputs),
+        infer_function=str(inference.get("func", "")),
+        infer_inputs=tuple(name for name in _names(inference.get("param", inputs)) if name in inputs),
+        forward=forward_call.partition("(")[0].strip(),
+        forward_tensors=(*_TENSOR.findall(forward_call), *_outputs(forward_outputs)),
+        intermediates=_names(entry.get("intermediate", "")),
+        in_place_outputs=tuple(re.findall(r"->\s*(\w+)", str(entry.get("inplace", "")))),
     )
+
+
+def _section(entry: dict[str, Any], key: str) -> dict[str, Any]:
+    section = entry.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _outputs(listed: str) -> tuple[str, ...]:
+    """A lone `Tensor` is called `out`."""
+    return tuple(name or "out" for name in _OUTPUT.findall(listed))
+
+
+def _names(listed: object) -> tuple[str, ...]:
+    """From a YAML list, or a string with commas."""
+    return tuple(re.findall(r"\w+", str(listed)))

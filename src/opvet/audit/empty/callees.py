@@ -51,6 +51,9 @@ class Binding:
         marks = {CONSIDERED, OPAQUE}
         return self.extents(facts) | (marks if shaped else marks & facts)
 
+    def arguments(self, parameters: frozenset[str]) -> list[Value]:
+        return [self._values.get(name) for name in parameters]
+
     def allocated(self) -> list[Value]:
         return [self._values.get(name) for name in self._summary.outputs if name in self._summary.allocations]
 

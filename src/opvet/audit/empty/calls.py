@@ -57,8 +57,10 @@ class CallEvaluator(Evaluator):
         operands = [self.evaluate(operand) for operand in (left, right) if operand]
         if relation == "==":
             self.summary.same_size.add(frozenset(name for each in operands for name in _measured(each)))
-        if right and not isinstance(operands[0], values.Test):
-            self.state.facts |= values.compare(relation, *operands).if_true
+        if right and left.text in ("true", "false") and isinstance(operands[1], values.Test):
+            self._enforce(idioms.Requirement(right, relation, left))
+        elif right and not isinstance(operands[0], values.Test):
+            self.state.facts |= self.compare(relation, *operands).if_true
         else:
             test = as_test(operands[0])
             expects_false = right and (right.text == "true") != (relation == "==")
@@ -114,9 +116,17 @@ class CallEvaluator(Evaluator):
             self.hazard(Fault.VENDOR, vocabulary.vendor_extents(arguments), node)
             return None
         self.hazard(Fault.COPY, vocabulary.copied(node.text, arguments, self.state), node)
+        if part := vocabulary.copied_into_part(node.text, arguments):
+            self.summary.written_in_part.add(part)
+        if node.children[0].kind == "member" and vocabulary.MATRIX_PRODUCT.fullmatch(node.text):
+            self._note_product(arguments)
         if not worth_following(arguments) or vocabulary.is_strided_copy(node.text):
             return None
         return self._enter(self._callees(node), node, arguments)
+
+    def _note_product(self, operands: list[Value]) -> None:
+        tensors = frozenset(value[0] for value in operands if isinstance(value, Tensor | Buffer))
+        self.summary.matrix_products.add(tensors)
 
     def _enter(self, callees: list[Function], node: Node, arguments: list[Value]) -> Value:
         bodies = [callee for callee in callees if callee.has_body and not callee.is_kernel]
@@ -132,6 +142,8 @@ class CallEvaluator(Evaluator):
         binding = Binding(bodies[0], summary, arguments, self.state)
         for hazard in binding.hazards(CallStep(self.function, node)):
             self.note(hazard)
+        for product in summary.matrix_products:
+            self._note_product(binding.arguments(product))
         for tensor in binding.allocated():
             self._allocate(tensor, node)
         self.state.facts |= binding.facts(summary.enforced) - {OPAQUE}
@@ -158,7 +170,7 @@ class CallEvaluator(Evaluator):
             ):
                 self.summary.allocations[value.name] = node
             if isinstance(value, Tensor | Buffer) and vocabulary.ZERO_FILL.search(node.text):
-                self.summary.zero_filled.add(value[0])
+                self.summary.written_in_part.add(value[0])
             if written.kind == "unary" and written.text == "&" and node.text != "LimitGridDim":
                 name = written.children[0].text
                 if isinstance(self.state.variables.get(name), Size):

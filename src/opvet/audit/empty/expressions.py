@@ -78,7 +78,7 @@ class Evaluator:
 
     def _number(self, node: Node) -> Value:
         digits = node.text.rstrip("uUlL")
-        return Size(constant=int(digits)) if digits.isdecimal() else None
+        return Size(constant=int(digits)) if digits.removeprefix("-").isdecimal() else None
 
     def _sizeof(self, _: Node) -> Value:
         return INTEGER
@@ -156,14 +156,17 @@ class Evaluator:
                 return values.both(first, as_test(self._under(first.if_true, right_node)))
             second = as_test(self._under(first.if_false, right_node))
             return values.both(first.negated(), second.negated()).negated()
-        if operator == "/" and len(covered := rounded_up(node)) == 1:
+        if operator == "/" and len(covered := rounded_up(node, exactly=True)) == 1:
             left = self.evaluate(covered[0])
         right = self.evaluate(right_node)
         if operator == "==" and right_node.text == "nullptr" and isinstance(left, Buffer):
             return _is_null(left)
         if operator in values.COMPARISONS:
-            return values.compare(operator, left, right)
+            return self.compare(operator, left, right)
         return self._arithmetic(operator, left, right, node)
+
+    def compare(self, relation: str, left: Value, right: Value) -> values.Test:
+        return values.compare(relation, left, right)
 
     def _arithmetic(self, operator: str, left: Value, right: Value, node: Node) -> Value:
         if isinstance(left, Buffer):

@@ -1,9 +1,11 @@
 """Summarise a host function in one pass over its statements. A loop's body is read once."""
 
+from collections.abc import Callable
+
 from opvet.audit.empty import declared, values, vocabulary
 from opvet.audit.empty.calls import CallEvaluator
+from opvet.audit.empty.names import FIRST_INPUTS, is_kernel
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, State, Summary
-from opvet.audit.empty.tensors import FIRST_INPUTS, is_kernel
 from opvet.audit.empty.values import (
     CONSIDERED,
     LOCAL,
@@ -34,7 +36,7 @@ def summarize(function: Function) -> Summary:
     if "emptiness" not in memo:
         memo["emptiness"] = Summary()  # what a recursive call sees
         if function.has_body and not function.is_kernel:
-            memo["emptiness"] = _Reader(function).read()
+            memo["emptiness"] = FunctionReader(function, summarize).read()
     summary: Summary = memo["emptiness"]
     return summary
 
@@ -50,10 +52,10 @@ def _fetches_tensor(initial: Node) -> bool:
     return any(argument.endswith("Tensor") for argument in call.children[0].arguments or call.arguments)
 
 
-class _Reader(CallEvaluator):
+class FunctionReader(CallEvaluator):
     """The domain that `ControlFlow` walks a function with."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, summarize: Callable[[Function], Summary]) -> None:
         super().__init__(function, summarize)
         self._exits: list[tuple[Value, Extents]] = []
         self._lambdas = 0
@@ -63,21 +65,27 @@ class _Reader(CallEvaluator):
     def read(self) -> Summary:
         summary = self.summary
         for parameter in self.function.parameters:
-            value = self.state.variables[parameter.text] = declared.parameter_value(parameter)
+            value = self.state.variables[parameter.text] = self.parameter_value(parameter)
             if isinstance(value, Tensor) and parameter.type:
                 (summary.outputs if declared.is_output(parameter.type) else summary.inputs).append(value.name)
         self.evaluate(self.function.body)
         if not self._flow.exit:
             self._exits.append((None, self.state.facts))
         if self._exits:
-            (summary.result, summary.enforced), *others = self._exits
+            (summary.result, first_facts), *others = self._exits
             if isinstance(summary.result, Size):
-                summary.result = values.merge(summary.result, summary.enforced, values.INTEGER, NOTHING)
+                summary.result = values.merge(summary.result, first_facts, values.INTEGER, NOTHING)
             for value, facts in others:
                 summary.result = values.merge(summary.result, NOTHING, value, facts)
-                summary.enforced &= facts
+            summary.enforced = self.at_every_exit([facts for _, facts in self._exits])
         self._drop_one_element_tensors()
         return summary
+
+    def parameter_value(self, parameter: Node) -> Value:
+        return declared.parameter_value(parameter)
+
+    def at_every_exit(self, facts: list[Extents]) -> Extents:
+        return frozenset.intersection(*facts)
 
     def _drop_one_element_tensors(self) -> None:
         """Reading `learning_rate[0]` is right. It is a fault in a kernel's operand, or a walked buffer."""

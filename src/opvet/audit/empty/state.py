@@ -68,7 +68,8 @@ class Summary:
     writes: dict[str, Node] = field(default_factory=dict)
     filled_in_bulk: set[str] = field(default_factory=set)  # written otherwise than by `out[0] = ...`
     same_size: set[frozenset[str]] = field(default_factory=set)  # pairs of tensors, by a check
-    zero_filled: set[str] = field(default_factory=set)
+    matrix_products: set[frozenset[str]] = field(default_factory=set)  # the factors and result of each
+    written_in_part: set[str] = field(default_factory=set)  # cleared first, or copied into at an offset
     calls: dict[str, CallRecord] = field(default_factory=dict)  # all that it reaches, by qualified name
 
     def has_one_element(self, output: str) -> bool:

@@ -1,24 +1,22 @@
-"""Which of an operator's tensors can be empty while another is not, from its name and signature."""
+"""Which of a function's tensors can be empty, and which can while another is not.
 
-import re
-import tomllib
-from enum import Enum, auto
-from functools import cache, cached_property
-from pathlib import Path
-from typing import Any
+Shape inference has the first word. Where it does not tell, the signature and the body do.
+"""
 
-from opvet.audit.empty.state import Summary
-from opvet.source.function import Function
+from enum import Enum, IntEnum, auto
+from functools import cached_property
 
-_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-_GRADIENT = re.compile(r"^(?:grad_|d_)|_?grad$|^d(?=(?:x|y|w|out|input|filter|weight|bias|scale)$)")
-_KERNEL = re.compile(r"Kernel\d?$")
-_NAME_ENDING = re.compile(
-    r"(?:_(?:kernel\d?|grad|backward|forward|raw|op|compute|cuda|[cgx]pu|strided|impl))+$"
-)
-_NAMED_ANYWHERE = ("select", "update", "assign", "same")
-_RESULTS = frozenset({"out", "output", "outs", "outputs", "res", "result", "loss"})
-FIRST_INPUTS = frozenset({"in", "input", "inputs", "x"})
+from opvet.audit.api import Function, Unit
+from opvet.audit.empty import names
+from opvet.audit.empty.inference import Inference, inferences
+from opvet.audit.empty.state import Fault, Summary
+from opvet.audit.empty.values import ANY_AXIS, Extent
+
+
+class Evidence(IntEnum):
+    NONE = 0
+    WEAK = 1
+    STRONG = 2
 
 
 class TensorRole(Enum):
@@ -29,147 +27,124 @@ class TensorRole(Enum):
     PARAMETER = auto()
 
 
-_UPDATES = {
-    (a, b) for a in (TensorRole.INDEX, TensorRole.UPDATE) for b in (TensorRole.OPERAND, TensorRole.RESULT)
-}
-# For each family, the roles (a, b) such that a can be empty while b is not.
-_ALONE = {
-    "select": {
-        (TensorRole.RESULT, TensorRole.OPERAND),
-        (TensorRole.INDEX, TensorRole.OPERAND),
-        (TensorRole.INDEX, TensorRole.PARAMETER),
-    },
-    "update": _UPDATES,
-    "assign": _UPDATES | {(TensorRole.OPERAND, TensorRole.UPDATE), (TensorRole.RESULT, TensorRole.UPDATE)},
-    "reduce": {(TensorRole.OPERAND, TensorRole.RESULT)},
-    "contract": {
-        (TensorRole.OPERAND, TensorRole.RESULT),
-        (TensorRole.OPERAND, TensorRole.OPERAND),
-        (TensorRole.RESULT, TensorRole.OPERAND),
-    },
-    "broadcast": {(TensorRole.OPERAND, TensorRole.OPERAND), (TensorRole.RESULT, TensorRole.OPERAND)},
-}
-_ALWAYS_ALONE = {(TensorRole.OPERAND, TensorRole.PARAMETER), (TensorRole.RESULT, TensorRole.PARAMETER)}
+OPERAND, RESULT, INDEX, UPDATE, PARAMETER = TensorRole
 
-
-@cache
-def _known() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-
-
-def _has_word(name: str, words: list[str]) -> bool:
-    padded = f"_{name}_"
-    return any(f"_{word}_" in padded for word in words)
-
-
-@cache
-def _snake(name: str) -> str:
-    return _WORD_START.sub("_", name).lower()
-
-
-@cache
-def is_parameter(tensor: str) -> bool:
-    return _has_word(_GRADIENT.sub("", _snake(tensor)), _known()["names"]["parameters"])
-
-
-def _named_family(name: str) -> str:
-    stem = _NAME_ENDING.sub("", name)
-    matches = [
-        (len(word), family)
-        for family, words in _known()["families"].items()
-        for word in words
-        if f"_{stem}".endswith(f"_{word}") or (family in _NAMED_ANYWHERE and _has_word(stem, [word]))
-    ]
-    return str(max(matches)[1]) if matches else ""
-
-
-def is_intermediate(output: str) -> bool:
-    return _has_word(_snake(output), _known()["names"]["intermediates"])
-
-
-def is_kernel(function: Function) -> bool:
-    """Whether the framework calls it, as far as its name and place can tell."""
-    is_helper = "funcs" in function.declaration.namespace or function.name.startswith("Launch")
-    return function.name == "Compute" or (bool(_KERNEL.search(function.name)) and not is_helper)
+# For each kind of work, the roles (a, b) such that a can be empty while b is not.
+_RolePairs = frozenset[tuple[TensorRole, TensorRole]]
+_ALWAYS = frozenset({(OPERAND, PARAMETER), (RESULT, PARAMETER)})
+_REDUCTION = frozenset({(OPERAND, RESULT)})
+_SELECTION = frozenset({(RESULT, OPERAND), (INDEX, OPERAND), (INDEX, PARAMETER)})
+_INDEXED_UPDATE = frozenset({(INDEX, OPERAND), (INDEX, RESULT), (UPDATE, OPERAND), (UPDATE, RESULT)})
+_BROADCAST_UPDATE = _INDEXED_UPDATE | {(OPERAND, UPDATE), (RESULT, UPDATE)}
 
 
 class KernelTensors:
-    """The tensors of one function."""
+    """The tensors of one function. Its shape inference is read only when a question needs it."""
 
-    def __init__(self, function: Function, summary: Summary) -> None:
-        self._summary = summary
-        self._name = _snake(function.qualified_name.replace("::", "_"))
-        self._parameters = {parameter.text for parameter in function.parameters}
-        self.is_backward = _has_word(self._name, ["grad", "backward"])
+    def __init__(self, unit: Unit, function: Function, summary: Summary) -> None:
+        self._unit = unit
+        self.function = function
+        self.summary = summary
+        self.is_backward = names.is_backward(function)
 
-    @property
-    def stem(self) -> str:
-        """What the forward and backward kernels of one operator have in common, on any backend."""
-        return _NAME_ENDING.sub("", self._name).removeprefix("reduce_")
+    @cached_property
+    def _inferences(self) -> list[Inference]:
+        """For a function that serves no known op, one that establishes nothing."""
+        catalog = self._unit.catalog_for(self.function)
+        return (inferences(self.function, self.summary, catalog) if catalog else []) or [Inference()]
 
-    @property
-    def never_gets_empty(self) -> bool:
-        is_optimizer = "param" in self._summary.inputs  # every tensor has the parameter's shape
-        return is_optimizer or any(
-            self._name.startswith(f"{name}_") for name in _known()["rejected"]["operators"]
-        )
+    def can_be_zero(self, extent: Extent) -> Evidence:
+        if all(known.refuses(extent) for known in self._inferences):
+            return Evidence.NONE
+        if extent.axis == ANY_AXIS and all(each.refuses_some_axis(extent.owner) for each in self._inferences):
+            return Evidence.WEAK
+        is_optimizer = "param" in self.summary.inputs  # every tensor has the parameter's shape
+        return Evidence.WEAK if is_optimizer or names.is_parameter(extent.owner) else Evidence.STRONG
+
+    def must_be_filled(self, output: str) -> Evidence:
+        if all(output in known.optional_to_fill for known in self._inferences):
+            return Evidence.NONE
+        seems_in_place = output.removesuffix("_out") in self.summary.inputs
+        return Evidence.WEAK if seems_in_place or names.is_intermediate(output) else Evidence.STRONG
+
+    def has_fixed_size(self, output: str) -> bool:
+        return all(known.has_fixed_size(output) for known in self._inferences)
 
     def is_result_gradient(self, tensor: str) -> bool:
         return self.is_backward and self._subject(tensor) == "out"
 
-    def can_be_empty_alone(self, empty: str, other: str) -> bool:
-        """Whether tensor `empty` can have no elements while `other` has some. False when in doubt."""
-        own = (*self._summary.inputs, *self._summary.outputs)
-        if empty not in own or other not in own or self._subject(empty) == self._subject(other):
-            return False
-        if self._name.count("grad") > 1 or _has_word(self._name, ["double", "triple"]):
-            return False
-        if frozenset({empty, other}) in self._summary.same_size:
-            return False
-        if not (self._family or self.is_backward) and {empty, other} == {"x", "y"} <= {*self._summary.inputs}:
-            return True  # nothing ties the two operands' shapes together
+    def can_be_empty_alone(self, empty: str, other: str) -> Evidence:
+        """Whether tensor `empty` can have no elements while `other` has some."""
+        own = (*self.summary.inputs, *self.summary.outputs)
+        if empty not in own or other not in own or frozenset({empty, other}) in self.summary.same_size:
+            return Evidence.NONE
+        return max(self._alone_under(known, empty, other) for known in self._inferences)
+
+    def _alone_under(self, known: Inference, empty: str, other: str) -> Evidence:
+        if (verdict := known.can_be_empty_alone(empty, other)) is not None:
+            return Evidence.STRONG if verdict else Evidence.NONE
+        # There are as many updates as indices, even where shape inference does not compare them.
+        has_indices = any(known.refuses(Extent(name)) for name in self._inputs(INDEX))
+        if has_indices and self._role(empty) is UPDATE:
+            return Evidence.NONE
+        evidence = self._alone_by_source(empty, other)
+        # The roles are those of a first gradient's tensors.
+        return min(evidence, Evidence.WEAK) if names.is_higher_order(self.function) else evidence
+
+    def _alone_by_source(self, empty: str, other: str) -> Evidence:
+        if self._subject(empty) == self._subject(other):
+            return Evidence.NONE
+        # An inner size is summed away in a matrix product, and the outer sizes are independent.
+        if any({empty, other} <= tensors for tensors in self.summary.matrix_products):
+            return Evidence.STRONG
+        if not self.is_backward and {empty, other} == {"x", "y"} <= {*self.summary.inputs}:
+            return Evidence.STRONG  # nothing ties the two operands' shapes together
         roles = (self._role(empty), self._role(other))
-        return roles in _ALWAYS_ALONE or roles in _ALONE.get(self._family, ())
+        if roles in _ALWAYS or roles in self._alone_by_signature:
+            return Evidence.STRONG
+        if not (roles in _SELECTION and self._writes_part_of_gradient):
+            return Evidence.NONE
+        # A copy into a part of the gradient undoes a slice. Other partial writes may undo a pooling.
+        copies = any(hazard.fault is Fault.COPY for hazard in self.summary.hazards)
+        return Evidence.STRONG if copies else Evidence.WEAK
+
+    @cached_property
+    def _alone_by_signature(self) -> _RolePairs:
+        parameters = {parameter.text for parameter in self.function.parameters}
+        has_update_gradient = any(self._role(name) is UPDATE for name in self.summary.outputs)
+        if parameters & {"keep_dim", "keepdim"}:
+            # With indices, it picks elements, and there are none to pick from an empty input.
+            return frozenset() if self._inputs(INDEX) else _REDUCTION
+        if self._inputs(INDEX):
+            return _INDEXED_UPDATE if self._inputs(UPDATE) or has_update_gradient else _SELECTION
+        if {"starts", "ends"} <= parameters and not has_update_gradient:
+            return _BROADCAST_UPDATE if self._inputs(UPDATE) else _SELECTION
+        return _BROADCAST_UPDATE if has_update_gradient else frozenset()
+
+    @property
+    def _writes_part_of_gradient(self) -> bool:
+        in_part = self.summary.written_in_part.intersection(self.summary.outputs)
+        return self.is_backward and any(self._role(name) is OPERAND for name in in_part)
+
+    def _inputs(self, role: TensorRole) -> list[str]:
+        return [name for name in self.summary.inputs if self._role(name) is role]
 
     def _subject(self, tensor: str) -> str:
         """A gradient has the shape of what it is the gradient of."""
-        name = _GRADIENT.sub("", _snake(tensor))
-        if name in FIRST_INPUTS and name not in self._summary.inputs:
-            operands = [each for each in self._summary.inputs if each in FIRST_INPUTS]
+        name = names.without_gradient(tensor)
+        if name in names.FIRST_INPUTS and name not in self.summary.inputs:
+            operands = [each for each in self.summary.inputs if each in names.FIRST_INPUTS]
             return operands[0] if operands else "x"
-        return "out" if name in _RESULTS or not name else name
+        return "out" if name in names.RESULTS or not name else name
 
     def _role(self, tensor: str) -> TensorRole | None:
-        subject, names = self._subject(tensor), _known()["names"]
-        is_output = tensor in self._summary.outputs
+        subject, is_output = self._subject(tensor), tensor in self.summary.outputs
         if subject == "out":
-            return TensorRole.RESULT if is_output != self.is_backward else None
+            return RESULT if is_output != self.is_backward else None
         if is_output and not self.is_backward:
-            return TensorRole.RESULT if len(self._summary.outputs) == 1 else None
-        if _has_word(subject, names["indices"]):
-            return TensorRole.INDEX
-        if _has_word(subject, names["updates"]):
-            return TensorRole.UPDATE
-        return TensorRole.PARAMETER if is_parameter(tensor) else TensorRole.OPERAND
-
-    @cached_property
-    def _family(self) -> str:
-        if named := _named_family(self._name):
-            operands = [name for name in self._summary.inputs if self._role(name) is TensorRole.OPERAND]
-            return "" if named == "broadcast" and len(operands) < 2 else named
-        if self._parameters & {"keep_dim", "keepdim"}:
-            return "reduce"
-        indexes = any(self._role(tensor) is TensorRole.INDEX for tensor in self._summary.inputs)
-        if indexes or {"starts", "ends"} <= self._parameters:
-            return (
-                "update"
-                if any(self._role(each) is TensorRole.UPDATE for each in self._summary.inputs)
-                else "select"
-            )
-        # A gradient that is cleared first is written only where the result came from.
-        cleared = [name for name in self._summary.outputs if name in self._summary.zero_filled]
-        return (
-            "select"
-            if self.is_backward and any(self._role(name) is TensorRole.OPERAND for name in cleared)
-            else ""
-        )
+            return RESULT if len(self.summary.outputs) == 1 else None
+        if names.has_word(subject, names.INDICES):
+            return INDEX
+        if names.has_word(subject, names.UPDATES):
+            return UPDATE
+        return PARAMETER if names.is_parameter(tensor) else OPERAND

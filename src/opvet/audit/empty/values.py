@@ -30,6 +30,7 @@ class Size(NamedTuple):
     from_shape: bool = False  # computed from some tensor's shape, in whatever way
     constant: int | None = None
     rank: bool = False  # the rank, or the rank less `-constant`: as a subscript it names an axis from the end
+    rank_of: str = ""  # the tensor, where shape inference reads its rank
 
 
 class Tensor(NamedTuple):
@@ -71,8 +72,8 @@ class Test(NamedTuple):
 Value = Size | Tensor | Dims | Buffer | Instance | Test | None
 INTEGER = Size()
 RANK = Size(constant=0, rank=True)
-_MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
-COMPARISONS = frozenset(_MIRRORED)
+MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<=", "==": "==", "!=": "!="}
+COMPARISONS = frozenset(MIRRORED)
 
 
 def size_of(owner: str, axis: str = WHOLE) -> Size:
@@ -108,7 +109,7 @@ def as_test(value: Value) -> Test:
 
 
 def compare(operator: str, left: Value, right: Value) -> Test:
-    one, other = _bound(operator, left, right), _bound(_MIRRORED[operator], right, left)
+    one, other = _bound(operator, left, right), _bound(MIRRORED[operator], right, left)
     return Test(*(a | b for a, b in zip(one, other, strict=True)))
 
 

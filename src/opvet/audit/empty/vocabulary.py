@@ -25,13 +25,14 @@ from opvet.audit.empty.values import (
 
 _SAME_TENSOR = idioms.SAME_OBJECT | idioms.ONE_ITEM
 _SPARSE_PARTS = frozenset({"values", "indices", "non_zero_elements", "non_zero_indices"})
-_SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
+SHAPE_COPIES = frozenset({"vectorize", "make_ddim", "IntArray", "DDim"})
 _SHAPE_PARTS = frozenset({"slice_ddim", "flatten_to_2d", "flatten_to_1d", "flatten_to_3d"})
 _AXIS_PRODUCTS = frozenset({"SizeToAxis", "SizeFromAxis", "SizeOutAxis"})
 # For helpers whose bodies are not at hand, or are generic: the number of blocks that cover a size.
 _BLOCK_COUNT = re.compile(r"(?i)GetGpuLaunchConfig1D|(get_?|num_?)+blocks|div_?up|ceil_?div")
 ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
 ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
+MATRIX_PRODUCT = re.compile(r"MatMul|(?:Batched)?GEM[MV]")  # methods of Paddle's BLAS wrapper
 _STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
 _TENSOR_COPIES = frozenset({"Copy", "TensorCopy", "TensorCopySync"})
 _MEMORY_COPY = re.compile(r"memcpy|memmove|Copy|(?:cuda|hip|Gpu)Memcpy\w*")
@@ -53,6 +54,13 @@ def copied(name: str, arguments: list[Value], state: State) -> Extents:
         return elements(tensors[0], state).empty_with
     buffers = [value for value in arguments if isinstance(value, Buffer) and value.tensor]
     return buffers[1].empty_with if len(buffers) == 2 and _MEMORY_COPY.fullmatch(name) else NOTHING
+
+
+def copied_into_part(name: str, arguments: list[Value]) -> str:
+    """The tensor into which a memory copy writes at an offset, if any."""
+    buffers = [value for value in arguments if isinstance(value, Buffer) and value.tensor]
+    has_moved = bool(buffers) and not buffers[0].empty_with
+    return buffers[0].tensor if has_moved and _MEMORY_COPY.fullmatch(name) else ""
 
 
 def axis_size(shape: Dims, axis: Value) -> Size:
@@ -98,8 +106,8 @@ def known_function(name: str, arguments: list[Value]) -> Value:
     if isinstance(first, Dims):
         if name == "product":
             return size_of(first.owner, WHOLE if first.exact else ANY_AXIS)
-        if name in _SHAPE_COPIES or name in _SHAPE_PARTS:
-            return Dims(first.owner, first.exact and name in _SHAPE_COPIES)
+        if name in SHAPE_COPIES or name in _SHAPE_PARTS:
+            return Dims(first.owner, first.exact and name in SHAPE_COPIES)
     if name in _AXIS_PRODUCTS and isinstance(shape := arguments[-1] if arguments else None, Dims):
         return size_of(shape.owner, ANY_AXIS)
     return None

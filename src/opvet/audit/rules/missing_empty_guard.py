@@ -2,10 +2,11 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
 from opvet.audit.empty.entries import entry_points, unless_settled_elsewhere
-from opvet.audit.empty.guards import unguarded_work
+from opvet.audit.empty.guards import UnguardedWork, unguarded_work
+from opvet.audit.empty.names import is_kernel
 from opvet.audit.empty.phrases import hazard_sites, is_zero
 from opvet.audit.empty.state import Fault, ZeroHazard
-from opvet.audit.empty.tensors import is_kernel
+from opvet.audit.empty.tensors import Evidence, KernelTensors
 
 
 @file_rule("missing-empty-guard", severity=Severity.WARNING)
@@ -25,8 +26,9 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     ```
 
     Allocate the outputs, fill any that are not empty, and return before the work. If the operator has no
-    meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`. In a helper whose callers are out of
-    sight the finding is a note, since they may have the guard.
+    meaning on an empty tensor, reject it with `PADDLE_ENFORCE_GT`, in the kernel or in its shape inference.
+    The finding is a note in a helper whose callers are out of sight, since they may have the guard, and
+    for a tensor that is named like a weight or a setting.
 
     Not reported:
 
@@ -38,11 +40,10 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     }
     ```
     """
+    found = [(each.function, work) for each in entry_points(unit) if (work := _worst(each))]
     reported = set()
-    for function, summary in entry_points(unit):
-        if not (unguarded := list(unguarded_work(function, summary))):
-            continue
-        hazard, extent = min(unguarded, key=lambda found: _rank(found[0], function))
+    # Where two functions lead to one line, the surer finding is kept.
+    for function, (hazard, extent, evidence) in sorted(found, key=lambda pair: -pair[1].evidence):
         sites = hazard_sites(hazard)
         site = [site for site in sites if site.path == function.path][-1]
         advice = f"allocate the outputs and return early when `{extent.owner}` is empty"
@@ -52,11 +53,19 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
                 site,
                 f"{function.qualified_name} {hazard.fault.value} when {is_zero(extent)}",
                 related=tuple(other for other in sites if other != site),
-                severity=None if is_kernel(function) else Severity.NOTE,
+                severity=None if is_kernel(function) and evidence is Evidence.STRONG else Severity.NOTE,
                 details={"advice": advice if is_kernel(function) else f"unless every caller does, {advice}"},
                 identity=(function.qualified_name,),
-                unless_followed=unless_settled_elsewhere(function, summary),
+                unless_followed=unless_settled_elsewhere(function),
             )
+
+
+def _worst(tensors: KernelTensors) -> UnguardedWork | None:
+    return min(
+        unguarded_work(tensors),
+        key=lambda work: (-work.evidence, _rank(work.hazard, tensors.function)),
+        default=None,
+    )
 
 
 def _rank(hazard: ZeroHazard, function: Function) -> tuple[bool, bool, int]:

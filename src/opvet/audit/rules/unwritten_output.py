@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
-from opvet.audit.empty.entries import summaries, unless_callers_guard
+from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs
-from opvet.audit.empty.state import Summary
-from opvet.audit.empty.tensors import is_kernel
+from opvet.audit.empty.names import is_kernel
+from opvet.audit.empty.tensors import Evidence, KernelTensors
 
 
 @file_rule("unwritten-output", severity=Severity.ERROR)
@@ -27,7 +27,9 @@ def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
     }
     ```
 
-    Allocate every output before returning, and fill each one that can have elements.
+    Allocate every output before returning, and fill each one that can have elements. It is less grave in a
+    helper, for an output that is named like a workspace or an in-place result, and where little shows
+    that the output has elements.
 
     Not reported:
 
@@ -41,15 +43,24 @@ def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
     }
     ```
     """
-    for function, summary in unit.shared(summaries).items():
-        if summary.early_returns:
-            yield from _check(function, summary)
+    for tensors in unit.shared(host_functions):
+        if tensors.summary.early_returns:
+            yield from _check(tensors)
 
 
-def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
-    found = [each for each in skipped_outputs(function, summary) if not each.returns_too_early]
-    for (guard, is_allocated), group in groupby(found, lambda each: (each.guard, each.is_allocated)):
+def _severity(in_kernel: bool, evidence: Evidence) -> Severity:
+    if evidence is Evidence.STRONG:
+        return Severity.ERROR if in_kernel else Severity.WARNING
+    return Severity.WARNING if in_kernel else Severity.NOTE
+
+
+def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
+    function = tensors.function
+    found = [each for each in skipped_outputs(tensors) if not each.returns_too_early]
+    found.sort(key=lambda each: -each.evidence)
+    for _, group in groupby(found, lambda each: (each.guard, each.is_allocated, each.evidence)):
         skipped = list(group)
+        guard, is_allocated, evidence = skipped[0].guard, skipped[0].is_allocated, skipped[0].evidence
         names = ", ".join(f"`{each.output}`" for each in skipped)
         state = "allocated but not filled" if is_allocated else "unallocated"
         action = "allocate and fill" if any(each.has_elements for each in skipped) else "allocate"
@@ -59,7 +70,7 @@ def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
             related=tuple(
                 function.site(each.skipped_work, f"skipped for `{each.output}`") for each in skipped
             ),
-            severity=None if is_kernel(function) else Severity.WARNING,
+            severity=_severity(is_kernel(function), evidence),
             details={"advice": f"{'fill' if is_allocated else action} {names} before returning"},
             identity=(function.qualified_name, skipped[0].tested, names),
             unless_followed=unless_callers_guard(function),

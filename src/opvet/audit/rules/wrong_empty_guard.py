@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
-from opvet.audit.api import Diagnostic, Function, Severity, Unit, file_rule
-from opvet.audit.empty.entries import summaries, unless_callers_guard
+from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
+from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs, unprotected_work
 from opvet.audit.empty.phrases import hazard_sites
-from opvet.audit.empty.state import Summary
+from opvet.audit.empty.tensors import Evidence, KernelTensors
 
 
 @file_rule("wrong-empty-guard", severity=Severity.ERROR)
@@ -25,7 +25,8 @@ def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     }
     ```
 
-    Test the tensor that the work depends on, after filling the outputs that are not empty.
+    Test the tensor that the work depends on, after filling the outputs that are not empty. It is a warning
+    where little shows that one tensor can be empty without the other.
 
     Not reported:
 
@@ -38,29 +39,36 @@ def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     }
     ```
     """
-    for function, summary in unit.shared(summaries).items():
-        if summary.early_returns:
-            yield from _check(function, summary)
+    for tensors in unit.shared(host_functions):
+        if tensors.summary.early_returns:
+            yield from _check(tensors)
 
 
-def _check(function: Function, summary: Summary) -> Iterator[Diagnostic]:
-    for guard, tested, empty, hazard in unprotected_work(function, summary):
+def _severity(evidence: Evidence) -> Severity:
+    return Severity.ERROR if evidence is Evidence.STRONG else Severity.WARNING
+
+
+def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
+    function = tensors.function
+    for guard, tested, empty, hazard, evidence in unprotected_work(tensors):
         yield Diagnostic(
             function.site(guard.node, f"tests `{tested}`"),
             f"{function.qualified_name} returns early when `{tested}` is empty, but `{empty}` can be empty "
             f"alone, and the kernel then {hazard.fault.value}",
             related=tuple(hazard_sites(hazard)),
+            severity=_severity(evidence),
             details={"advice": f"return when `{empty}` is empty, once the outputs are filled"},
             identity=(function.qualified_name, empty),
             unless_followed=unless_callers_guard(function),
         )
-    for skipped in skipped_outputs(function, summary):
+    for skipped in skipped_outputs(tensors):
         if skipped.returns_too_early:
             yield Diagnostic(
                 function.site(skipped.guard.node, f"tests `{skipped.tested}`"),
                 f"{function.qualified_name} returns early when `{skipped.tested}` is empty, but "
                 f"`{skipped.output}` can still have elements, and they are never computed",
                 related=(function.site(skipped.skipped_work, f"`{skipped.output}` is written here"),),
+                severity=_severity(skipped.evidence),
                 details={"advice": f"fill `{skipped.output}` before returning, or test it instead"},
                 identity=(function.qualified_name, skipped.output),
             )
