@@ -5,6 +5,6 @@
   language: python
   # By default pre-commit uses its own Python, which may be too old for opvet.
   language_version: python>=3.11
-  files: \.(c|cc|cpp|cxx|cu|hip|kps|xpu|h|hh|hpp|hxx|cuh|inc|inl)$
+  files: (?i)\.(c|cc|cpp|cxx|c\+\+|cu|hip|kps|mlu|xpu|h|hh|hpp|hxx|h\+\+|cuh|inc|inl|ipp|tpp|tcc|txx|cuinc|cuinl)$
   # opvet uses every core itself.
   require_serial: true

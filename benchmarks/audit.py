@@ -78,8 +78,8 @@ def ast_grep(scratch: Path) -> list[str]:
 
 def copies(tree: Path, folder: Path, count: int) -> Path:
     """Copies of a fifth of the kernels, each with its own headers, so that no work is shared or cached."""
-    sources = [path for path in find_sources([tree / KERNELS]) if path.suffix in (".cc", ".cu")][::5]
-    headers = find_sources([tree / KERNELS], suffixes=(".h", ".cuh"))
+    sources = [path for path in find_sources([tree / KERNELS]).files if path.suffix in (".cc", ".cu")][::5]
+    headers = [path for path in find_sources([tree / KERNELS]).files if path.suffix in (".h", ".cuh")]
     for number in range(count):
         for path in sources + headers:
             target = folder / f"copy{number}" / path.relative_to(tree)
@@ -169,7 +169,7 @@ def main() -> int:
     met: list[bool] = []
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        print(f"{len(find_sources([tree / KERNELS])):,} files, {psutil.cpu_count()} cores")
+        print(f"{len(find_sources([tree / KERNELS]).files):,} files, {psutil.cpu_count()} cores")
         if "ast-grep" in parts:
             met += beside_ast_grep(tree, scratch, options.runs)
         if "scaling" in parts and not options.no_scaling:

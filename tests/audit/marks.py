@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from opvet.audit import audit
+from opvet.audit.api import TEST_CODE
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MARK = re.compile(r"\b(error|warning|note): ([a-z0-9]+(?:-[a-z0-9]+)+)")
@@ -15,7 +16,8 @@ MARK = re.compile(r"\b(error|warning|note): ([a-z0-9]+(?:-[a-z0-9]+)+)")
 def assert_marks(path, rule):
     """Audit a file or folder with the rules that a glob names, and compare the findings with the marks."""
     report = audit([path], rules=[rule], cache=False)
-    assert not [part for part in report.summary["unparsed"] if "#if" not in part["reason"]]
+    reasons = {part["reason"] for part in report.summary["unparsed"]}
+    assert not [reason for reason in reasons - {TEST_CODE} if "#if" not in reason]
     files = [file for file in ([path] if path.is_file() else path.rglob("*")) if file.is_file()]
     marked = [
         (file.name, number, severity, name)

@@ -138,4 +138,4 @@ def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source
 
 def test_the_hook_takes_every_file_that_audit_reads():
     [hook] = yaml.safe_load(MANIFEST.read_text())
-    assert all(re.search(hook["files"], f"a{suffix}") for suffix in SOURCE_SUFFIXES)
+    assert all(re.search(hook["files"], f"a{suffix}") for suffix in (*SOURCE_SUFFIXES, ".CU"))

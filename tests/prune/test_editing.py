@@ -142,3 +142,8 @@ def test_git_applies_the_diff(tmp_path):
     subprocess.run(["git", "apply", "-"], input=plan.diff(), cwd=tmp_path, check=True)
     assert [(tmp_path / change.name).read_bytes() for change in plan.files] == [c.after for c in plan.files]
     assert len(plan.files) == 2
+
+
+def test_narrowing_keeps_a_shape_function(tmp_path):
+    source = "PD_BUILD_NEW_PHI_KERNEL(f, npu, ALL_LAYOUT, F, InferShape, float, int) {}\n"
+    assert rewritten(tmp_path, source, dtypes=["int32"]) == source.replace("float, ", "")

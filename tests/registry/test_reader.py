@@ -212,3 +212,35 @@ LINES = ["\n#if A\n", "\n#else\n", "\n#endif\n", "\n#define W(a) ", "\n#undef W\
 def test_broken_source_never_stops_the_listing(tmp_path_factory, pieces):
     tree = write(tmp_path_factory.mktemp("tree"), {"k.cc": " ".join(pieces), "good.cc": register("good")})
     assert "good" in {kernel.name for kernel in kernels(tree).kernels}
+
+
+def test_a_new_phi_kernel_has_a_shape_function_before_its_dtypes(read):
+    found = read("PD_BUILD_NEW_PHI_KERNEL(f, npu, ALL_LAYOUT, F, InferShape, float, int) {}")
+    assert rows(found, "name", "backend", "function", "dtypes") == [("f", "npu", "F", ("int32", "float32"))]
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "",
+        "#ifndef PD_BUILD_STATIC_OP\n#define PD_BUILD_STATIC_OP(n) PD_BUILD_OP(static_op_##n)\n#endif\n",
+    ],
+)
+def test_a_static_op_is_read_with_or_without_its_definition(read, definition):
+    found = read(definition + 'PD_BUILD_STATIC_OP(f).Inputs({"x"}).SetKernelFn(PD_KERNEL(F));')
+    assert rows(found, "name", "function", "condition") == [("static_op_f", "F", "")]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "PD_BUILD_STATIC_GRAD_OP(f).SetKernelFn(PD_KERNEL(F));",
+        "PD_BUILD_FUTURE_KERNEL(f, CPU, F) {}",
+        "PD_REGISTER_OP(f);",
+        "#define MINE(name) PD_BUILD_FUTURE_OP(name)\nMINE(f);",
+        "/* never closed\n" + register("f"),
+    ],
+)
+def test_what_only_looks_like_a_registration_is_listed(read, source):
+    found = read(source, **{"good.cc": register("good") + "PD_REGISTER_INFER_META_FN(good, Infer);"})
+    assert [unread.path.rpartition("/")[2] for unread in found.unread] == ["k.cc"]

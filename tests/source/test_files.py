@@ -30,7 +30,9 @@ def test_a_folder_gives_what_git_does_not_ignore(tmp_path):
     (tmp_path / "src/loop").symlink_to(tmp_path)
 
     def found(*paths):
-        return [str(path.relative_to(tmp_path)) for path in find_sources(tmp_path / name for name in paths)]
+        return [
+            str(path.relative_to(tmp_path)) for path in find_sources(tmp_path / name for name in paths).files
+        ]
 
     assert found(".") == ["a.cc", "src/c.cu", "src/gen.h", "src/keep.pb.h"]
     assert found("src", "src/c.cu") == ["src/c.cu", "src/gen.h", "src/keep.pb.h"]

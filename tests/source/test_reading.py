@@ -98,6 +98,7 @@ def test_outline():
     __global__ void __launch_bounds__(256) Kernel() {} }"""
     file = SourceFile("a.cu", code)
     assert [(each.kind, each.owner, each.name, bool(each.body)) for each in file.declarations] == [
+        ("function", "", "PD_REGISTER_KERNEL", True),
         ("record", "", "Box", False),
         ("function", "Box", "Box", True),
         ("function", "Box", "operator()", False),
@@ -107,7 +108,7 @@ def test_outline():
         ("function", "Box", "Run", True),
         ("function", "", "Kernel", True),
     ]
-    assert (file.declarations[0].bases, file.declarations[0].namespace, file.unread) == (
+    assert (file.declarations[1].bases, file.declarations[1].namespace, file.unread) == (
         ("Base",),
         "a::b",
         [],

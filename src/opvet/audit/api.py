@@ -31,6 +31,7 @@ __all__ = [
 ]
 
 INTERNAL_ERROR = "internal error, please report it"
+TEST_CODE = "test code, which the int32 rules pass over"
 LIKEWISE = "likewise"  # labels a related site that has the same fault as the first
 T = TypeVar("T")
 

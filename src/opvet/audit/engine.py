@@ -35,7 +35,9 @@ class AuditOutcome:
 
 def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutcome:
     """`overlay` stands in for files on disk. Rules that read the whole project do not see it."""
-    outcome = AuditOutcome(SourceTree(job.root, job.config.include_dirs, overlay))
+    outcome = AuditOutcome(
+        SourceTree(job.root, job.config.include_dirs, overlay), skipped=dict(job.passed_over)
+    )
     for path in job.files:
         try:
             outcome.tree.content(path)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from opvet.audit.api import TEST_CODE
 from opvet.audit.engine import AuditOutcome
 from opvet.audit.job import AuditJob
 from opvet.audit.suppression import UNUSED_SUPPRESSION
@@ -47,7 +48,9 @@ def nothing_was_checked(job: AuditJob, outcome: AuditOutcome) -> bool:
         return False
     if outcome.rules_that_ran(job) <= {UNUSED_SUPPRESSION.name}:
         return True
-    has_unread_code = bool(outcome.skipped or outcome.unread)
+    # A hook may name only tests, too.
+    reasons = {reason for parts in outcome.unread.values() for _, _, reason in parts}
+    has_unread_code = bool(outcome.skipped or reasons - {TEST_CODE})
     return has_unread_code and not any(_has_parsed_code(outcome, path) for path in outcome.files)
 
 

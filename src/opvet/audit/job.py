@@ -1,7 +1,7 @@
 """Choose the files and the rules of an audit."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -26,6 +26,7 @@ class AuditJob:
     config: Config
     jobs: int | None
     cache: bool
+    passed_over: Mapping[str, str]  # what may hold more files, and why it was not looked into
 
 
 def plan(
@@ -40,18 +41,22 @@ def plan(
         raise OpvetError("name at least one file or folder to audit")
     if jobs is not None and jobs < 1:
         raise OpvetError("the number of jobs must be at least 1")
-    files = [str(path) for path in find_sources(given)]
+    found = find_sources(given)
+    files = list(map(str, found.files))
     named = tuple(Path(os.path.abspath(path)) for path in given)  # noqa: PTH100
     settings = load_config(Path(config)) if config else find_config(named)
     chosen = _choose_rules([rules] if isinstance(rules, str) else rules, settings)
     if not files and any(all_rules()[name].subject != "project" for name in chosen if name in all_rules()):
-        raise OpvetError(f"no C++ or CUDA sources in {', '.join(map(str, given))}")
+        causes = "".join(f"\n  {os.path.relpath(path)}: {why}" for path, why in found.passed_over.items())
+        raise OpvetError(f"no C++ or CUDA sources in {', '.join(map(str, given))}{causes}")
     root = find_root(named)
     kept = not_excluded(files, settings, root)
     # A hook names each changed file, excluded or not, and must not fail for that.
     if files and not kept and any(path.is_dir() for path in named):
         raise OpvetError(f"{settings.path} excludes every source in {', '.join(map(str, given))}")
-    return AuditJob(root, named, tuple(kept), chosen, settings, jobs, cache)
+    folders = set(not_excluded([f"{path}/" for path in found.passed_over], settings, root))
+    passed_over = {path: why for path, why in found.passed_over.items() if f"{path}/" in folders}
+    return AuditJob(root, named, tuple(kept), chosen, settings, jobs, cache, passed_over)
 
 
 def _choose_rules(globs: Sequence[str], config: Config) -> tuple[str, ...]:

@@ -90,8 +90,7 @@ def audited_trees(project: Project) -> list[AuditedTree]:
 
 def _paddle_tree(project: Project, root: Path, files: list[Path]) -> AuditedTree:
     sources, yaml = read_sources(root, [root / "paddle"]), yaml_files(root)
-    read = [root / name for name in sources.files]
-    project.watch(*read, *{path.parent for path in read}, *yaml, *(root / folder for folder in YAML_FOLDERS))
+    project.watch(root / "paddle", *yaml, *(root / folder for folder in YAML_FOLDERS))
     return AuditedTree(TreeRegistry(sources, yaml), files, project.paths, is_paddle=True)
 
 

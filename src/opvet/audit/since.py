@@ -16,7 +16,7 @@ from opvet.findings import Finding
 from opvet.source.files import find_sources, is_source
 
 # What a rule reads besides sources: the operator lists and build files around them.
-_READ_SUFFIXES = (".yaml", ".py", ".cmake", "CMakeLists.txt", ".gitignore")
+_READ_SUFFIXES = (".yaml", ".py", ".cmake", "CMakeLists.txt")
 
 
 def introduced_since(job: AuditJob, revision: str) -> Callable[[AuditOutcome], AuditOutcome]:
@@ -95,7 +95,7 @@ def _checkout(job: AuditJob, revision: str, scratch: Path) -> AuditJob:
         return root / path.relative_to(job.root) if path.is_relative_to(job.root) else path
 
     paths = tuple(moved(path) for path in job.paths)
-    files = tuple(map(str, find_sources(path for path in paths if path.exists())))
+    files = tuple(map(str, find_sources(path for path in paths if path.exists()).files))
     config = replace(job.config, include_dirs=tuple(map(moved, job.config.include_dirs)))
     return replace(job, root=root, paths=paths, files=files, config=config)
 

@@ -52,7 +52,7 @@ def _direct_arguments(site: RegisteringSite) -> list[Span] | None:
     call = arguments(file.code, file.code.index("(", site.start))
     if call is None or "#" in file.code[site.start : call[1]]:
         return None
-    written = [" ".join(file.code[start:end].split()) for start, end in call[0][4:]]
+    written = [" ".join(file.code[start:end].split()) for start, end in call[0][registration.first_dtype :]]
     return call[0] if written == [spelled for spelled, _ in registration.types] else None
 
 
@@ -60,7 +60,8 @@ def _retype(
     text: str, spans: list[Span], registration: Registration, dtypes: Sequence[str]
 ) -> Iterator[tuple[Span, str]]:
     """Replacements, in order, that turn the call with these arguments into one of `dtypes`."""
-    for (_, dtype), before, own in zip(registration.types, spans[3:], spans[4:], strict=False):
+    first = registration.first_dtype
+    for (_, dtype), before, own in zip(registration.types, spans[first - 1 :], spans[first:], strict=False):
         if dtype not in dtypes:
             yield (before[1], own[1]), ""
     gap = text[spans[-2][1] : spans[-1][0]]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from opvet.source.files import is_source, walk
+from opvet.source.files import is_source, not_covered, walk
 from opvet.source.tree import SourceTree
 
 _SKIPPED_FOLDERS = {"third_party", "node_modules"}
@@ -21,16 +21,22 @@ def read_sources(root: Path, paths: Iterable[Path]) -> SourceTree:
     """The C++ and CUDA files under some paths. A file that is named is read whatever its suffix."""
     starts = set(paths)
     outermost = [start for start in starts if starts.isdisjoint(start.parents) or start.is_file()]
-    found = {path for start in outermost for path in files_under(start, _may_register)}
-    return SourceTree(root, members=sorted(found))
+    links: dict[str, str] = {}
+    found = {path for start in outermost for path in files_under(start, _may_register, links)}
+    tree = SourceTree(root, members=sorted(found))
+    tree.unreadable |= {tree.relative(path): why for path, why in not_covered(links, starts).items()}
+    return tree
 
 
 def _may_register(name: str) -> bool:
     return is_source(name) or name.endswith((".mm", ".def"))
 
 
-def files_under(start: Path, wanted: Callable[[str], bool]) -> list[str]:
-    """The files under `start`, less hidden ones, other projects' and those in build folders."""
+def files_under(start: Path, wanted: Callable[[str], bool], links: dict[str, str] | None = None) -> list[str]:
+    """The files under `start`, less hidden ones, other projects' and those in build folders.
+
+    Links to folders are not followed, and are added to `links`.
+    """
 
     @cache
     def is_skipped(path: str) -> bool:
@@ -42,7 +48,12 @@ def files_under(start: Path, wanted: Callable[[str], bool]) -> list[str]:
 
     if not start.is_dir():
         return [os.fspath(start)]
-    found = (path.rpartition(os.sep) for path in walk(start, wanted, gitignore=False))
+    passed_over: dict[str, str] = {}
+    found = [
+        path.rpartition(os.sep) for path in walk(start, wanted, gitignore=False, passed_over=passed_over)
+    ]
+    if links is not None:
+        links |= {path: why for path, why in passed_over.items() if not is_skipped(path)}
     return ["".join(parts) for parts in found if not (parts[2].startswith(".") or is_skipped(parts[0]))]
 
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from opvet.registry.dtypes import EVERY_DTYPE, dtype_of
 from opvet.registry.extents import Choose, read_call, variants
-from opvet.registry.forms import FORMS, GRADIENT_SUFFIXES, MARKERS
+from opvet.registry.forms import FORMS, GRADIENT_SUFFIXES, KNOWN_WRAPPERS, LOOKS_LIKE_A_FORM, MARKERS
 from opvet.registry.model import Unread
 from opvet.source import conditions
 from opvet.source.branches import excludes
@@ -17,7 +18,6 @@ from opvet.source.macros import Macro, UnreadableError, expand
 from opvet.source.tree import SourceTree
 
 _FORM_CALL = re.compile(rf"\b({'|'.join(FORMS)})\s*\(")
-_LOOKS_LIKE_A_FORM = re.compile(r"PD_REGISTER_(?!BASE_KERNEL_NAME)\w*KERNEL\w*")
 _MACRO_LIKE = re.compile(r"\b[A-Z_]\w*\b")
 # Not worth a search of the headers for a macro of that name.
 _KEY_WORDS = {"CPU", "GPU", "GPUDNN", "KPS", "XPU", "ALL_LAYOUT", "ONEDNN", "STRIDED"}
@@ -38,6 +38,11 @@ class Registration:
     body: str
     condition: str
     span: Span  # in its expansion's text
+
+    @property
+    def first_dtype(self) -> int:
+        """The number of its call's arguments that come before the dtypes."""
+        return FORMS[self.form].first_dtype
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -102,7 +107,9 @@ class Reader:
     def _sites_in(self, file: SourceFile) -> Iterator[RegisteringSite]:
         if not any(name in file.written for name in (*MARKERS, *self._shared)):
             return
-        registering = {*FORMS, *self._shared, *_wrappers(file, self._shared)}
+        for span in file.unclosed:
+            self._give_up(file, span.start, span.reason)
+        registering = {*FORMS, *KNOWN_WRAPPERS, *self._shared, *_wrappers(file, self._shared)}
         position = 0
         for start, name in _mentions(file, registering):
             if start < position or conditions.evaluate(_condition_at(file, start)) is False:
@@ -140,6 +147,9 @@ class Reader:
             code = mask(expansion.text)
             for call in _FORM_CALL.finditer(code):
                 expansion.registrations.append(self._registration(site, code, call, condition))
+        unknown = {name for each in site.expansions for name in LOOKS_LIKE_A_FORM.findall(mask(each.text))}
+        if unknown := unknown - {*FORMS, site.macro}:
+            raise UnreadableError(f"it leads to {min(unknown)}, whose definition is not in the tree")
         if site.expansions and not site.registrations and not file.definitions(site.macro):
             raise UnreadableError("its definition is not in the tree, or it is not called here")
         return site
@@ -156,10 +166,12 @@ class Reader:
             if owner := next(owners, None):
                 candidates = _in_force(owner, name, len(owner.written))
         if not candidates:
-            return None
+            return KNOWN_WRAPPERS.get(name)
         chosen = candidates[choose(name, len(candidates))]
         here = file.branches_at(at)
-        tests += [branch.test for branch in chosen.branches if branch not in here]
+        # Where the `#ifndef` around a known wrapper fails, another copy of the same definition holds.
+        guard = f"!defined({name})" if name in KNOWN_WRAPPERS else None
+        tests += [branch.test for branch in chosen.branches if branch not in here and branch.test != guard]
         for later in candidates[candidates.index(chosen) + 1 :]:
             if not excludes(chosen.branches, later.branches):
                 extra = [branch.test for branch in later.branches if branch not in (*here, *chosen.branches)]
@@ -180,9 +192,12 @@ class Reader:
             words = [words[0] + GRADIENT_SUFFIXES[form.gradient_order], "ALL_BACKEND", "ALL_LAYOUT", function]
         elif form.backends:
             words.insert(1, "CPU")
-        if len(words) < 4 + form.typed or not all(re.fullmatch(r"\w+", word) for word in words[:3]):
+        if len(words) < (form.first_dtype + 1 if form.typed else 4) or not all(
+            re.fullmatch(r"\w+", word) for word in words[:3]
+        ):
             raise UnreadableError("its arguments are not a name, a backend, a layout, a function and dtypes")
-        name, backend, layout, function, *spelled = words
+        name, backend, layout, function = words[:4]
+        spelled = words[form.first_dtype :]
         if not form.typed:
             function, spelled = ", ".join(words[3:]), []
         types = tuple((word, self._dtype(site.file, word)) for word in spelled)
@@ -232,7 +247,7 @@ def _wrappers(file: SourceFile, shared: set[str]) -> set[str]:
         if name not in FORMS
     }
     found: set[str] = set()
-    known = {*FORMS, *shared}
+    known = {*FORMS, *shared, *filter(LOOKS_LIKE_A_FORM.fullmatch, chain(*uses.values()))}
     while fresh := {name for name, words in uses.items() if name not in found and words & known}:
         found |= fresh
         known |= fresh
@@ -244,7 +259,7 @@ def _mentions(file: SourceFile, registering: set[str]) -> list[tuple[int, str]]:
     found = {}
     for stem in {*MARKERS, *(name for name in registering if not name.startswith(MARKERS))}:
         for match in re.finditer(rf"{stem}(?<!\w{stem})\w*", file.bare):
-            if match[0] in registering or _LOOKS_LIKE_A_FORM.fullmatch(match[0]):
+            if match[0] in registering or LOOKS_LIKE_A_FORM.fullmatch(match[0]):
                 found[match.start()] = match[0]
     return sorted(found.items())
 

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from opvet.source import conditions
-from opvet.source.lexer import Directive, Span, trimmed
+from opvet.source.lexer import Directive, Span, UnreadSpan
 
 OPENS_GROUP = ("if", "ifdef", "ifndef")
 NEXT_BRANCH = ("elif", "else", "elifdef", "elifndef")
@@ -26,6 +26,14 @@ class Branch(NamedTuple):
 
 
 Branches = tuple[Branch, ...]
+
+
+class DroppedArm(NamedTuple):
+    """An arm that cannot be parsed beside its rival, another arm of its group."""
+
+    start: int
+    code: str
+    rival: Span
 
 
 @dataclass(eq=False)
@@ -54,6 +62,7 @@ class Conditionals:
         self.states: list[Branches] = [()]  # the open branches before each directive, and after the last
         self.groups: dict[tuple[str, int], Group] = {}
         self.closed: list[Group] = []  # inner ones first
+        self._stray: list[Directive] = []
         state: Branches = ()
         for index, directive in enumerate(directives):
             if directive.kind in OPENS_GROUP:
@@ -66,7 +75,17 @@ class Conditionals:
                 group.lines.append(directive)
                 self.closed.append(group)
                 state = group.outer
+            elif directive.kind in (*NEXT_BRANCH, "endif"):
+                self._stray.append(directive)
             self.states.append(state)
+
+    @property
+    def unpaired(self) -> list[UnreadSpan]:
+        unclosed = [group.lines[0] for group in self.groups.values() if not group.is_closed]
+        return [
+            *(UnreadSpan(line.start, line.end, "an #if is never closed") for line in unclosed),
+            *(UnreadSpan(line.start, line.end, f"an #{line.kind} has no #if") for line in self._stray),
+        ]
 
     def _next_arm(self, key: tuple[str, int], line: Directive, test: str) -> Branches:
         group = self.groups[key]
@@ -77,32 +96,32 @@ class Conditionals:
             group.negated.append(conditions.negate(test))
         return (*group.outer, branch)
 
-    def one_reading(self, bare: str) -> tuple[str, list[Span]]:
+    def one_reading(self, bare: str) -> tuple[str, list[DroppedArm]]:
         """The code as it can be parsed, and the arms that had to be left out of it.
 
         Every arm of a group stays if each is made of whole statements. Otherwise the first one for CUDA does.
         """
-        code = bytearray(bare, "latin-1")
-        dropped: list[Span] = []
-        for group in self.closed:
-            if len(group.outer) > _MAX_DEPTH or any(is_dead(branch.test) for branch in group.outer):
+        groups = [
+            group for group in self.closed if len(group.branches) > 1 or _is_dead(group.branches[0].test)
+        ]
+        code = bytearray(bare, "latin-1") if groups else bytearray()
+        dropped: list[DroppedArm] = []
+        for group in groups:
+            if len(group.outer) > _MAX_DEPTH or is_switched_off(group.outer):
                 continue
-            live = []
+            live: dict[Span, Branch] = {}
             for branch, (start, end) in zip(group.branches, group.arms, strict=True):
-                if is_dead(branch.test):
+                if _is_dead(branch.test):
                     code[start:end] = b" " * (end - start)
-                else:
-                    live.append((branch, start, end))
-            if len(live) < 2 or all(is_whole(code[start:end].decode("latin-1")) for _, start, end in live):
+                elif code[start:end].strip():
+                    live[start, end] = branch
+            if len(live) < 2 or all(_is_whole(code[start:end].decode("latin-1")) for start, end in live):
                 continue
-            live.remove(min(live, key=lambda arm: is_foreign(arm[0].test)))
-            for _, start, end in live:
-                first, last = trimmed(code[start:end].decode("latin-1"), 0, end - start)
-                if first < last:
-                    dropped.append((start + first, start + last))
+            rival = next((span for span, branch in live.items() if not is_foreign(branch.test)), min(live))
+            for start, end in sorted(live.keys() - {rival}):
+                dropped.append(DroppedArm(start, code[start:end].decode("latin-1"), rival))
                 code[start:end] = b" " * (end - start)
-        text = code.decode("latin-1")
-        return bare if text == bare else text, dropped
+        return code.decode("latin-1") if groups else bare, dropped
 
     def every_arm(self, bare: str) -> str:
         """The code of all arms at once, less the braces of a later arm that repeat the first's."""
@@ -117,8 +136,12 @@ def excludes(these: Branches, those: Branches) -> bool:
     return any(this.group == that.group and this.arm != that.arm for this in these for that in those)
 
 
+def is_switched_off(branches: Branches) -> bool:
+    return any(_is_dead(branch.test) for branch in branches[-_MAX_DEPTH:])
+
+
 @cache
-def is_dead(test: str) -> bool:
+def _is_dead(test: str) -> bool:
     """Whether no build passes the test, as with `#if 0`."""
     return conditions.evaluate(test) is False
 
@@ -129,8 +152,8 @@ def is_foreign(test: str) -> bool:
     return conditions.evaluate(test, lambda term: False if _OTHER_PLATFORM.match(term) else None) is False
 
 
-def is_whole(text: str) -> bool:
+def _is_whole(text: str) -> bool:
     """Whether some text is made of complete statements."""
     code = text.strip()
     balanced = code.count("{") == code.count("}") and code.count("(") == code.count(")")
-    return not code or (balanced and code.endswith((";", "}")) and not code.startswith(("else", "}")))
+    return balanced and code.endswith((";", "}")) and not code.startswith(("else", "}"))

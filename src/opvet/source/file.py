@@ -8,18 +8,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opvet.source import conditions
-from opvet.source.branches import Branches, Conditionals, is_dead, is_whole
-from opvet.source.declarations import Declaration, Outline
+from opvet.source.branches import Branches, Conditionals, is_switched_off
+from opvet.source.declarations import Declaration
 from opvet.source.files import is_header
+from opvet.source.inventory import Inventory, take_inventory
 from opvet.source.lexer import Directive, Lexed, Span, UnreadSpan, blanked, directives, lex, one_line
 from opvet.source.macros import Macro, parse_macro
 
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
 _NAME = re.compile(r"\s*(\w*)")
-_DEFINITION = re.compile(
-    r"(?:template|__global__|__device__|inline|void|static\s+(?:inline|void|__global__))\b"
-)
-_PASTE = re.compile(r"\s*##\s*")
 
 
 class Include(NamedTuple):
@@ -60,10 +57,10 @@ class SourceFile:
         """Without directives too."""
         return blanked(self.code, [directive[:2] for directive in self.directives])
 
-    @cached_property
+    @property
     def text(self) -> str:
-        """What is parsed: the `#if` arms that can stand together, and the macros that define functions."""
-        return _with_defining_macros(self._reading[0], self.macros)
+        """What is parsed: the `#if` arms that can be read, and the macros that define functions."""
+        return self._inventory.text
 
     @property
     def comments(self) -> list[Span]:
@@ -71,13 +68,22 @@ class SourceFile:
 
     @property
     def declarations(self) -> list[Declaration]:
-        return self._outline.declarations
+        return self._inventory.declarations
 
     @cached_property
     def unread(self) -> list[UnreadSpan]:
         """What no declaration covers, and may be code."""
-        dropped = [UnreadSpan(*arm, "an #if branch that splits a statement") for arm in self._reading[1]]
-        return dropped + self._outline.gaps
+        return [*self.unclosed, *self.conditionals.unpaired, *self._inventory.unread]
+
+    @property
+    def unclosed(self) -> list[UnreadSpan]:
+        """Comments and literals that never end. A lone quote in `#error` or under `#if 0` hides nothing."""
+        return [
+            span
+            for span in self._lexed.unclosed
+            if span.end == len(self.content)
+            or (self.bare[span.start] == '"' and not is_switched_off(self.branches_at(span.start)))
+        ]
 
     @cached_property
     def includes(self) -> list[Include]:
@@ -130,7 +136,7 @@ class SourceFile:
         found = (
             parse_macro(self.code[line.rest : line.end], self.path, line.rest)
             for line, branches in zip(self.directives, self.conditionals.states, strict=False)
-            if line.kind == "define" and not any(is_dead(branch.test) for branch in branches[-16:])
+            if line.kind == "define" and not is_switched_off(branches)
         )
         return list(filter(None, found))
 
@@ -160,12 +166,8 @@ class SourceFile:
         return lex(self.content.decode("latin-1"))
 
     @cached_property
-    def _reading(self) -> tuple[str, list[Span]]:
-        return self.conditionals.one_reading(self.bare)
-
-    @cached_property
-    def _outline(self) -> Outline:
-        return Outline(self.path, self.text)
+    def _inventory(self) -> Inventory:
+        return take_inventory(self.path, self.bare, self.conditionals, self.macros)
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -188,23 +190,3 @@ class SourceFile:
         following = self.directives[index + 1 : index + 2]
         is_guard = self.is_header and self.macro_lines.get(name, [])[:1] == following
         return "" if is_guard else f"!defined({name})"
-
-
-def _with_defining_macros(text: str, macros: list[Macro]) -> str:
-    """Put back the macros that define whole functions, so that those are read once, where they stand."""
-    pieces, position = [], 0
-    for macro in macros:
-        body = macro.body
-        if (
-            _DEFINITION.match(body)
-            and "REGISTER" not in macro.name + body
-            and "__VA_ARGS__" not in body
-            and is_whole(body)
-            and "{" in body
-        ):
-            pieces += [
-                text[position : macro.start],
-                _PASTE.sub(lambda paste: "_" * len(paste[0]), body).replace("#", " "),
-            ]
-            position = macro.start + len(body)
-    return "".join(pieces) + text[position:]

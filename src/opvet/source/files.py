@@ -1,19 +1,33 @@
 """Find source files, and read them as the bytes that they are."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import NamedTuple
 
 from opvet.errors import OpvetError
-from opvet.files import read_text
+from opvet.source.ignores import inherited_rules, is_ignored, repository_root, rules_in, tracked_files
 
-HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl")
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".kps", ".xpu", *HEADER_SUFFIXES)
+_INCLUDED_CODE = (".inc", ".inl", ".ipp", ".tpp", ".tcc", ".txx", ".cuinc", ".cuinl")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", *_INCLUDED_CODE)
+SOURCE_SUFFIXES = (
+    ".c",
+    ".cc",
+    ".cpp",
+    ".cxx",
+    ".c++",
+    ".cu",
+    ".hip",
+    ".kps",
+    ".mlu",
+    ".xpu",
+    *HEADER_SUFFIXES,
+)
 MAX_BYTES = 4 * 1024 * 1024
 
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]  # (folder with a closing slash, its patterns), outermost first
+_LINK = "a link to a folder; name it to have it read"
+_IGNORED = ".gitignore matches it, and git cannot say whether it is tracked; name it to have it read"
 
 
 class UnreadableSource(OpvetError):
@@ -54,21 +68,35 @@ def read_source(path: str | Path) -> bytes:
     return content
 
 
-def find_sources(paths: Iterable[str | Path]) -> list[Path]:
-    """The files named, and the sources in the folders named: absolute, sorted, each once.
+class FoundSources(NamedTuple):
+    files: list[Path]  # absolute, sorted, each once
+    passed_over: dict[str, str]  # what may hold more, and why it was not looked into
 
-    What is named outright is taken even if git ignores it. Links to folders are not followed.
-    """
+
+def find_sources(paths: Iterable[str | Path]) -> FoundSources:
+    """The files named, and the sources in the folders named. What is named is read, ignored or not."""
     found: set[str] = set()
-    for given in paths:
-        path = Path(os.path.abspath(given))  # noqa: PTH100 - keep the user's view of links
+    passed_over: dict[str, str] = {}
+    named = {Path(os.path.abspath(given)): given for given in paths}  # noqa: PTH100 - keep the user's view of links
+    for path, given in named.items():
         if path.is_dir():
-            found.update(walk(path, is_source))
+            found.update(walk(path, is_source, passed_over=passed_over))
         elif path.exists():
             found.add(str(path))
         else:
             raise OpvetError(f"{given}: no such file or folder")
-    return [Path(name) for name in sorted(found)]
+    return FoundSources([Path(name) for name in sorted(found)], not_covered(passed_over, named))
+
+
+def not_covered(passed_over: Mapping[str, str], named: Collection[Path]) -> dict[str, str]:
+    """Less what was named itself, and the links that lead into what was."""
+    real = [path.resolve() for path in named] if passed_over else []
+    return {
+        path: why
+        for path, why in sorted(passed_over.items())
+        if Path(path) not in named
+        and not (why == _LINK and any(map(Path(path).resolve().is_relative_to, real)))
+    }
 
 
 def walk(
@@ -78,12 +106,16 @@ def walk(
     gitignore: bool = True,
     strict: bool = True,
     skip_closed: bool = False,
+    passed_over: dict[str, str] | None = None,
 ) -> Iterator[str]:
     """The files below an absolute folder whose names are wanted, in no order.
 
-    Unless `strict`, a closed folder is passed over, and only folders are ignored, which is much quicker.
+    Links to folders are not followed, and are added to `passed_over`. Unless `strict`, a closed folder is no
+    error, and only folders are ignored, which is much quicker.
     """
-    pending = [(str(folder), _inherited_rules(folder) if gitignore else ())]
+    passed_over = {} if passed_over is None else passed_over
+    pending = [(str(folder), inherited_rules(folder) if gitignore else ())]
+    ignored: list[str] = []
     while pending:
         current, rules = pending.pop()
         try:
@@ -93,56 +125,37 @@ def walk(
                 continue
             raise OpvetError(f"{current}: {error.strerror}") from error
         if gitignore and any(entry.name == ".gitignore" for entry in entries):
-            rules += _rules_in(Path(current), ".gitignore")
+            rules += rules_in(Path(current), ".gitignore")
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                if entry.name != ".git" and not _ignored(entry.path + "/", rules):
+                if is_ignored(entry.path + "/", rules):
+                    ignored.append(entry.path)
+                elif entry.name != ".git":
                     pending.append((entry.path, rules))
-            elif wanted(entry.name) and not (strict and _ignored(entry.path, rules)):
-                yield entry.path
+            elif entry.is_symlink() and os.path.isdir(entry.path):  # noqa: PTH112
+                if not is_ignored(entry.path + "/", rules):
+                    passed_over[entry.path] = _LINK
+            elif wanted(entry.name):
+                if strict and is_ignored(entry.path, rules):
+                    ignored.append(entry.path)
+                else:
+                    yield entry.path
+    yield from _tracked_among(ignored, wanted, passed_over if strict else None)
 
 
-def repository_root(path: Path) -> Path | None:
-    """The git work tree that holds an absolute path."""
-    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
-
-
-def _inherited_rules(folder: Path) -> _Rules:
-    root = repository_root(folder)
-    if root is None:
-        return ()
-    rules = _rules_in(root, ".git/info/exclude")
-    for parent in reversed(folder.parents):
-        if parent.is_relative_to(root):
-            rules += _rules_in(parent, ".gitignore")
-    # Whoever names an ignored folder, such as a virtual environment, wants what is in it.
-    return () if _ignored(f"{folder}/", rules) else rules
-
-
-def _rules_in(folder: Path, name: str) -> _Rules:
-    try:
-        lines = read_text(folder / name, "surrogateescape").splitlines()
-    except (OSError, UnicodeError):
-        return ()
-    try:
-        spec = GitIgnoreSpec.from_lines(lines)
-    except ValueError:
-        spec = GitIgnoreSpec.from_lines(filter(_is_pattern, lines))
-    return ((str(folder).rstrip("/") + "/", spec),)
-
-
-def _is_pattern(line: str) -> bool:
-    """git passes over a malformed line."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
-
-
-def _ignored(path: str, rules: Sequence[tuple[str, GitIgnoreSpec]]) -> bool:
-    for folder, spec in reversed(rules):
-        verdict = spec.check_file(path[len(folder) :]).include
-        if verdict is not None:
-            return verdict
-    return False
+def _tracked_among(
+    ignored: list[str], wanted: Callable[[str], bool], passed_over: dict[str, str] | None
+) -> Iterator[str]:
+    """The files that git tracks although .gitignore matches them, or a folder that they are in."""
+    by_repository = defaultdict(list)
+    for path in ignored:
+        by_repository[repository_root(Path(path).parent)].append(path)
+    for root, paths in by_repository.items():
+        if root and (tracked := tracked_files(root)) is not None:
+            files, folders = set(paths), tuple(f"{path}/" for path in paths)
+            matched = (path for path in tracked if path in files or path.startswith(folders))
+            yield from (path for path in matched if wanted(Path(path).name) and Path(path).is_file())
+        elif passed_over is not None:
+            for path in paths:
+                if Path(path).is_file() or any(walk(Path(path), wanted, gitignore=False, strict=False)):
+                    passed_over[path] = _IGNORED

@@ -11,6 +11,7 @@ from opvet.source.lexer import bracket_end
 from opvet.source.lower import Lowering, Signature
 from opvet.source.macros import Macro
 from opvet.source.origins import MappedText, Origin
+from opvet.source.signature import parse
 from opvet.source.syntax import EMPTY, Node, TypeRef, split_template
 from opvet.source.tree import SourceTree
 
@@ -137,17 +138,18 @@ class Function(Fragment):
             self._failure = f"too long ({len(text):,} characters; the limit is {_LONGEST:,})"
             return Signature(None, (), EMPTY)
         try:
-            if self.has_body and not self.head:
-                lowering = Lowering(text)
-                signature: Signature | None = Signature(None, (), lowering.node(lowering.root))
-            else:
-                lowering = Lowering(parsable.as_definition(text, self.has_body))
-                signature = lowering.function()
+            signature, self._errors = parse(text, self._body_position)
         except RecursionError:
             self._failure = "nested too deeply"
             return Signature(None, (), EMPTY)
-        self._errors = lowering.errors
-        return signature or Signature(None, (), EMPTY)
+        return signature
+
+    @property
+    def _body_position(self) -> int | None:
+        """Of the body's `{` in the expanded text."""
+        if not self.has_body:
+            return None
+        return self.expanded.position(self.declaration.body) or 0
 
 
 class MacroBody(Function):

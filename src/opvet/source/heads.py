@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from opvet.source.lexer import Span, bracket_end, call_end
+from opvet.source.lexer import WORD, Span, bracket_end, call_end
 from opvet.source.syntax import split_template
 
 # Their parentheses are not a function's parameters.
@@ -16,10 +16,12 @@ ATTRIBUTE = re.compile(rf"\[\[.*?\]\]|\b(?:{_ATTRIBUTE_NAME})\s*{_NESTED}", re.D
 _IS_ATTRIBUTE = re.compile(_ATTRIBUTE_NAME)
 _ANGLE = re.compile(r"<<|<=|>=|->|[<>(){}]")
 _TEMPLATE = re.compile(r"template\s*<")
+_REQUIRES = re.compile(r"requires\b")
 _SPACE = re.compile(r"\s*")
 _NAMESPACE = re.compile(r'(?:inline\s+)?namespace\b\s*([\w:]*)[^={]*$|extern\s*"\s*"\s*$')
 _RECORD = re.compile(r"(?:(?:typedef|static|const|constexpr|inline)\s+)*(struct|class|union)\b")
-_RECORD_NAME = re.compile(r"\b(\w*+)\s*+(?:final\s*)?(?::(?!:)(.*))?$|$", re.DOTALL)
+_LEADING_MACRO = re.compile(rf"^\s*(\w+)\s*{_NESTED}")
+_BASE_COLON = re.compile(r"(?<!:):(?!:)")
 _MARK = re.compile(r"[(<={\[]")
 _NAME_BEFORE = re.compile(r"(?:\b(\w++)\s*::\s*)?(~?\b\w++)\s*$")
 _OPERATOR = re.compile(r"(?:\b(\w++)\s*(?:<[^()]*>)?::\s*)?(\boperator\b\s*(?:\(\s*\))?[^(]*+)(?=\()")
@@ -71,8 +73,8 @@ def after_templates(code: str, start: int, end: int) -> tuple[int, tuple[str, ..
         close = angle_end(code, template.end(), end) or _last_angle(code, template.end(), end)
         parameters += split_template(code[start:close])[1]
         start = _skip_space(code, close, end)
-        if code.startswith(("requires ", "requires\n", "requires\r", "requires\t", "requires("), start):
-            start = _skip_space(code, constraint_end(code, start + len("requires"), end), end)
+        if clause := _REQUIRES.match(code, start, end):
+            start = _skip_space(code, _constraint_end(code, clause.end(), end), end)
     return start, parameters
 
 
@@ -86,16 +88,15 @@ def _skip_space(code: str, start: int, end: int) -> int:
     return space.end() if (space := _SPACE.match(code, start, end)) else end
 
 
-def constraint_end(code: str, position: int, end: int) -> int:
+def _constraint_end(code: str, position: int, end: int) -> int:
     """Where the constraint that follows the word `requires` at `position` ends."""
     while term := _CONSTRAINT.match(code, position, end):
         position = term.end()
-        if term[1]:
+        if term[1]:  # `requires (T a) { ... }`
             position = _skip_space(code, min(call_end(code, position), end), end)
-        if position < end and (
-            code[position] == "{" if term[1] else code[position] == "(" and not term[0].strip()
-        ):
-            position = min(bracket_end(code, position) or end, end)
+        is_bracketed = code.startswith("{" if term[1] else "(", position, end)
+        if is_bracketed and (term[1] or not term[0].strip()):
+            position = bracket_end(code, position, end) or end
         elif code.startswith("<", position, end):
             position = angle_end(code, position + 1, end) or end
         if not (joined := _JOINS.match(code, position, end)):
@@ -120,9 +121,12 @@ def record_name(code: str, start: int, end: int) -> tuple[str, tuple[str, ...]] 
     if not (keyword := _RECORD.match(code, start, end)):
         return None
     plain = without_angles(ATTRIBUTE.sub(" ", code[keyword.end() : min(end, start + _LONGEST)]))
-    if "(" in plain or "=" in plain or not (named := _RECORD_NAME.search(plain)):
+    # A macro can stand before the name, for it, or among the bases. Other parentheses are a function's.
+    before, *bases = _BASE_COLON.split(_LEADING_MACRO.sub(r"\1 ", plain), maxsplit=1)
+    if "(" in before or "=" in plain:
         return None
-    return named[1] or keyword[1], tuple(re.findall(r"(\w+)\s*(?:,|$)", named[2] or ""))
+    words = [word for word in WORD.findall(before) if word != "final"]
+    return (words or [keyword[1]])[-1], tuple(re.findall(r"(\w+)\s*(?:,|$)", "".join(bases)))
 
 
 def declarator(code: str, start: int, end: int) -> Declarator | None:
@@ -142,5 +146,5 @@ def declarator(code: str, start: int, end: int) -> Declarator | None:
             if not _IS_ATTRIBUTE.fullmatch(named[2]):
                 return Declarator(named[1] or "", named[2], at)
             before = before[: named.start()]
-        position = (angle_end(code, at + 1, end) if mark[0] == "<" else bracket_end(code, at)) or end
+        position = (angle_end(code, at + 1, end) if mark[0] == "<" else bracket_end(code, at, end)) or end
     return None

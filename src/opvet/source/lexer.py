@@ -101,6 +101,17 @@ def blanked(text: str, spans: Iterable[Span]) -> str:
     return "".join([*pieces, text[position:]]) if pieces else text
 
 
+def replaced(text: str, pieces: Iterable[tuple[int, str]]) -> str:
+    """`text` at the same length, with each piece written over it at its offset."""
+    result, position = [], 0
+    for start, piece in sorted(pieces):
+        piece = piece[max(position - start, 0) :]
+        start = max(start, position)
+        result += [text[position:start], piece]
+        position = start + len(piece)
+    return "".join([*result, text[position:]])[: len(text)] if result else text
+
+
 def directives(code: str) -> Iterator[Directive]:
     """The preprocessor lines of masked text."""
     position = 0
@@ -120,10 +131,10 @@ def occurrences(text: str, word: str) -> Iterator[int]:
         start = text.find(word, end)
 
 
-def bracket_end(code: str, opening: int) -> int | None:
+def bracket_end(code: str, opening: int, end: int | None = None) -> int | None:
     """The offset past the partner of the `(`, `[` or `{` at `opening`, in masked text."""
     bracket, depth = code[opening], 0
-    for match in _PAIRS[bracket].finditer(code, opening):
+    for match in _PAIRS[bracket].finditer(code, opening, len(code) if end is None else end):
         depth += 1 if match[0] == bracket else -1
         if depth == 0:
             return match.end()

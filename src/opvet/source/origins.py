@@ -35,6 +35,14 @@ class MappedText:
         path, offset, use = self.origins[index]
         return Origin(path, offset + position - self.starts[index], use)
 
+    def position(self, offset: int) -> int | None:
+        """Where the character at an offset of the file stands, unless a macro took it away."""
+        ends = [*self.starts[1:], len(self.text)]
+        for start, end, origin in zip(self.starts, ends, self.origins, strict=True):
+            if origin.use < 0 and 0 <= offset - origin.offset < end - start:
+                return start + offset - origin.offset
+        return None
+
     def pieces(self, start: int = 0, end: int | None = None) -> list[Piece]:
         end = len(self.text) if end is None else end
         result = []

@@ -3,8 +3,9 @@
 import re
 from functools import lru_cache
 
+from opvet.source.heads import declarator
 from opvet.source.index import VisibleNames
-from opvet.source.lexer import WORD, blanked, call_end, mask, occurrences
+from opvet.source.lexer import WORD, blanked, bracket_end, call_end, mask, occurrences
 from opvet.source.macros import Expander, Macro
 from opvet.source.origins import MappedText, Origin
 
@@ -25,6 +26,7 @@ _LAMBDA = re.compile(r"\[\s*[&=]\s*\]")
 _MESSAGE = re.compile(r"errors::\w+(?=\()")
 _TYPE_AS_ARGUMENT = re.compile(r"(?<=_GET_CONST\()[^,()]+(?=,)")
 _NEEDLESS_TEMPLATE = re.compile(r"(?<=[.>])template (?=\w+\()")
+_AFTER_HEAD = re.compile(r"\btry\b|(?<!:):(?!:)")
 _DEFAULTED = re.compile(r"=\s*(?:0|default|delete)\s*$")
 _EMPTY_DEFAULT = re.compile(r"=\s*\{[^{}]*\}")
 
@@ -60,6 +62,18 @@ def as_definition(text: str, has_body: bool) -> str:
     if "{" in head:
         head = _EMPTY_DEFAULT.sub(lambda match: "=0".ljust(len(match[0])), head)
     return head + bracket + rest
+
+
+def with_plain_head(text: str, body: int) -> str | None:
+    """A definition or a lambda as `f(parameters) {...}`, at the same offsets, if it has parameters."""
+    if text.startswith("[") and not text.startswith("[["):
+        opening = text.find("(", bracket_end(text, 0, body) or body, body)
+    else:
+        opening = found.parameters if (found := declarator(text, 0, body)) else -1
+    if opening < 1 or not (close := bracket_end(text, opening, body)):
+        return None
+    rest = kept.start() if (kept := _AFTER_HEAD.search(text, close, body)) else body
+    return "f".rjust(opening) + text[opening:close].ljust(rest - opening) + text[rest:]
 
 
 @lru_cache(maxsize=1 << 16)

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -151,7 +152,10 @@ class SourceTree:
         """The file that an include means, if it is where a compiler would look."""
         key = (file.path.rpartition("/")[0], include.name, include.quoted)
         if key not in self._placed:
-            self._placed[key] = next(filter(self._has, self._places(*key)), None)
+            places = (
+                path for name in _spellings(include.name) for path in self._places(key[0], name, key[2])
+            )
+            self._placed[key] = next(filter(self._has, places), None)
         return self._placed[key]
 
     def _places(self, folder: str, name: str, quoted: bool) -> Iterator[str]:
@@ -165,10 +169,11 @@ class SourceTree:
 
     def _namesakes(self, file: SourceFile, include: Include) -> list[str]:
         """The files that some include path could select, nearest first."""
-        ending = "/" + include.name.lstrip("./")
+        endings = ["/" + name.lstrip("./") for name in _spellings(include.name)]
         folder = file.path.rpartition("/")[0]
         found = [
             path
+            for ending in endings
             for path in self._by_basename.get(ending.rpartition("/")[2], ())
             if (path.endswith(ending) or (self._is_closed and ending.endswith(f"/{self.relative(path)}")))
             and self._has(path)
@@ -197,3 +202,12 @@ class SourceTree:
             return name in self._listings[folder] and self.file(path) is not None
         except UnreadableSource:
             return False
+
+
+def _spellings(name: str) -> list[str]:
+    """A file that is saved as GBK can include one whose name on disk is UTF-8, and the other way round."""
+    names = [name]
+    for written, on_disk in (("gb18030", "utf-8"), ("utf-8", "gb18030")) if not name.isascii() else ():
+        with suppress(UnicodeError):
+            names.append(os.fsdecode(os.fsencode(name).decode(written).encode(on_disk)))
+    return names

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from opvet.audit.api import Function, Unit
+from opvet.audit.api import TEST_CODE, Function, Unit
 from opvet.audit.int32 import callees, calls, expressions, names, statements
 from opvet.audit.int32.bounds import Scale
 from opvet.audit.int32.frame import Frame, Walk
@@ -83,12 +83,7 @@ def analyse(unit: Unit) -> Analysis:
 def _roots(unit: Unit) -> Iterator[Function]:
     """Callers come after callees in a file. Taking them first spares a walk of each callee by itself."""
     is_header = unit.scope.file.is_header
-    functions = [f for f in unit.scope.functions if f.head or not _UNIT_TEST.fullmatch(f.name)]
-    if (
-        len(functions) < len(unit.scope.functions)
-        and "test" in unit.scope.file.path.rpartition("/")[2].lower()
-    ):
-        return  # the rest of such a file is the tests' helpers
+    functions = _without_tests(unit)
     waiting = []
     for function in reversed(functions):
         if callees.key_of(function) in unit.followed and (function.on_device or not is_header):
@@ -97,6 +92,18 @@ def _roots(unit: Unit) -> Iterator[Function]:
             yield function
     yield from (function for function in waiting if callees.key_of(function) in unit.unfollowed)
     yield from unit.scope.kernel_macros
+
+
+def _without_tests(unit: Unit) -> list[Function]:
+    """The file's functions, less those of its tests, which are listed as not checked."""
+    functions = unit.scope.functions
+    tests = [function for function in functions if not function.head and _UNIT_TEST.fullmatch(function.name)]
+    if tests and "test" in unit.scope.file.path.rpartition("/")[2].lower():
+        # The rest of such a file is the tests' helpers.
+        unit.unread.append((functions[0].lines[0], max(each.lines[1] for each in functions), TEST_CODE))
+        return []
+    unit.unread += [(*test.lines, TEST_CODE) for test in tests]
+    return [function for function in functions if function not in tests]
 
 
 def _causes(walk: Walk, root: Function) -> list[Overflow]:
