@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,7 @@ def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source
     [hook] = yaml.safe_load(MANIFEST.read_text())
     hook |= {
         "language": "system",
+        "language_version": "default",
         "args": ["--baseline", "base.json", *folders],
         "pass_filenames": not folders,
     }
@@ -139,3 +141,9 @@ def test_the_hook_blocks_a_new_overflow_and_passes_a_baselined_one(opvet, source
 def test_the_hook_takes_every_file_that_audit_reads():
     [hook] = yaml.safe_load(MANIFEST.read_text())
     assert all(re.search(hook["files"], f"a{suffix}") for suffix in (*SOURCE_SUFFIXES, ".CU"))
+
+
+def test_the_hook_asks_for_the_python_that_opvet_needs():
+    [hook] = yaml.safe_load(MANIFEST.read_text())
+    project = tomllib.loads(MANIFEST.with_name("pyproject.toml").read_text())["project"]
+    assert hook["language_version"] == f"python{project['requires-python']}"
