@@ -36,15 +36,11 @@ def _message(text: str, links: Sequence[str] = ()) -> dict[str, str]:
     if links or "](" in text:
         text = _without_links(text)
     lines = [text, *(f"[{_without_links(one_line(link))}]({n})" for n, link in enumerate(links, 1))]
-    return {"text": _without_placeholders("\n".join(lines))}
+    return {"text": "\n".join(lines).replace("{", "{{").replace("}", "}}")}
 
 
 def _without_links(text: str) -> str:
     return re.sub(r"([\\\[\]])", r"\\\1", text)
-
-
-def _without_placeholders(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
 
 
 def _rule(name: str, documentation: str) -> dict[str, Any]:
@@ -54,7 +50,8 @@ def _rule(name: str, documentation: str) -> dict[str, Any]:
         "id": name,
         "shortDescription": headline,
         "fullDescription": headline,
-        "help": {**_message(documentation), "markdown": _without_placeholders(printable(documentation))},
+        # Help takes no arguments and is rendered as it stands, so the examples keep their single braces.
+        "help": {**_message(documentation), "markdown": printable(documentation)},
     }
 
 
