@@ -165,6 +165,11 @@ def test_the_yaml_says_which_outputs_need_nothing(tmp_path, yaml, expected):
     assert found(write(root, {OPS: yaml})) == expected
 
 
+def test_a_kernel_may_take_selected_rows_for_one_of_the_ops_tensors(tmp_path):
+    source = kernel(BY_COUNT).replace("DenseTensor& other", "SelectedRows& other") + REGISTRATION
+    assert not found(write(tree(tmp_path, NOT_EMPTY, ""), {f"{KERNELS}/cpu/run.cc": source}))
+
+
 def test_inference_is_followed_into_other_files(tmp_path):
     callee = inference(f"{NOT_EMPTY} c->set_dims(dims);", "SharedInferMeta")
     files = {

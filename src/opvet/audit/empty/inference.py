@@ -1,17 +1,18 @@
 """What an op's shape inference establishes before its kernel runs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from opvet.audit.empty.declared import is_output
 from opvet.audit.empty.origins import CONSTANT, CUT, MARKS, OPEN, PADDED, SETTING, ShapeOrigins
-from opvet.audit.empty.refusals import is_meta_tensor, summarize_inference
-from opvet.audit.empty.state import Summary
+from opvet.audit.empty.refusals import summarize_inference
 from opvet.audit.empty.values import ANY_AXIS, NOTHING, WHOLE, Extent, Extents
 from opvet.audit.operators import OpCatalog
 from opvet.registry.ops import Op
 from opvet.source.function import Function
 
+_ANY_TENSOR = re.compile(r"Tensor|SelectedRows")
 _HIGHEST_ORDER = 4  # of a gradient. It ends a circle of `forward:` fields in a broken YAML.
 
 
@@ -82,25 +83,21 @@ class Inference:
         return True if left_out - self.refused else None
 
 
-def inferences(function: Function, summary: Summary, catalog: OpCatalog) -> list[Inference]:
+def inferences(function: Function, catalog: OpCatalog) -> list[Inference]:
     """One for each op that the function is the kernel of, under the names that the function gives."""
     found = []
     for op in catalog.ops_of(function):
-        # The generated call passes them by position.
-        if len(op.kernel_inputs) == len(summary.inputs) and len(op.outputs) == len(summary.outputs):
-            names = dict(
-                zip((*summary.inputs, *summary.outputs), (*op.kernel_inputs, *op.outputs), strict=True)
+        names = _yaml_names(function, op.kernel_inputs, op.outputs)
+        # An op whose name ends in `_` has only the in-place form.
+        spare = {*op.intermediates, *(op.in_place_outputs if op.name.endswith("_") else ())}
+        found += [
+            replace(
+                known,
+                subjects={own: known.subjects[name] for own, name in names.items()},
+                optional_to_fill=frozenset(own for own, name in names.items() if name in spare),
             )
-            # An op whose name ends in `_` has only the in-place form.
-            spare = {*op.intermediates, *(op.in_place_outputs if op.name.endswith("_") else ())}
-            found += [
-                replace(
-                    known,
-                    subjects={own: known.subjects[name] for own, name in names.items()},
-                    optional_to_fill=frozenset(own for own in summary.outputs if names[own] in spare),
-                )
-                for known in _of_op(op, catalog, 0)
-            ]
+            for known in (_of_op(op, catalog, 0) if names else ())
+        ]
     return found
 
 
@@ -125,7 +122,7 @@ def _with_own(op: Op, known: Inference, catalog: OpCatalog) -> Inference:
     """Add what the op's own inference function says."""
     subjects = {name: f"{op.name}.{name}" for name in (*op.inputs, *op.outputs)} | known.subjects
     function = catalog.inference(op.infer_function)
-    names = _yaml_names(function, op) if function else {}
+    names = _yaml_names(function, op.infer_inputs, op.outputs) if function else {}
     if function is None or not names:
         return replace(known, subjects=subjects)
 
@@ -151,9 +148,13 @@ def _with_own(op: Op, known: Inference, catalog: OpCatalog) -> Inference:
     return Inference(subjects, refused, origins, read, known.same_size | pairs)
 
 
-def _yaml_names(function: Function, op: Op) -> dict[str, str]:
-    """The YAML's name for each tensor parameter. None at all if the two do not match up."""
-    tensors = [(p.text, is_output(p.type)) for p in function.parameters if p.type and is_meta_tensor(p)]
-    if [is_out for _, is_out in tensors] != [False] * len(op.infer_inputs) + [True] * len(op.outputs):
+def _yaml_names(function: Function, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> dict[str, str]:
+    """The YAML's name for each tensor parameter, by position. None at all if the two do not match up."""
+    tensors = [
+        (parameter.text, is_output(declared))
+        for parameter in function.parameters
+        if (declared := parameter.type) and _ANY_TENSOR.search(" ".join((declared.name, *declared.arguments)))
+    ]
+    if [is_out for _, is_out in tensors] != [False] * len(inputs) + [True] * len(outputs):
         return {}
-    return {own: name for (own, _), name in zip(tensors, (*op.infer_inputs, *op.outputs), strict=True)}
+    return {own: name for (own, _), name in zip(tensors, (*inputs, *outputs), strict=True)}

@@ -51,7 +51,7 @@ class KernelTensors:
     def _inferences(self) -> list[Inference]:
         """For a function that serves no known op, one that establishes nothing."""
         catalog = self._unit.catalog_for(self.function)
-        return (inferences(self.function, self.summary, catalog) if catalog else []) or [Inference()]
+        return (inferences(self.function, catalog) if catalog else []) or [Inference()]
 
     def can_be_zero(self, extent: Extent) -> Evidence:
         if all(known.refuses(extent) for known in self._inferences):
