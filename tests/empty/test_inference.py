@@ -259,3 +259,7 @@ def test_since_reports_what_a_looser_inference_lets_through(in_header):
     assert not found(in_header / KERNELS, since="HEAD")
     write(in_header, {INFERENCE: inference("")})
     assert found(in_header / KERNELS, since="HEAD") == ["warning missing-empty-guard"]
+
+
+def test_a_broken_yaml_entry_does_not_hide_the_others(tmp_path):
+    assert not found(write(tree(tmp_path, NOT_EMPTY, BY_COUNT), {OPS: "- op : broken\n  args : [\n" + op()}))

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from opvet.audit import cache
-from opvet.errors import OpvetError
+from opvet.files import read_text
 from opvet.registry.folders import paddle_root
-from opvet.registry.ops import Op, read_ops, yaml_files
+from opvet.registry.ops import LazyOps, Op, yaml_files
 from opvet.registry.reader import Reader
 from opvet.source.files import UnreadableSource, is_header, is_source, walk
 from opvet.source.function import Function, Scopes
@@ -38,11 +38,11 @@ class OpCatalog:
             for name, kernel in self._registrations(path)
             if name == function.name
         }
-        return [op for op in self._ops if not kernels.isdisjoint(op.kernels)] if kernels else []
+        return [op for kernel in sorted(kernels) for op in self._ops.with_kernel(kernel)]
 
     def forward_ops(self, backward: Op) -> list[Op]:
         """Several YAML files may describe the same op."""
-        return [op for op in self._ops if op.name == backward.forward and op.is_sparse == backward.is_sparse]
+        return [op for op in self._ops.named(backward.forward) if op.is_sparse == backward.is_sparse]
 
     def inference(self, name: str) -> Function | None:
         """The definition of an inference function, such as `DotInferMeta` or `sparse::Conv3dInferMeta`."""
@@ -63,7 +63,7 @@ class OpCatalog:
 
     @cached_property
     def _shared_state(self) -> str:
-        yaml = [(os.path.relpath(path, self._root), self._content(str(path))) for path in self._yaml]
+        yaml = [(os.path.relpath(path, self._root), read_text(path)) for path in self._yaml]
         return cache.digest(yaml, [self._tree.digest(path) for path in self._inference_files])
 
     @cached_property
@@ -71,11 +71,8 @@ class OpCatalog:
         return yaml_files(self._root)
 
     @cached_property
-    def _ops(self) -> list[Op]:
-        try:
-            return read_ops(self._yaml)
-        except OpvetError:  # the rules that compare registrations report it
-            return []
+    def _ops(self) -> LazyOps:
+        return LazyOps(self._yaml)
 
     @cached_property
     def _inference_files(self) -> list[str]:

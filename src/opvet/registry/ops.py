@@ -1,7 +1,9 @@
 """Operators as the ops YAML describes them: their kernels, shape inference, gradients and in-place forms."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ YAML_FOLDERS = (
 _NOT_OPS = re.compile(r"compat|version|exclude|extra|operants|parsed")
 _OPS_FILE = re.compile(r"(\w*(ops|api|backward)|op_compat)\.yaml")
 _ENTRY = re.compile(r"^- *(?:backward_)?(?:op|api) *: *(\w+)", re.MULTILINE)
+_ENTRY_START = re.compile(r"^(?=- *\w+ *:)", re.MULTILINE)
+_FUNCTIONS = re.compile(r"\bfunc *:([^:]*)")  # up to the next key
 _TENSOR = re.compile(r"\bTensor(?:\[\])?\s+(\w+)")
 _OUTPUT = re.compile(r"\bTensor(?:\[\])?\s*(?:\(\s*(\w+))?")
 _RENAMED = re.compile(r"^- *(?:op|api) *: *(\w+) *\((\w+)\)", re.MULTILINE)
@@ -67,7 +71,35 @@ def only_ops(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_ops(files: list[Path]) -> list[Op]:
-    return [op for path in files if not _NOT_OPS.search(path.name) for op in _read_file(path)]
+    return [op for path in files if not _NOT_OPS.search(path.name) for op in _parse(path, read_text(path))]
+
+
+class LazyOps:
+    """Finds single ops, and parses only the entries that it needs. One that is not valid YAML is left out."""
+
+    def __init__(self, files: list[Path]) -> None:
+        self._entries: dict[str, list[tuple[Path, str, int]]] = defaultdict(list)
+        self._found: dict[str, list[Op]] = {}
+        for path in (path for path in files if not _NOT_OPS.search(path.name)):
+            line = 1
+            for entry in _ENTRY_START.split(read_text(path)):
+                for name in {*_ENTRY.findall(entry), *_names(" ".join(_FUNCTIONS.findall(entry)))}:
+                    self._entries[name].append((path, entry, line))
+                line += entry.count("\n")
+
+    def named(self, name: str) -> list[Op]:
+        return [op for op in self._mentioning(name) if op.name == name]
+
+    def with_kernel(self, kernel: str) -> list[Op]:
+        return [op for op in self._mentioning(kernel) if kernel in op.kernels]
+
+    def _mentioning(self, name: str) -> list[Op]:
+        if name not in self._found:
+            self._found[name] = []
+            for entry in self._entries.get(name, ()):
+                with suppress(OpvetError):
+                    self._found[name] += _parse(*entry)
+        return self._found[name]
 
 
 def read_renames(files: list[Path]) -> dict[str, str]:
@@ -76,21 +108,20 @@ def read_renames(files: list[Path]) -> dict[str, str]:
     return {old: new for text in texts for new, old in _RENAMED.findall(text)}
 
 
-def _read_file(path: Path) -> Iterator[Op]:
+def _parse(path: Path, text: str, first_line: int = 1) -> Iterator[Op]:
     import yaml  # slow to import, and most audits never get here
 
-    text = read_text(path)
     try:
         # These loaders build only strings, lists and dicts.
         entries = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise OpvetError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    lines = {match[1]: text.count("\n", 0, match.start()) + 1 for match in _ENTRY.finditer(text)}
+    lines = {match[1]: text.count("\n", 0, match.start()) + first_line for match in _ENTRY.finditer(text)}
     for entry in entries if isinstance(entries, list) else ():
         if isinstance(entry, dict):
             backward = entry.get("backward_op") or entry.get("backward_api")
             if name := str(backward or entry.get("op") or entry.get("api") or ""):
-                yield _op(name, bool(backward), entry, path, lines.get(name, 1))
+                yield _op(name, bool(backward), entry, path, lines.get(name, first_line))
 
 
 def _op(name: str, is_backward: bool, entry: dict[str, Any], path: Path, line: int) -> Op:

@@ -1,6 +1,6 @@
 """What is known at one point of a function, and what is learnt of the function as a whole."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
@@ -92,8 +92,14 @@ class State:
     guard: Guard | None = None  # the one whose branch this is
 
     def assuming(self, facts: Extents) -> "State":
-        return replace(
-            self, variables=dict(self.variables), shapes=dict(self.shapes), facts=self.facts | facts
+        return State(
+            dict(self.variables),
+            self.facts | facts,
+            dict(self.shapes),
+            self.allocated,
+            self.written,
+            self.fixed_size,
+            self.guard,
         )
 
     def shape(self, tensor: str) -> Dims:
