@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opvet.audit.empty.names import is_kernel, is_parameter
 from opvet.audit.empty.state import EarlyReturn, Fault, Guard, ZeroHazard
-from opvet.audit.empty.tensors import Evidence, KernelTensors
+from opvet.audit.empty.tensors import Confidence, KernelTensors
 from opvet.audit.empty.values import ANY_AXIS, CONSIDERED, LOCAL, SCALAR, WHOLE, Extent, Extents
 from opvet.source.syntax import Node
 
@@ -16,7 +16,7 @@ _AXES_THAT_CAN_BE_ZERO = (WHOLE, "0", ANY_AXIS, "-1", "-2", "1")
 class UnguardedWork(NamedTuple):
     hazard: ZeroHazard
     extent: Extent  # the likeliest way to fail it
-    evidence: Evidence
+    confidence: Confidence
 
 
 class UnprotectedWork(NamedTuple):
@@ -24,7 +24,7 @@ class UnprotectedWork(NamedTuple):
     tested: str
     empty: str
     hazard: ZeroHazard
-    evidence: Evidence
+    confidence: Confidence
 
 
 class SkippedOutput(NamedTuple):
@@ -35,7 +35,7 @@ class SkippedOutput(NamedTuple):
     is_allocated: bool
     has_elements: bool
     returns_too_early: bool  # the guard takes the result to be empty with its input
-    evidence: Evidence
+    confidence: Confidence
 
 
 def _owners(extents: Extents) -> list[str]:
@@ -60,8 +60,8 @@ def unguarded_work(tensors: KernelTensors) -> Iterator[UnguardedWork]:
             extents = [extent for extent in extents if not tensors.is_result_gradient(extent.owner)]
         extents.sort(key=lambda e: (_AXES_THAT_CAN_BE_ZERO.index(e.axis), own.index(e.owner)))
         likeliest = max(extents, key=tensors.can_be_zero, default=None)
-        if likeliest and (evidence := tensors.can_be_zero(likeliest)):
-            yield UnguardedWork(hazard, likeliest, evidence)
+        if likeliest and (confidence := tensors.can_be_zero(likeliest)):
+            yield UnguardedWork(hazard, likeliest, confidence)
 
 
 def unprotected_work(tensors: KernelTensors) -> Iterator[UnprotectedWork]:
@@ -75,10 +75,10 @@ def unprotected_work(tensors: KernelTensors) -> Iterator[UnprotectedWork]:
             continue
         for extent in sorted(e for e in hazard.extents if e.axis in (WHOLE, "0")):
             empty = extent.owner
-            evidence = min(tensors.can_be_empty_alone(empty, name) for name in full)
-            if evidence and empty not in seen and tensors.can_be_zero(extent):
+            confidence = min(tensors.can_be_empty_alone(empty, name) for name in full)
+            if confidence and empty not in seen and tensors.can_be_zero(extent):
                 seen.add(empty)
-                yield UnprotectedWork(guards[-1], _owners(guards[-1].tested)[0], empty, hazard, evidence)
+                yield UnprotectedWork(guards[-1], _owners(guards[-1].tested)[0], empty, hazard, confidence)
 
 
 def skipped_outputs(tensors: KernelTensors) -> Iterator[SkippedOutput]:
@@ -109,27 +109,27 @@ def _skipped(tensors: KernelTensors, early: EarlyReturn, output: str) -> Skipped
     has_elements = _has_elements_without(tensors, early, output, likeliest)
     is_allocated = output in early.allocated
     if allocation and not is_allocated:
-        work, evidence = allocation, Evidence.STRONG
+        work, confidence = allocation, Confidence.STRONG
     else:
-        work, evidence = write or guard.node, has_elements if write else Evidence.NONE
-    if not (evidence := min(evidence, tensors.must_be_filled(output))):
+        work, confidence = write or guard.node, has_elements if write else Confidence.NONE
+    if not (confidence := min(confidence, tensors.must_be_filled(output))):
         return None
     allocates_in_guard = is_allocated and output not in guard.allocated
     is_fixed = output in early.fixed_size or (not is_allocated and tensors.has_fixed_size(output))
     knows_better = tensors.is_backward or allocates_in_guard or is_fixed
     too_early = bool(has_elements) and not knows_better
     return SkippedOutput(
-        guard, likeliest, output, work, is_allocated, bool(has_elements), too_early, evidence
+        guard, likeliest, output, work, is_allocated, bool(has_elements), too_early, confidence
     )
 
 
-def _has_elements_without(tensors: KernelTensors, early: EarlyReturn, output: str, empty: str) -> Evidence:
+def _has_elements_without(tensors: KernelTensors, early: EarlyReturn, output: str, empty: str) -> Confidence:
     """Whether `output` can have elements when the function returns because `empty` has none."""
     summary = tensors.summary
     # A helper's caller may have dealt with the case where the output has elements.
     if Extent(empty) not in early.guard.tested or not is_kernel(tensors.function):
-        return Evidence.NONE
+        return Confidence.NONE
     is_scalar = summary.has_one_element(output) and not tensors.is_backward
     if output in early.fixed_size or (is_scalar and empty in summary.inputs):
-        return Evidence.STRONG
+        return Confidence.STRONG
     return tensors.can_be_empty_alone(empty, output)

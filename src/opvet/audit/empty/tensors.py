@@ -13,7 +13,9 @@ from opvet.audit.empty.state import Fault, Summary
 from opvet.audit.empty.values import ANY_AXIS, Extent
 
 
-class Evidence(IntEnum):
+class Confidence(IntEnum):
+    """How strongly the sources suggest something. A weak sign lowers the finding's severity."""
+
     NONE = 0
     WEAK = 1
     STRONG = 2
@@ -53,19 +55,19 @@ class KernelTensors:
         catalog = self._unit.catalog_for(self.function)
         return (inferences(self.function, catalog) if catalog else []) or [Inference()]
 
-    def can_be_zero(self, extent: Extent) -> Evidence:
+    def can_be_zero(self, extent: Extent) -> Confidence:
         if all(known.refuses(extent) for known in self._inferences):
-            return Evidence.NONE
+            return Confidence.NONE
         if extent.axis == ANY_AXIS and all(each.refuses_some_axis(extent.owner) for each in self._inferences):
-            return Evidence.WEAK
+            return Confidence.WEAK
         is_optimizer = "param" in self.summary.inputs  # every tensor has the parameter's shape
-        return Evidence.WEAK if is_optimizer or names.is_parameter(extent.owner) else Evidence.STRONG
+        return Confidence.WEAK if is_optimizer or names.is_parameter(extent.owner) else Confidence.STRONG
 
-    def must_be_filled(self, output: str) -> Evidence:
+    def must_be_filled(self, output: str) -> Confidence:
         if all(output in known.optional_to_fill for known in self._inferences):
-            return Evidence.NONE
+            return Confidence.NONE
         seems_in_place = output.removesuffix("_out") in self.summary.inputs
-        return Evidence.WEAK if seems_in_place or names.is_intermediate(output) else Evidence.STRONG
+        return Confidence.WEAK if seems_in_place or names.is_intermediate(output) else Confidence.STRONG
 
     def has_fixed_size(self, output: str) -> bool:
         return all(known.has_fixed_size(output) for known in self._inferences)
@@ -73,40 +75,40 @@ class KernelTensors:
     def is_result_gradient(self, tensor: str) -> bool:
         return self.is_backward and self._subject(tensor) == "out"
 
-    def can_be_empty_alone(self, empty: str, other: str) -> Evidence:
+    def can_be_empty_alone(self, empty: str, other: str) -> Confidence:
         """Whether tensor `empty` can have no elements while `other` has some."""
         own = (*self.summary.inputs, *self.summary.outputs)
         if empty not in own or other not in own or frozenset({empty, other}) in self.summary.same_size:
-            return Evidence.NONE
+            return Confidence.NONE
         return max(self._alone_under(known, empty, other) for known in self._inferences)
 
-    def _alone_under(self, known: Inference, empty: str, other: str) -> Evidence:
+    def _alone_under(self, known: Inference, empty: str, other: str) -> Confidence:
         if (verdict := known.can_be_empty_alone(empty, other)) is not None:
-            return Evidence.STRONG if verdict else Evidence.NONE
+            return Confidence.STRONG if verdict else Confidence.NONE
         # There are as many updates as indices, even where shape inference does not compare them.
         has_indices = any(known.refuses(Extent(name)) for name in self._inputs(INDEX))
         if has_indices and self._role(empty) is UPDATE:
-            return Evidence.NONE
-        evidence = self._alone_by_source(empty, other)
+            return Confidence.NONE
+        confidence = self._alone_by_source(empty, other)
         # The roles are those of a first gradient's tensors.
-        return min(evidence, Evidence.WEAK) if names.is_higher_order(self.function) else evidence
+        return min(confidence, Confidence.WEAK) if names.is_higher_order(self.function) else confidence
 
-    def _alone_by_source(self, empty: str, other: str) -> Evidence:
+    def _alone_by_source(self, empty: str, other: str) -> Confidence:
         if self._subject(empty) == self._subject(other):
-            return Evidence.NONE
+            return Confidence.NONE
         # An inner size is summed away in a matrix product, and the outer sizes are independent.
         if any({empty, other} <= tensors for tensors in self.summary.matrix_products):
-            return Evidence.STRONG
+            return Confidence.STRONG
         if not self.is_backward and {empty, other} == {"x", "y"} <= {*self.summary.inputs}:
-            return Evidence.STRONG  # nothing ties the two operands' shapes together
+            return Confidence.STRONG  # nothing ties the two operands' shapes together
         roles = (self._role(empty), self._role(other))
         if roles in _ALWAYS or roles in self._alone_by_signature:
-            return Evidence.STRONG
+            return Confidence.STRONG
         if not (roles in _SELECTION and self._writes_part_of_gradient):
-            return Evidence.NONE
+            return Confidence.NONE
         # A copy into a part of the gradient undoes a slice. Other partial writes may undo a pooling.
         copies = any(hazard.fault is Fault.COPY for hazard in self.summary.hazards)
-        return Evidence.STRONG if copies else Evidence.WEAK
+        return Confidence.STRONG if copies else Confidence.WEAK
 
     @cached_property
     def _alone_by_signature(self) -> _RolePairs:

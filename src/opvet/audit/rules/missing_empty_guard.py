@@ -6,7 +6,7 @@ from opvet.audit.empty.guards import UnguardedWork, unguarded_work
 from opvet.audit.empty.names import is_kernel
 from opvet.audit.empty.phrases import hazard_sites, is_zero
 from opvet.audit.empty.state import Fault, ZeroHazard
-from opvet.audit.empty.tensors import Evidence, KernelTensors
+from opvet.audit.empty.tensors import Confidence, KernelTensors
 
 
 @file_rule("missing-empty-guard", severity=Severity.WARNING)
@@ -43,7 +43,7 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     found = [(each.function, work) for each in entry_points(unit) if (work := _worst(each))]
     reported = set()
     # Where two functions lead to one line, the surer finding is kept.
-    for function, (hazard, extent, evidence) in sorted(found, key=lambda pair: -pair[1].evidence):
+    for function, (hazard, extent, confidence) in sorted(found, key=lambda pair: -pair[1].confidence):
         sites = hazard_sites(hazard)
         site = [site for site in sites if site.path == function.path][-1]
         advice = f"allocate the outputs and return early when `{extent.owner}` is empty"
@@ -53,7 +53,7 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
                 site,
                 f"{function.qualified_name} {hazard.fault.value} when {is_zero(extent)}",
                 related=tuple(other for other in sites if other != site),
-                severity=None if is_kernel(function) and evidence is Evidence.STRONG else Severity.NOTE,
+                severity=None if is_kernel(function) and confidence is Confidence.STRONG else Severity.NOTE,
                 details={"advice": advice if is_kernel(function) else f"unless every caller does, {advice}"},
                 identity=(function.qualified_name,),
                 unless_followed=unless_settled_elsewhere(function),
@@ -63,7 +63,7 @@ def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
 def _worst(tensors: KernelTensors) -> UnguardedWork | None:
     return min(
         unguarded_work(tensors),
-        key=lambda work: (-work.evidence, _rank(work.hazard, tensors.function)),
+        key=lambda work: (-work.confidence, _rank(work.hazard, tensors.function)),
         default=None,
     )
 

@@ -5,7 +5,7 @@ from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs
 from opvet.audit.empty.names import is_kernel
-from opvet.audit.empty.tensors import Evidence, KernelTensors
+from opvet.audit.empty.tensors import Confidence, KernelTensors
 
 
 @file_rule("unwritten-output", severity=Severity.ERROR)
@@ -48,8 +48,8 @@ def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
             yield from _check(tensors)
 
 
-def _severity(in_kernel: bool, evidence: Evidence) -> Severity:
-    if evidence is Evidence.STRONG:
+def _severity(in_kernel: bool, confidence: Confidence) -> Severity:
+    if confidence is Confidence.STRONG:
         return Severity.ERROR if in_kernel else Severity.WARNING
     return Severity.WARNING if in_kernel else Severity.NOTE
 
@@ -57,10 +57,10 @@ def _severity(in_kernel: bool, evidence: Evidence) -> Severity:
 def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
     function = tensors.function
     found = [each for each in skipped_outputs(tensors) if not each.returns_too_early]
-    found.sort(key=lambda each: -each.evidence)
-    for _, group in groupby(found, lambda each: (each.guard, each.is_allocated, each.evidence)):
+    found.sort(key=lambda each: -each.confidence)
+    for _, group in groupby(found, lambda each: (each.guard, each.is_allocated, each.confidence)):
         skipped = list(group)
-        guard, is_allocated, evidence = skipped[0].guard, skipped[0].is_allocated, skipped[0].evidence
+        guard, is_allocated, confidence = skipped[0].guard, skipped[0].is_allocated, skipped[0].confidence
         names = ", ".join(f"`{each.output}`" for each in skipped)
         state = "allocated but not filled" if is_allocated else "unallocated"
         action = "allocate and fill" if any(each.has_elements for each in skipped) else "allocate"
@@ -70,7 +70,7 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
             related=tuple(
                 function.site(each.skipped_work, f"skipped for `{each.output}`") for each in skipped
             ),
-            severity=_severity(is_kernel(function), evidence),
+            severity=_severity(is_kernel(function), confidence),
             details={"advice": f"{'fill' if is_allocated else action} {names} before returning"},
             identity=(function.qualified_name, skipped[0].tested, names),
             unless_followed=unless_callers_guard(function),

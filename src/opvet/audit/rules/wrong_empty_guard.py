@@ -4,7 +4,7 @@ from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs, unprotected_work
 from opvet.audit.empty.phrases import hazard_sites
-from opvet.audit.empty.tensors import Evidence, KernelTensors
+from opvet.audit.empty.tensors import Confidence, KernelTensors
 
 
 @file_rule("wrong-empty-guard", severity=Severity.ERROR)
@@ -44,19 +44,19 @@ def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
             yield from _check(tensors)
 
 
-def _severity(evidence: Evidence) -> Severity:
-    return Severity.ERROR if evidence is Evidence.STRONG else Severity.WARNING
+def _severity(confidence: Confidence) -> Severity:
+    return Severity.ERROR if confidence is Confidence.STRONG else Severity.WARNING
 
 
 def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
     function = tensors.function
-    for guard, tested, empty, hazard, evidence in unprotected_work(tensors):
+    for guard, tested, empty, hazard, confidence in unprotected_work(tensors):
         yield Diagnostic(
             function.site(guard.node, f"tests `{tested}`"),
             f"{function.qualified_name} returns early when `{tested}` is empty, but `{empty}` can be empty "
             f"alone, and the kernel then {hazard.fault.value}",
             related=tuple(hazard_sites(hazard)),
-            severity=_severity(evidence),
+            severity=_severity(confidence),
             details={"advice": f"return when `{empty}` is empty, once the outputs are filled"},
             identity=(function.qualified_name, empty),
             unless_followed=unless_callers_guard(function),
@@ -68,7 +68,7 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
                 f"{function.qualified_name} returns early when `{skipped.tested}` is empty, but "
                 f"`{skipped.output}` can still have elements, and they are never computed",
                 related=(function.site(skipped.skipped_work, f"`{skipped.output}` is written here"),),
-                severity=_severity(skipped.evidence),
+                severity=_severity(skipped.confidence),
                 details={"advice": f"fill `{skipped.output}` before returning, or test it instead"},
                 identity=(function.qualified_name, skipped.output),
             )
