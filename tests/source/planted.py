@@ -43,14 +43,16 @@ def bodies(content):
     root = Parser(LANGUAGE).parse(content).root_node
     for _, captures in QueryCursor(BODIES).matches(root):
         [body] = captures["body"]
-        if body.text.startswith(b"{") and not is_record(body.parent) and not is_under_if_0(body):
+        if body.text.startswith(b"{") and not is_misread(body.parent) and not is_under_if_0(body):
             yield body.start_byte + 1
 
 
-def is_record(definition):
-    """The parser takes `class EXPORT Name {...}` and `struct ALIGN(8) Name {...}` for functions."""
+def is_misread(definition):
+    """The parser takes `class EXPORT Name {...}` and `MACRO namespace a {...}` for functions."""
     head = definition.text.partition(b"{")[0]
-    return definition.type == "function_definition" and re.search(rb"\b(struct|class|union)\s", head)
+    return definition.type == "function_definition" and re.search(
+        rb"\b(struct|class|union|namespace)\s", head.partition(b"(")[0]
+    )
 
 
 def is_under_if_0(node):

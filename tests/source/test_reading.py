@@ -176,6 +176,14 @@ def test_callees_are_found_through_includes_that_form_a_cycle(scope_of):
     assert [(callee.path[-3:], callee.has_body) for callee in callees] == [("b.h", True), ("a.h", False)]
 
 
+def test_a_call_leads_to_the_lambda_of_that_name(scope_of):
+    launch, caller = scope_of(
+        "auto launch_all = [](int n, int m) {};\nvoid f() { launch_all(1, 2); }"
+    ).functions
+    assert caller.callees(caller.body.children[0]) == [launch]
+    assert [parameter.text for parameter in launch.parameters] == ["n", "m"]
+
+
 NAMES = st.sampled_from(["int", "a::B", "(1 > 2)", "f(x, y)"])
 TYPES = st.recursive(
     NAMES, lambda inner: st.lists(inner, min_size=1, max_size=3).map(lambda a: f"T<{', '.join(a)}>")

@@ -83,7 +83,8 @@ class KernelSelection:
             else f"  {name}{did_you_mean(name, registry.by_name)}"
             for name in unknown[:_MAX_NAMES_SHOWN]
         ]
-        lines += [f"  and {len(unknown) - _MAX_NAMES_SHOWN} more"] * (len(unknown) > _MAX_NAMES_SHOWN)
+        if len(unknown) > _MAX_NAMES_SHOWN:
+            lines.append(f"  and {len(unknown) - _MAX_NAMES_SHOWN} more")
         traced = f", traced on Paddle {self.keep.paddle}," if self.keep and self.keep.paddle else ""
         raise OpvetError(
             "\n".join(

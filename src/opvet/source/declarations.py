@@ -21,6 +21,7 @@ _NOT_DECLARATIONS = re.compile(r"(?:template|extern\s+template|friend|static_ass
 _ALIAS = re.compile(r"using\s+(\w+)\s*=|typedef\b.*\b(\w+)\s*$", re.DOTALL)
 _NOT_CODE = re.compile(r"[@$`\\#]")
 _ASSIGNED = re.compile(r"\b(\w+)\s*=\s*\+?$")
+_UNNAMED = "(unnamed)"  # which no call can spell
 _MAX_NESTING = 16
 _LONGEST_HEAD = 2000
 
@@ -121,10 +122,11 @@ class Outline:
                 self._braced(statement)
         elif end == len(self._code):
             self._list((start, end), "the file ends inside a declaration")
-        elif blocks or "(" in self._code[start:end]:
-            self._list((start, end), "not understood as a declaration")
+        else:
+            self._other_blocks(start, end, blocks)
 
     def _macro(self, statement: Statement) -> None:
+        """Code can be among a macro's arguments, as well as in the block after them."""
         code, (_, start, end, body, _, name) = self._code, statement
         if not body and code.count("(", start, end) > code.count(")", start, end):
             self._list((start, end), "a parenthesis is never closed")
@@ -160,7 +162,7 @@ class Outline:
                 self._list_code(first, body, blocks)
         elif code.startswith("(", start) and not any(lambdas(code, start, end)):
             self._other_blocks(first, body, blocks)
-            self._bare_body("function", body, end)  # as after `DEFINE(name)` in `DEFINE(name)(int n) {...}`
+            self._bare_body(_UNNAMED, body, end)  # as after `DEFINE(name)` in `DEFINE(name)(int n) {...}`
         else:
             self._plain(statement._replace(blocks=(*blocks, (body, end))))
 
@@ -190,15 +192,14 @@ class Outline:
     def _list_code(self, start: int, end: int, blocks: tuple[Span, ...]) -> None:
         rest = without_lambdas(self._code, start, end)
         for first, last in blocks:
-            if has_code(rest, (first - start, last - start)) and not is_requirements(
-                self._code, start, first
-            ):
+            is_code = has_code(rest, (first - start, last - start))
+            if is_code and not is_requirements(self._code, start, first):
                 self._list((first, last), "not understood as a function")
 
     def _add_lambdas(self, start: int, end: int) -> None:
         for each in lambdas(self._code, start, end):
             variable = _ASSIGNED.search(self._code, max(start, each.start - 100), each.start)
-            name = variable[1] if variable else "lambda"
+            name = variable[1] if variable else _UNNAMED
             self._give_body(self._add("function", name, each.start, each.end), each.body)
 
     def _function(self, found: Declarator, start: int, end: int, template: tuple[str, ...]) -> Declaration:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from opvet.source import parsable
 from opvet.source.declarations import Declaration
+from opvet.source.heads import is_lambda
 from opvet.source.index import DeclarationIndex, VisibleNames
 from opvet.source.lexer import bracket_end
 from opvet.source.lower import Lowering, Signature
@@ -106,7 +107,7 @@ class Function(Fragment):
     def arity(self) -> tuple[int, int]:
         """The fewest and the most arguments that it takes, found without parsing."""
         head = self.head
-        opening = head.find("(", head.find(self.name) + len(self.name))
+        opening = head.find("(", 0 if is_lambda(head) else head.find(self.name) + len(self.name))
         end = bracket_end(head, opening) if opening >= 0 else None
         listed = split_template(head[opening + 1 : end - 1])[0] if end else ""
         parts = [] if listed in ("", "void") else _INNER_BRACKETS.sub("", listed).split(",")

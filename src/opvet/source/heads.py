@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from opvet.source.lexer import WORD, Span, bracket_end, call_end
+from opvet.source.lexer import WORD, bracket_end, call_end
 from opvet.source.syntax import split_template
 
 # Their parentheses are not a function's parameters.
@@ -18,9 +18,9 @@ _ANGLE = re.compile(r"<<|<=|>=|->|[<>(){}]")
 _TEMPLATE = re.compile(r"template\s*<")
 _REQUIRES = re.compile(r"requires\b")
 _SPACE = re.compile(r"\s*")
-_NAMESPACE = re.compile(r'(?:inline\s+)?namespace\b\s*([\w:]*)[^={]*$|extern\s*"\s*"\s*$')
 _RECORD = re.compile(r"(?:(?:typedef|static|const|constexpr|inline)\s+)*(struct|class|union)\b")
 _LEADING_MACRO = re.compile(rf"^\s*(\w+)\s*{_NESTED}")
+_NOT_IN_A_NAME = re.compile(r"[(*&]")
 _BASE_COLON = re.compile(r"(?<!:):(?!:)")
 _MARK = re.compile(r"[(<={\[]")
 _NAME_BEFORE = re.compile(r"(?:\b(\w++)\s*::\s*)?(~?\b\w++)\s*$")
@@ -105,12 +105,6 @@ def _constraint_end(code: str, position: int, end: int) -> int:
     return position
 
 
-def namespace_name(code: str, head: Span) -> tuple[bool, str | None]:
-    """Whether a `{` after this head opens a namespace, and its name: None for `extern "C"`."""
-    found = _NAMESPACE.match(code, *head)
-    return (True, found[1]) if found else (False, None)
-
-
 def is_record(code: str, start: int, end: int) -> bool:
     """Whether the text starts with `struct`, `class` or `union`."""
     return bool(_RECORD.match(code, start, end))
@@ -123,10 +117,15 @@ def record_name(code: str, start: int, end: int) -> tuple[str, tuple[str, ...]] 
     plain = without_angles(ATTRIBUTE.sub(" ", code[keyword.end() : min(end, start + _LONGEST)]))
     # A macro can stand before the name, for it, or among the bases. Other parentheses are a function's.
     before, *bases = _BASE_COLON.split(_LEADING_MACRO.sub(r"\1 ", plain), maxsplit=1)
-    if "(" in before or "=" in plain:
+    if _NOT_IN_A_NAME.search(before) or "=" in plain:
         return None
     words = [word for word in WORD.findall(before) if word != "final"]
     return (words or [keyword[1]])[-1], tuple(re.findall(r"(\w+)\s*(?:,|$)", "".join(bases)))
+
+
+def is_lambda(text: str) -> bool:
+    """Whether a function's text starts with captures, and not with an attribute."""
+    return text.startswith("[") and not text.startswith("[[")
 
 
 def declarator(code: str, start: int, end: int) -> Declarator | None:

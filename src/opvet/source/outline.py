@@ -1,6 +1,6 @@
 """Cut code into its statements at namespace and class level, by brackets alone.
 
-Every character that is not white space or a stray `;` is in exactly one statement, or in an access label.
+Nothing lies between two statements but white space, semicolons and access labels.
 """
 
 import re
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from opvet.source.heads import after_templates, namespace_name, record_name
+from opvet.source.heads import after_templates, record_name
 from opvet.source.lexer import Span, bracket_end, call_end
 
 _STOP = re.compile(r"[{};]")
@@ -19,6 +19,12 @@ _MACRO_CALL = re.compile(
         (?:template|(?:inline\s+)?namespace|struct|class|union|public|private|protected|extern\s*")(?!\w))""",
     re.VERBOSE,
 )
+_CAPITALISED_CALL = re.compile(r"\s*[A-Z]\w*+(?=\s*\()")
+_DECLARATION_WORD = re.compile(r"\s*(?:template|namespace|struct|class|union|static|inline|void)\b")
+_MAX_ROW = 32
+_MAX_BLOCKS_IN_HEAD = 8  # so that a long row of blocks is not searched again at each
+_SCOPE_WORD = re.compile(r"namespace|extern|struct|class|union")
+_NAMESPACE = re.compile(r'(?:inline\s+)?namespace\b\s*([\w:]*)[^={]*$|extern\s*"\s*"\s*$')
 _OPENS = re.compile(r"\s*\{")
 # After a block, these start another statement. Anything else, such as a comma, continues this one.
 _STARTS_ANOTHER = re.compile(r"\s*+(?:[\w;}~]|\[\[|::|\Z)")
@@ -48,8 +54,13 @@ class Statement(NamedTuple):
 
 def macro_call_end(code: str, position: int) -> int | None:
     """Where the macro call that starts a statement ends. With no definitions at hand, its name tells."""
-    name = _MACRO_CALL.match(code, position)
-    return call_end(code, name.end()) if name else None
+    if name := _MACRO_CALL.match(code, position):
+        return call_end(code, name.end())
+    # Any other call may be a constructor, unless a declaration follows it or a row of such calls.
+    ends: list[int] = []
+    while len(ends) < _MAX_ROW and (name := _CAPITALISED_CALL.match(code, ends[-1] if ends else position)):
+        ends.append(call_end(code, name.end()))
+    return ends[0] if ends and _DECLARATION_WORD.match(code, ends[-1]) else None
 
 
 def statements(
@@ -112,7 +123,7 @@ def _statement(code: str, start: int, members: bool) -> Statement:
             )
         parentheses += code.count("(", position, at) - code.count(")", position, at)
         may_end = parentheses <= 0 and not is_requirements(code, start, at)
-        if may_end and len(blocks) < 8 and (opened := _scope(code, start, at, members)):
+        if may_end and len(blocks) < _MAX_BLOCKS_IN_HEAD and (opened := _scope(code, start, at, members)):
             return opened._replace(blocks=blocks)
         if (close := bracket_end(code, at)) is None:
             return Statement(Construct.CUT_OFF, start, len(code), at, blocks)
@@ -128,9 +139,10 @@ def _statement(code: str, start: int, members: bool) -> Statement:
 
 def _scope(code: str, start: int, opening: int, members: bool) -> Statement | None:
     """The namespace or record that the brace at `opening` opens, if it does."""
-    is_namespace, name = namespace_name(code, (start, opening))
-    if is_namespace:
-        return Statement(Construct.NAMESPACE, start, opening + 1, opening, name=name)
+    if not _SCOPE_WORD.search(code, start, opening):
+        return None
+    if namespace := _NAMESPACE.match(code, start, opening):
+        return Statement(Construct.NAMESPACE, start, opening + 1, opening, name=namespace[1])
     if members and (record := record_name(code, after_templates(code, start, opening)[0], opening)):
         return Statement(Construct.RECORD, start, opening + 1, opening, name=record[0])
     return None

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from opvet.source.heads import declarator
+from opvet.source.heads import declarator, is_lambda
 from opvet.source.index import VisibleNames
 from opvet.source.lexer import WORD, blanked, bracket_end, call_end, mask, occurrences
 from opvet.source.macros import Expander, Macro
@@ -21,8 +21,8 @@ _DECORATION = re.compile(
 _KEPT_AS_CALLS = re.compile(
     r"ENFORCE|CHECK|ASSERT|THROW|ABORT|LIKELY|(?:^|_|V|D)LOG(?:$|_)|^assert$|^(?i:min|max)$|^PADDLE_GET|^GET_DATA_SAFELY"
 )
-# A dispatch macro would repeat its lambda once for each dtype.
-_LAMBDA = re.compile(r"\[\s*[&=]\s*\]")
+# A dispatch macro would repeat its lambda once for each dtype, or hand it to one that drops it.
+_LAMBDA = re.compile(r"\[\s*[&=]\s*\]|\]\s*(?:\([^;{}]{0,400}\)[\w\s:<>&*-]{0,80})?\{")
 _MESSAGE = re.compile(r"errors::\w+(?=\()")
 _TYPE_AS_ARGUMENT = re.compile(r"(?<=_GET_CONST\()[^,()]+(?=,)")
 _NEEDLESS_TEMPLATE = re.compile(r"(?<=[.>])template (?=\w+\()")
@@ -66,7 +66,7 @@ def as_definition(text: str, has_body: bool) -> str:
 
 def with_plain_head(text: str, body: int) -> str | None:
     """A definition or a lambda as `f(parameters) {...}`, at the same offsets, if it has parameters."""
-    if text.startswith("[") and not text.startswith("[["):
+    if is_lambda(text):
         opening = text.find("(", bracket_end(text, 0, body) or body, body)
     else:
         opening = found.parameters if (found := declarator(text, 0, body)) else -1

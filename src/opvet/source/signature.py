@@ -1,5 +1,7 @@
 """Parse one function. Where the grammar fails on its head, less of the head is given to it."""
 
+from opvet.source.blocks import defines_functions
+from opvet.source.heads import is_lambda
 from opvet.source.lexer import Span
 from opvet.source.lower import Lowering, Signature
 from opvet.source.parsable import as_definition, with_plain_head
@@ -11,32 +13,33 @@ def parse(text: str, body: int | None) -> tuple[Signature, list[Span]]:
     if body == 0 and text.startswith("{"):
         return _body_alone(text, 0)
     text = as_definition(text, has_body=body is not None)
-    is_lambda = text.startswith("[") and not text.startswith("[[")
-    signature, errors = (None, []) if is_lambda else _definition(text)
-    if not body:
+    signature, errors = (None, []) if is_lambda(text) else _definition(text, body)
+    if not body or (signature and not _in_head(errors, body)):
         return signature or Signature(None, (), EMPTY), errors
-    if (signature is None or _in_head(errors, body)) and (plain := with_plain_head(text, body)):
-        second, fewer = _definition(plain)
+    if signature is None and defines_functions(text[body + 1 :]):
+        return Signature(None, (), EMPTY), []  # a namespace or a class, behind a head that was not understood
+    if plain := with_plain_head(text, body):
+        second, fewer = _definition(plain, body)
         if second and (signature is None or _in_head(fewer, body) < _in_head(errors, body)):
-            return second._replace(returns=signature and signature.returns), fewer
+            return second._replace(returns=signature.returns if signature else None), fewer
     if signature:
         return signature, errors
     signature, errors = _body_alone(text, body)
-    return signature, [(0, body), *errors] if "(" in text[:body] else errors
+    has_parameters = "(" in text[:body]
+    return signature, [(0, body), *errors] if has_parameters else errors
 
 
 def _in_head(errors: list[Span], body: int) -> int:
     return sum(end - start for start, end in errors if start < body)
 
 
-def _definition(text: str) -> tuple[Signature | None, list[Span]]:
+def _definition(text: str, body: int | None) -> tuple[Signature | None, list[Span]]:
     lowering = Lowering(text)
-    signature = lowering.function()
-    end = len(text.rstrip("; \t\r\n"))
-    if signature and signature.body.end < end:
-        # A macro has closed the body early, and the parser takes the rest for code outside it.
-        return signature, [*lowering.errors, (signature.body.end, end)]
-    return signature, lowering.errors
+    if not (signature := lowering.function()) or not body:
+        return signature, lowering.errors
+    # After an error, or a macro that closes a brace, the parser's body can be only a part of the real one.
+    missed = [(body, signature.body.start), (signature.body.end, len(text.rstrip("; \t\r\n")))]
+    return signature, lowering.errors + [(start, end) for start, end in missed if start < end]
 
 
 def _body_alone(text: str, body: int) -> tuple[Signature, list[Span]]:
