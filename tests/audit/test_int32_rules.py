@@ -10,9 +10,7 @@ from opvet.audit import audit
 INT32 = FIXTURES / "int32"
 
 
-@pytest.mark.parametrize(
-    "name", ["narrowing.cc", "product.cu", "loop.cu", "argument.cu", "constants.cc", "across"]
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in INT32.iterdir() if path.name != "silent"))
 def test_marked_lines_are_reported_and_no_others(name):
     assert assert_marks(INT32 / name, "int32-*").findings
 
@@ -50,15 +48,15 @@ def test_an_alias_that_sets_the_width_is_shown():
 @pytest.mark.parametrize(
     ("statement", "severity", "smallest"),
     [
-        ("int n = x.numel();", "error", "2,147,483,648 elements"),
-        ("unsigned n = x.numel();", "error", "4,294,967,296 elements"),
-        ("int n = x.numel() * 4;", "error", "536,870,912 elements"),
-        ("int n = x.numel() / 2;", "warning", "4,294,967,296 elements"),
-        ("int n = x.dims()[1];", "warning", "a dimension of 2,147,483,648"),
+        ("int n = x.numel();", "error", "2,147,483,648 elements, 8 GiB of float32"),
+        ("unsigned n = x.numel();", "error", "4,294,967,296 elements, 16 GiB of float32"),
+        ("int n = x.numel() * 4;", "error", "536,870,912 elements, 2 GiB of float32"),
+        ("int n = x.numel() / 2;", "warning", "4,294,967,296 elements, 16 GiB of float32"),
+        ("int n = x.dims()[1];", "warning", "a dimension of 2,147,483,648, at least 8 GiB of float32"),
         (
             "int n = x.dims()[0] * x.dims()[1];",
             "error",
-            "2,147,483,648 elements, as with two of the dimensions at 46,341",
+            "2,147,483,648 elements, 8 GiB of float32, as with two of the dimensions at 46,341",
         ),
     ],
 )
@@ -68,9 +66,9 @@ def test_severity_and_smallest_tensor(tmp_path, statement, severity, smallest):
 
 
 def test_a_thread_index_kept_in_an_int_breaks_at_the_signed_limit(tmp_path):
-    code = "__global__ void K(float* p, size_t n) { %s i = blockIdx.x * blockDim.x; if (i < n) p[i] = 0; }"
+    code = "__global__ void K(half* p, size_t n) { %s i = blockIdx.x * blockDim.x; if (i < n) p[i] = 0; }"
     limits = [findings_in(tmp_path, code % type)[0].details["breaks at"] for type in ("int", "size_t")]
-    assert limits == ["2,147,483,649 elements", "4,294,967,297 elements"]
+    assert limits == ["2,147,483,649 elements, 4 GiB of half", "4,294,967,297 elements, 8 GiB of half"]
 
 
 def test_dimensions_that_make_a_product_are_its_locations_unless_that_rule_is_off(tmp_path):
@@ -79,6 +77,24 @@ def test_dimensions_that_make_a_product_are_its_locations_unless_that_rule_is_of
     assert [place.line for place in finding.locations] == [4, 2, 3]
     alone = audit([tmp_path], rules=["int32-narrowing"]).findings
     assert [finding.locations[0].line for finding in alone] == [2, 3]
+
+
+def test_a_warning_says_why_it_is_no_error(tmp_path):
+    code = (
+        "void f(const Tensor& x, const Tensor& offsets) {\n int a = x.numel();\n int c = offsets.numel();\n}"
+    )
+    error, warning = findings_in(tmp_path, code)
+    assert "no error" not in error.details
+    assert "one entry for each row" in warning.details["no error"]
+
+
+def test_a_benchmark_gets_no_error(tmp_path):
+    for name in ("copy_benchmark.cc", "copy.cc"):
+        (tmp_path / name).write_text("void f(const Tensor& x) { int n = x.numel(); }")
+    assert [finding.severity for finding in audit([tmp_path], rules=["int32-*"]).findings] == [
+        "error",
+        "warning",
+    ]
 
 
 def test_a_project_adds_its_own_sizes(tmp_path):

@@ -33,6 +33,7 @@ __all__ = [
 INTERNAL_ERROR = "internal error, please report it"
 TEST_CODE = "test code, which the int32 rules pass over"
 LIKEWISE = "likewise"  # labels a related site that has the same fault as the first
+CUT = "cut to 32 bits here"  # labels a site that would be a finding, were it not part of this one
 T = TypeVar("T")
 
 
@@ -50,6 +51,10 @@ class Diagnostic:
     # What tells it from the rule's other findings in this file. Never a line number. By default, the
     # enclosing function's name and the site's code.
     identity: tuple[str, ...] = ()
+    # The same, with no variable's name in it, so that it outlasts a renaming.
+    shape: tuple[str, ...] = ()
+    # All that have this shape are one finding, whichever files they are in.
+    is_shared: bool = False
     # Holds only for this function taken alone: dropped if every call to it was followed (see `Unit`).
     unless_followed: str = ""
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from opvet.audit.api import all_rules
 from opvet.audit.checker import PROJECT, Checker, check_all
 from opvet.audit.job import AuditJob, not_excluded
-from opvet.audit.merge import merge_results
+from opvet.audit.merge import join_shared, merge_results
 from opvet.audit.results import Raised
 from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions_by_line
 from opvet.findings import Gap
@@ -52,6 +52,7 @@ def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutco
     }
     outcome.project_gaps = results[PROJECT].gaps if PROJECT in results else []
     _suppress(job, outcome, merge_results(results, set(outcome.files)))
+    outcome.raised = join_shared(outcome.raised)
     outcome.raised.sort(
         key=lambda raised: (raised.diagnostic.site[:2], raised.rule, raised.diagnostic.identity)
     )

@@ -4,12 +4,12 @@
 business of its `Domain`.
 """
 
-import re
 from enum import IntEnum
 from functools import reduce
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from opvet.audit.idioms import gives_up
+from opvet.source.branches import Branches
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -64,7 +64,7 @@ class _Path(NamedTuple, Generic[State]):
 
 
 class ControlFlow(Generic[State]):
-    """One walk through one function. A loop's body is read once, or twice if the domain asks."""
+    """One walk through one function. A loop's body is read once, and again while the domain asks."""
 
     def __init__(self, domain: Domain[State]) -> None:
         self._domain = domain
@@ -104,7 +104,7 @@ class ControlFlow(Generic[State]):
             domain.evaluate(node.children[0])
         before = domain.copy()
         self._round(node)
-        if not self.exit and domain.needs_another_pass(node, before):
+        while not self.exit and domain.needs_another_pass(node, before):
             self._round(node)
         if node.text == "do":
             return
@@ -186,17 +186,8 @@ class ControlFlow(Generic[State]):
             self._jumped = [path for path in self._jumped if path.exit is not kind]
             self._meet([_Path(self._domain.current(), self.exit), *arriving])
 
-    def _arms(self, node: Node) -> tuple[object, ...]:
-        """The arms of the function's own `#if` groups that a statement stands in."""
+    def _arms(self, node: Node) -> Branches:
+        """The `#if` arms that a statement stands in."""
         function = self._domain.function
         origin = function.expanded.origin(node.start)
-        offset = origin.offset if origin.use < 0 else origin.use
-        arms: list[object] = []
-        for line in _CONDITIONAL.finditer(function.file.content, function.declaration.start, offset):
-            arms = arms if line[1] == b"if" else arms[:-1]
-            if line[1] != b"endif":
-                arms.append(line.start())
-        return tuple(arms)
-
-
-_CONDITIONAL = re.compile(rb"#[ \t]*(if|el|endif)")
+        return function.file.branches_at(origin.offset if origin.use < 0 else origin.use)

@@ -1,9 +1,10 @@
 """Merge what each checked file raised, so that one defect is one finding."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opvet.audit.api import CUT, LIKEWISE, Site
 from opvet.audit.checker import PROJECT
 from opvet.audit.results import FileResult, Raised
 
@@ -34,9 +35,42 @@ def _combine(first: Raised, second: Raised) -> Raised:
     """The graver one speaks. Both must have a fix for either to be safe."""
     if second.severity.rank < first.severity.rank:
         first, second = second, first
+    # Each caller shows where it cuts its own values.
+    shown = {site[:2] for site in (first.diagnostic.site, *first.diagnostic.related)}
+    cuts = [
+        site for site in second.diagnostic.related if site.label in (CUT, LIKEWISE) and site[:2] not in shown
+    ]
+    first = _with_sites(first, cuts)
     if first.diagnostic.fix and not second.diagnostic.fix:
         return _unfixed(first, second.diagnostic.details.get("fix", "by hand"))
     return first
+
+
+def join_shared(raised: list[Raised]) -> list[Raised]:
+    """One parameter is one finding, whoever calls it. The first of its gravest calls leads."""
+    groups: dict[object, list[Raised]] = defaultdict(list)
+    for number, each in enumerate(raised):
+        groups[(each.rule, each.diagnostic.shape) if each.diagnostic.is_shared else number].append(each)
+    joined = []
+    for group in groups.values():
+        lead, *others = sorted(group, key=lambda each: (each.severity.rank, each.diagnostic.site[:2]))
+        sites = [site for each in others for site in _faulty_sites(each)]
+        shown = {site[:2] for site in _faulty_sites(lead)}
+        joined.append(_with_sites(lead, [site for site in dict.fromkeys(sites) if site[:2] not in shown]))
+    return joined
+
+
+def _faulty_sites(raised: Raised) -> list[Site]:
+    found = raised.diagnostic
+    return [
+        found.site._replace(label=LIKEWISE),
+        *(site for site in found.related if site.label in (CUT, LIKEWISE)),
+    ]
+
+
+def _with_sites(raised: Raised, sites: list[Site]) -> Raised:
+    found = raised.diagnostic
+    return raised._replace(diagnostic=replace(found, related=(*found.related, *sites))) if sites else raised
 
 
 def _unfixed(raised: Raised, why: str) -> Raised:

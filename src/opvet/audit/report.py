@@ -50,9 +50,20 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
         key = (rule, outcome.tree.relative(found.site.path), *identity)
         seen[key] += 1
         # A root that was guessed depends on the working directory, and an id must not.
-        name = finding_id(rule, key[1] if anchored else key[1].rpartition("/")[2], *identity, str(seen[key]))
+        file = key[1] if anchored else key[1].rpartition("/")[2]
+        name = finding_id(rule, file, *identity, str(seen[key]))
+        shape = finding_id(rule, "" if found.is_shared else file, *found.shape) if found.shape else ""
         finding = Finding(
-            name, rule, severity, found.message, (), found.kernels, locations, None, found.details
+            name,
+            rule,
+            severity,
+            found.message,
+            (),
+            found.kernels,
+            locations,
+            None,
+            found.details,
+            shape=shape,
         )
         if "\N{REPLACEMENT CHARACTER}" in locations[0].source:
             # Baselines of opvet 0.1.0 hold a digest of such a line as GB18030.

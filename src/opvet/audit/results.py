@@ -49,6 +49,8 @@ class FileResult:
                     for e in found.fix
                 ],
                 found.identity,
+                found.shape,
+                found.is_shared,
                 found.unless_followed,
             ]
             for rule, severity, found in self.raised
@@ -65,7 +67,9 @@ class FileResult:
 
 
 def _raised(row: list[Any], root: str) -> Raised:
-    rule, severity, message, places, kernels, details, edits, identity, unless_followed = row
+    rule, severity, message, places, kernels, details, edits, identity, shape, is_shared, unless_followed = (
+        row
+    )
     sites = [Site(path if path[0] == "/" else root + path, line, label) for path, line, label in places]
     fix = [
         Edit(path if path[0] == "/" else root + path, a, b, text.encode("latin-1"))
@@ -81,6 +85,8 @@ def _raised(row: list[Any], root: str) -> Raised:
         details,
         tuple(fix),
         tuple(identity),
+        tuple(shape),
+        is_shared,
         unless_followed,
     )
     return Raised(rule, Severity(severity), found)

@@ -40,12 +40,14 @@ def _unmatched(new: list[tuple[str, Finding]], old: list[tuple[str, Finding]]) -
     """The places in `new` of findings with no twin in `old`.
 
     Twins in one function share out their ids by order, and a renamed function changes its ids, so code is
-    compared as well. A finding that has become graver, or has gained a place, is new.
+    compared as well. A renamed variable leaves the shape. A finding that has become graver, or has
+    gained a place, is new.
     """
     ways: list[Callable[[str, Finding], object]] = [
         lambda path, found: (found.id, _code(found)),
         lambda path, found: (found.rule, path, _code(found)),
         lambda path, found: found.id,
+        lambda path, found: found.shape or found.id,
     ]
     left = list(range(len(new)))
     for way in ways:

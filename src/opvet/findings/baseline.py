@@ -5,6 +5,8 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 from os.path import realpath
 from pathlib import Path
 from typing import Any, Self
@@ -64,7 +66,7 @@ class Baseline:
             entry = matched.get(number)
             # A former id covers the severity that the finding had then.
             known = entry is not None and (
-                entry["id"] in finding.former_ids or finding.severity.rank >= Severity(entry["severity"]).rank
+                entry["id"] in finding.former_ids or finding.severity.rank >= _rank(entry)
             )
             (accepted if known else new).append(finding)
         fixed = [
@@ -113,6 +115,8 @@ class Baseline:
         left = self._follow_regrouping(left, report, matched)
         left = self._follow_former_decoding(left, report, matched)
         left = self._follow_renames(left, report, matched)
+        left = self._follow_shapes(left, report, matched)
+        left = self._follow_absorption(left, report, matched)
         scope = _with_real_paths(report.scope) if left else report.scope
         fixed: list[Entry] = []
         unchecked: list[Entry] = []
@@ -162,6 +166,36 @@ class Baseline:
                 matched[number] = same.pop(0)
         return [entry for same in homeless.values() for entry in same]
 
+    def _follow_shapes(self, entries: list[Entry], report: Report, matched: dict[int, Entry]) -> list[Entry]:
+        """Match the same fault under other names, or one parameter's fault at another of its calls."""
+        by_shape: dict[object, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_shape[entry.get("shape")].append(entry)
+        for number, finding in enumerate(report.findings):
+            if number not in matched and finding.shape and (same := by_shape.get(finding.shape)):
+                matched[number] = same.pop(0)
+        return [entry for same in by_shape.values() for entry in same]
+
+    def _follow_absorption(
+        self, entries: list[Entry], report: Report, matched: dict[int, Entry]
+    ) -> list[Entry]:
+        """An entry whose line is now one of a finding's places is not fixed, and stands for that finding."""
+        by_file: dict[str, dict[object, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+        for entry in entries:
+            if "path" in entry:
+                by_file[self._file(entry)][entry.get("code")].append(entry)
+        rules, real, alive = {entry["rule"] for entry in entries}, cache(realpath), set()
+        for number, finding in enumerate(report.findings if by_file else ()):
+            for place, rule in product(finding.locations if finding.shape else (), rules):
+                for entry in by_file.get(real(place.path), {}).get(_line_digest(rule, place.source), ()):
+                    # On the first line, only an entry from before shapes may have gone by another id.
+                    if place is finding.locations[0] and (number in matched or "shape" in entry):
+                        continue
+                    alive.add(id(entry))
+                    if number not in matched or _rank(entry) < _rank(matched[number]):
+                        matched[number] = entry
+        return [entry for entry in entries if id(entry) not in alive]
+
     def _was_checked(self, entry: Entry, scope: Scope) -> bool:
         if (covered := scope.covered.get(entry["rule"])) is None:
             return False
@@ -194,10 +228,15 @@ class Baseline:
         if finding.locations:
             entry["path"] = self._stored_path(finding.subject)
             entry["code"] = _code(finding)
+            entry["shape"] = finding.shape
             others = {place.path for place in finding.locations} - {finding.subject}
             entry["through"] = sorted(map(self._stored_path, others))
             entry["unread"] = self._unread(entry, scope)
-            entry = {key: value for key, value in entry.items() if value or key not in ("through", "unread")}
+            entry = {
+                key: value
+                for key, value in entry.items()
+                if value or key not in ("shape", "through", "unread")
+            }
         else:
             # An alias has no cell in the run, and a run of a few APIs sees only a part of a finding.
             covered = scope.covered.get(finding.rule, frozenset())
@@ -216,7 +255,15 @@ def _is_older(entry: Entry) -> bool:
 def _code(finding: Finding, line: str = "") -> str:
     """A digest of the rule and the line's text, which unlike an id does not depend on the file's name."""
     text = line or finding.locations[0].source
-    return finding_id(finding.rule, "".join(text.split()) or finding.message)[:8]
+    return _line_digest(finding.rule, text) if text.strip() else finding_id(finding.rule, finding.message)[:8]
+
+
+def _line_digest(rule: str, line: str) -> str:
+    return finding_id(rule, "".join(line.split()))[:8]
+
+
+def _rank(entry: Entry) -> int:
+    return Severity(entry["severity"]).rank
 
 
 def _with_real_paths(scope: Scope) -> Scope:
@@ -279,7 +326,12 @@ def _parse(content: bytes, *, blank_ok: bool) -> tuple[Entry, ...]:
 def _entry_problem(entry: object) -> str:
     if not isinstance(entry, dict):
         return "is not an object"
-    for key in ("id", "rule", "severity", *{"path", "code", "message", "unread"}.intersection(entry)):
+    for key in (
+        "id",
+        "rule",
+        "severity",
+        *{"path", "code", "shape", "message", "unread"}.intersection(entry),
+    ):
         if not isinstance(entry.get(key), str):
             return f'needs a string for "{key}"'
     if entry["severity"] not in list(Severity):

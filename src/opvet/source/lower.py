@@ -192,12 +192,23 @@ class Lowering:
 
     def _lambda(self, raw: Raw) -> Node:
         declarator = raw.child_by_field_name("declarator")
-        parts = (*self._parameters(declarator), self.node(raw.child_by_field_name("body")))
-        node = Node("lambda", "", parts, *raw.byte_range)
+        body = self.node(raw.child_by_field_name("body"))
+        if captures := self._captures(raw.child_by_field_name("captures")):
+            body = Node("block", "{", (*captures, *body.children), captures[0].start, body.end)
+        node = Node("lambda", "", (*self._parameters(declarator), body), *raw.byte_range)
         if declarator and (arrow := _last(declarator)) and arrow.type == "trailing_return_type":
             written = arrow.named_children[-1]
             node.type = self._spelled(Node("name", "", (), *written.byte_range), self._text(written))
         return node
+
+    def _captures(self, raw: Raw | None) -> list[Node]:
+        """A `decl` for each capture such as `n = x.numel()`."""
+        named = [part for part in raw.named_children if part.named_child_count == 2] if raw else []
+        pairs = [(part, *part.named_children) for part in named]
+        return [
+            Node("decl", self._text(name), (self.node(value),), *part.byte_range, TypeRef("auto"))
+            for part, name, value in pairs
+        ]
 
     def _block(self, raw: Raw) -> Node:
         return Node("block", "{", self._all(raw.named_children), *raw.byte_range)
@@ -297,7 +308,12 @@ class Lowering:
                     pointers=declared.pointers + 1, array=declared.array or "array" in kind
                 )
             raw = raw.child_by_field_name("declarator") or (None if "abstract" in kind else _last(raw))
-        return Node("decl", self._text(raw), value, start, end, declared)
+        bound = (
+            tuple(map(self._text, raw.named_children))
+            if raw and kind == "structured_binding_declarator"
+            else ()
+        )
+        return Node("decl", self._text(raw), value, start, end, declared, bound)
 
     def _misread_argument(self, raw: Raw) -> Node:
         """`rows * cols` and `dims[0]`, which read as a pointer and an array."""

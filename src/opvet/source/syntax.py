@@ -16,7 +16,7 @@
 | `sizeof` | what is measured | |
 | `list` | `{` or `(`: a braced list, or a constructor's arguments | items... |
 | `lambda` | a result written after `->` is in `type` | `decl` for each parameter..., `block` |
-| `decl` | the variable; its type is in `type` | the initial value, if any |
+| `decl` | the variable, with its `type`; `auto [a, b]` has its names in `arguments` | its value, if any |
 | `alias` | a `using` or `typedef` name; its meaning is in `type` | |
 | `block` | `{`, `case`, `label`, or empty where it opens no scope, as for `int a, b;` | statements... |
 | `if` | `constexpr` or empty | condition, then, else |

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from opvet.audit.api import TEST_CODE, Function, Unit
-from opvet.audit.int32 import callees, calls, expressions, names, statements
-from opvet.audit.int32.bounds import Scale
+from opvet.audit.int32 import callees, calls, expressions, lambdas, launches, names, statements
+from opvet.audit.int32.bounds import Scale, keys_of
 from opvet.audit.int32.frame import Frame, Walk
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, PRODUCT, Hazard
 from opvet.audit.int32.paths import Paths
 from opvet.audit.int32.rewriter import Bodies
+from opvet.audit.int32.severity import Grade, grade
 from opvet.audit.int32.values import Value
 from opvet.audit.int32.vocabulary import vocabulary
-from opvet.findings import Severity
 from opvet.source.syntax import Node
 
 # A test makes its own tensors, so their sizes are fixed.
@@ -26,7 +26,7 @@ _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
     "other": calls.other,
     "member": names.member,
     "call": calls.call,
-    "launch": calls.launch,
+    "launch": launches.launch,
     "index": expressions.index,
     "unary": expressions.unary,
     "binary": expressions.binary,
@@ -35,7 +35,7 @@ _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
     "cast": expressions.cast,
     "sizeof": expressions.sizeof,
     "list": calls.items,
-    "lambda": statements.closure,
+    "lambda": lambdas.written,
     "decl": statements.declaration,
     "alias": statements.alias,
     "block": statements.block,
@@ -54,6 +54,7 @@ class Overflow:
     """One cause: a hazard, and others of its kind that the same change would mend."""
 
     lead: Hazard
+    grade: Grade
     root: Function  # where the walk that found it began
     others: list[Hazard] = field(default_factory=list)
 
@@ -113,26 +114,25 @@ def _causes(walk: Walk, root: Function) -> list[Overflow]:
     }
     # Where one thread index is held to a bound that fits, the grid is no larger than that.
     found = [hazard for hazard in found if not (hazard.is_thread_index and hazard.function in held)]
-    for hazard in found:
-        if hazard.is_doubtful:
-            hazard.severity = Severity.WARNING
+    grades = {hazard: grade(hazard, walk) for hazard in found}
+    ranks = {hazard: each.severity.rank for hazard, each in grades.items()}
     absorbed = {
         cause
         for hazard in found
-        if hazard.severity is Severity.ERROR and hazard.rule in walk.unit.rules
+        if hazard.rule in walk.unit.rules
         for cause in hazard.causes
-        if cause is not hazard and not cause.is_grave
+        if ranks.get(cause, 0) >= ranks[hazard] and not cause.is_grave and hazard not in cause.causes
     }
     overflows: list[Overflow] = []
     groups: dict[object, list[Overflow]] = {}
-    for hazard in sorted(found, key=lambda each: (each.severity.rank, each.node.start)):
+    for hazard in sorted(found, key=lambda each: (ranks[each], each.node.start)):
         if hazard in absorbed:
             continue
         kin = groups.setdefault((hazard.function, hazard.rule), [])
         if group := next((each for each in kin[-20:] if _same_cause(each, hazard)), None):
             group.others.append(hazard)
         else:
-            kin.append(Overflow(hazard, root))
+            kin.append(Overflow(hazard, grades[hazard], root))
             overflows.append(kin[-1])
     return overflows
 
@@ -144,7 +144,9 @@ def _same_cause(group: Overflow, hazard: Hazard) -> bool:
         return _recipient(lead) is not None and _recipient(lead) == _recipient(hazard)
     if hazard.rule == PRODUCT and (hazard.function.on_device or (lead.value.varies and hazard.value.varies)):
         return any(_keys(hazard) & _keys(each) for each in (lead, *group.others[:20]))
-    same_size = lead.value.atoms == hazard.value.atoms and lead.near_limit == hazard.near_limit
+    same_size = (
+        keys_of(lead.value.atoms) == keys_of(hazard.value.atoms) and lead.near_limit == hazard.near_limit
+    )
     return same_size and (hazard.rule == LOOP or lead.subject == hazard.subject)
 
 

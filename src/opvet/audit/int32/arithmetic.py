@@ -1,19 +1,30 @@
 """Arithmetic on bounds, and the 32-bit products and ceiling divisions that it brings to light."""
 
 import operator
+import re
 from collections.abc import Callable
 
 from opvet.audit.idioms import rounded_up
-from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, Atom, Scale, uncovered
+from opvet.audit.int32.bounds import (
+    INT32_MAX,
+    ROWS,
+    SHORT_AXIS,
+    TYPICAL,
+    WHOLE_TENSOR,
+    Atom,
+    Extent,
+    Scale,
+    uncovered,
+)
 from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Usage, severity_of
+from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Usage, can_be_large
 from opvet.audit.int32.values import FLOAT, UNKNOWN, Number, Thing, Value, constant, fixed_size, joined, vague
-from opvet.findings import Severity
-from opvet.source.integers import UNKNOWN_WIDTH, IntType, common_type
+from opvet.source.integers import INT32, UNKNOWN_WIDTH, IntType, common_type
 from opvet.source.syntax import Node
 
 _MOST_ATOMS = 8
+_INDEX_TYPE = re.compile(r"I(?:d|dx|ndex)(?![a-z])|index_t")
 _EXACT: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -35,14 +46,18 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
             for base, offset in ((left, right), (right, left)):
                 if isinstance(base, Thing) and base.record == "counting_iterator":
                     _check_iterator(frame, base, offset, node)
-                if isinstance(base, Thing) and base.pointer:
+                if isinstance(base, Thing) and (base.pointer or _is_named_as_pointer(frame, base)):
                     if not base.local:
-                        frame.use(offset, Usage.OFFSET, node.children[offset is right])
+                        frame.use(offset, Usage.OFFSET, node.children[offset is right], base)
                     return base
         if left is FLOAT or right is FLOAT:
+            frame.use(left, Usage.WIDENED, node)
+            frame.use(right, Usage.WIDENED, node)
             return FLOAT
         if not (isinstance(left, Number) or isinstance(right, Number)):
             return UNKNOWN
+        if symbol == "*":
+            left, right = _as_row(frame, left, right), _as_row(frame, right, left)
         left, right = as_number(left), as_number(right)
     if symbol not in _EXACT:
         return UNKNOWN
@@ -68,8 +83,14 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
     if symbol in ("/", ">>"):
         return _divide(frame, left, right, type, node)
     if symbol in ("%", "&"):
+        _note_low_bits(left, right, node)
         return _remainder(left, right, type, is_mask=symbol == "&")
     return _subtract(left, right, type) if symbol == "-" else _add(left, right, type)
+
+
+def _is_named_as_pointer(frame: Frame, thing: Thing) -> bool:
+    """For what has no declaration at hand."""
+    return not thing.record and frame.words.calls(thing.name, "pointer") and not thing.name.endswith("[]")
 
 
 def _check_iterator(frame: Frame, iterator: Thing, count: Value, node: Node) -> None:
@@ -77,15 +98,27 @@ def _check_iterator(frame: Frame, iterator: Thing, count: Value, node: Node) -> 
     type = iterator.element
     if not type or type.bits != 32 or not isinstance(count, Number) or count.hazards:
         return
-    if frame.exceeds(count, type) and (severity := severity_of(count)):
+    if frame.exceeds(count, type) and can_be_large(count):
         message = f"the 32-bit counting iterator `{iterator.name}` runs up to {describe(count)}"
-        hazard = Hazard(
-            LOOP, frame.function, node, count, type, severity, iterator.name, message, proven=True
-        )
+        hazard = Hazard(LOOP, frame.function, node, count, type, iterator.name, message, proven=True)
         hazard.obstacle = "the functor that it feeds must change too"
         if iterator.declared:
             hazard.note(*iterator.declared, f"`{iterator.name}` counts in 32 bits")
         frame.raise_hazard(hazard)
+
+
+def _as_row(frame: Frame, value: Value, other: Value) -> Value:
+    """An entry of a `const IndexT*`, times a 32-bit size. `IndexT` is as a rule `int` in one instance."""
+    if not isinstance(value, Thing) or not value.name.endswith("[]") or value.pointer:
+        return value
+    is_unbound = frame.types.get(value.record) is None and (
+        value.record in frame.types or _INDEX_TYPE.search(value.record)
+    )
+    if not is_unbound or not isinstance(other, Number) or other.type.bits != 32 or not other.atoms:
+        return value
+    row = vague(INT32._replace(parameter=value.record), value.name, ROWS)
+    row.varies = True
+    return row
 
 
 def as_number(value: Value) -> Number:
@@ -122,6 +155,15 @@ def _subtract(left: Number, right: Number, type: IntType) -> Number:
     )
 
 
+def _note_low_bits(left: Number, right: Number, node: Node) -> None:
+    """`rows * cols % 4` is the same whether the product wraps or not."""
+    modulus = (right.exact or 0) + (node.text == "&")
+    if node.kind == "binary" and modulus > 1 and modulus.bit_count() == 1:
+        for hazard in left.hazards:
+            if hazard.rule == PRODUCT and node.start <= hazard.node.start < hazard.node.end <= node.end:
+                hazard.only_low_bits = True
+
+
 def _remainder(left: Number, right: Number, type: IntType, *, is_mask: bool) -> Number:
     keeps_left = left.weight < right.weight and (is_mask or not left.atoms)
     if is_mask and right.exact is not None and right.exact < 0:
@@ -142,9 +184,13 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
         if same := next((atom for atom in atoms if atom.key == divisor.key != "?"), None):
             atoms.remove(same)
         elif atoms and divisor.kind is Scale.COUNT and divisor.tensor and not left.varies:
-            atoms = [atom._replace(kind=min(atom.kind, Scale.DIMENSION)) for atom in atoms[:1]]
+            atoms = [
+                atom._replace(kind=min(atom.kind, Scale.DIMENSION), usual=min(atom.usual, ROWS))
+                for atom in atoms[:1]
+            ]
         elif atoms:
-            atoms[0] = atoms[0]._replace(over=(*atoms[0].over[-6:], divisor.key))
+            usual = max(atoms[0].usual / divisor.usual, min(atoms[0].usual, SHORT_AXIS))
+            atoms[0] = atoms[0]._replace(over=(*atoms[0].over[-6:], divisor.key), usual=usual)
             if not divisor.tensor and (rounds_up or divisor.kind in (Scale.GRID, Scale.VAGUE)):
                 factor /= TYPICAL
     if not atoms:
@@ -168,9 +214,7 @@ def _check_rounding(frame: Frame, top: Number, node: Node) -> None:
             return
         subject = frame.function.source(node)
         message = f"the ceiling division `{subject}` wraps when the count is just under 2^31"
-        hazard = Hazard(
-            LOOP, frame.function, node, top, top.type, Severity.ERROR, subject, message, proven=True
-        )
+        hazard = Hazard(LOOP, frame.function, node, top, top.type, subject, message, proven=True)
         hazard.near_limit = True
         frame.raise_hazard(hazard).products[node.children[0]] = frame.function
 
@@ -187,16 +231,7 @@ def _multiply(frame: Frame, left: Number, right: Number, type: IntType, node: No
     atoms = _cancelled(left.atoms + right.atoms)
     product = Number(type, factor, atoms, None, varies, trail, joined(left.hazards, right.hazards))
     if type.bits == 32 and frame.exceeds(product, type):
-        # An index times a number of which nothing is known may be an index times 2.
-        scaled = any(
-            one.varies
-            and not other.varies
-            and other.atoms
-            and all(a.kind is Scale.VAGUE for a in other.atoms)
-            for one, other in ((left, right), (right, left))
-        )
-        if not scaled or len(atoms) > 2 or any(hazard.is_grave for hazard in product.hazards):
-            product.hazards = _check_product(frame, product, node)
+        product.hazards = _check_product(frame, product, node)
     return product
 
 
@@ -205,30 +240,34 @@ def _cancelled(atoms: tuple[Atom, ...]) -> tuple[Atom, ...]:
     if not any(atom.over for atom in atoms):
         return atoms[:_MOST_ATOMS]
     quotient = next(atom for atom in atoms if atom.over)
-    over, rest = list(quotient.over), []
+    over, rest, usual = list(quotient.over), [], quotient.usual
     for atom in atoms:
         if atom is not quotient and atom.key in over and not atom.over:
             over.remove(atom.key)
+            usual *= atom.usual
         elif atom is not quotient:
             rest.append(atom)
-    return (quotient._replace(over=tuple(over)), *rest)[:_MOST_ATOMS]
+    return (quotient._replace(over=tuple(over), usual=min(usual, WHOLE_TENSOR)), *rest)[:_MOST_ATOMS]
 
 
 def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, ...]:
     seen = _unchecked_sizes(frame, product)
     proven = len(seen) >= 2 or (len(product.atoms) == 1 and bool(seen) and seen[0].kind is Scale.COUNT)
     proven = proven and (product.varies or product.factor >= 1 / 16)
-    earlier = [h for h in product.hazards if h.is_grave or (h.is_thread_index and product.is_thread_index)]
+    earlier = [
+        hazard
+        for hazard in product.hazards
+        if hazard.is_grave
+        or (hazard.is_thread_index and product.is_thread_index)
+        or (hazard.rule == PRODUCT and not hazard.is_thread_index and _encloses(frame, node, hazard))
+    ]
     for hazard in earlier:
         _extend(frame, hazard, product, node, proven)
     if earlier or not (proven or _may_be_offset(frame, product)):
         return product.hazards
-    # A product of halves needs more than 2^31 elements. An offset needs only what it indexes.
-    severity = Severity.ERROR if product.varies or product.factor >= 1 else Severity.WARNING
-    hazard = Hazard(
-        PRODUCT, frame.function, node, product, product.type, severity, frame.function.source(node)
-    )
-    hazard.proven, hazard.causes = proven, list(product.hazards)
+    hazard = Hazard(PRODUCT, frame.function, node, product, product.type, frame.function.source(node))
+    hazard.proven = proven
+    hazard.follows_from(product.hazards)
     hazard = frame.raise_hazard(hazard)
     hazard.products[node] = frame.function
     return (hazard,)
@@ -237,16 +276,18 @@ def _check_product(frame: Frame, product: Number, node: Node) -> tuple[Hazard, .
 def _extend(frame: Frame, hazard: Hazard, product: Number, node: Node, proven: bool) -> None:
     """One more factor, on a value that may have wrapped already."""
     hazard.products[node] = frame.function
-    encloses = (
-        hazard.function is frame.function and node.start <= hazard.node.start < hazard.node.end <= node.end
-    )
+    encloses = _encloses(frame, node, hazard)
     if not hazard.proven or (encloses and hazard.rule == PRODUCT):
         hazard.value, hazard.proven = product, proven or hazard.proven
     if not encloses:
         hazard.note(frame.function, node, "multiplied further in 32 bits")
     elif hazard.rule == PRODUCT:
         hazard.subject = frame.function.source(node)
-        hazard.causes += [other for other in product.hazards if not other.is_grave and other is not hazard]
+        hazard.follows_from(other for other in product.hazards if not other.is_grave)
+
+
+def _encloses(frame: Frame, node: Node, hazard: Hazard) -> bool:
+    return hazard.function is frame.function and node.start <= hazard.node.start < hazard.node.end <= node.end
 
 
 def _unchecked_sizes(frame: Frame, product: Number) -> list[Atom]:
@@ -262,6 +303,9 @@ def _may_be_offset(frame: Frame, product: Number) -> bool:
     """After a check that a count fits, offsets of unknown reach are taken to be within that count."""
     if frame.checked:
         return False
-    if len(product.atoms) == 1:
-        return product.is_thread_index and product.atoms[0].limit > 65535
-    return any(atom.kind is not Scale.VAGUE for atom in product.atoms)
+    if len(product.atoms) > 1:
+        return True
+    if product.is_thread_index:
+        return product.atoms[0].limit > 65535
+    # Such as a row's number times a head's size.
+    return product.varies and product.factor >= (TYPICAL if product.atoms[0].extent is Extent.ROW else 1024)

@@ -6,7 +6,7 @@ That is coarser than an interval, but it can tell two dimensions from one, and w
 
 import math
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from opvet.source.function import Fragment
@@ -20,6 +20,8 @@ MODEST = 2.0**20  # the bound of a number about which nothing is known, so that 
 
 
 class Scale(IntEnum):
+    """What is known of a quantity. A higher one is surer to be a size, and larger."""
+
     VAGUE = 0  # read from memory, or from a call that cannot be seen into
     OPEN = 1  # a parameter or field whose name says nothing
     GRID = 2  # a block's index, or the number of blocks
@@ -27,12 +29,49 @@ class Scale(IntEnum):
     COUNT = 4  # of elements: a whole tensor's, or a stride
 
 
+class Extent(Enum):
+    """What a name says that a size measures. sizes.toml has a list of names for each."""
+
+    SAMPLE = auto()
+    INNER = auto()
+    ROW_LENGTH = auto()
+    BATCH = auto()
+    SEQUENCE = auto()
+    ROW = auto()
+    PLANE = auto()
+    SIDE = auto()
+
+
+# How large each gets in the work that people run.
+WHOLE_TENSOR = 2.0**31
+USUAL = {
+    Extent.SAMPLE: 2.0**26,
+    Extent.INNER: 2.0**9,
+    Extent.ROW_LENGTH: 2.0**14,
+    Extent.BATCH: 2.0**13,
+    Extent.SEQUENCE: 2.0**17,
+    Extent.ROW: 2.0**20,
+    Extent.PLANE: 2.0**20,
+    Extent.SIDE: 2.0**12,
+}
+ROWS, ROW_LENGTH, SHORT_AXIS = USUAL[Extent.ROW], USUAL[Extent.ROW_LENGTH], USUAL[Extent.SIDE]
+TABLE = 2.0**24  # the entries of a table of offsets or lengths
+
+
 class Atom(NamedTuple):
     kind: Scale
     key: str  # equal keys are the same quantity
-    limit: float
+    limit: float  # the most that it can be
+    usual: float  # the most that it is in practice
     tensor: str = ""  # whose size it is seen to be; empty where only a name suggests a size
     over: tuple[str, ...] = ()  # the keys that it has been divided by
+    axis: int | None = None  # which of its tensor's dimensions it is
+    extent: Extent | None = None  # set once a name has said what it is
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the code gives its value."""
+        return self.usual == self.limit
 
 
 class Step(NamedTuple):
@@ -61,6 +100,11 @@ class Bound:
         return bound
 
     @property
+    def usual(self) -> float:
+        """How large it gets with tensors that people run."""
+        return self.factor * math.prod([min(atom.usual, atom.limit) for atom in self.atoms])
+
+    @property
     def weight(self) -> tuple[bool, int, float]:
         """Orders values by how small a tensor makes them large."""
         if not self.atoms:
@@ -80,6 +124,11 @@ class Fact(NamedTuple):
 
     atoms: tuple[Atom, ...]
     bound: float
+
+
+def keys_of(atoms: tuple[Atom, ...]) -> tuple[tuple[str, ...], ...]:
+    """Equal for products of the same quantities, whatever they have been called."""
+    return tuple((atom.key, *atom.over) for atom in atoms)
 
 
 def upper(value: Bound, facts: tuple[Fact, ...]) -> float:
@@ -121,6 +170,10 @@ def uncovered(atoms: tuple[Atom, ...], fact: Fact) -> tuple[Atom, ...]:
         ):
             rest.remove(match)
     return tuple(rest)
+
+
+# Holds where only a flag's name says that 32 bits are enough. It bounds nothing.
+PRESUMED_TO_FIT = Fact((Atom(Scale.VAGUE, "a flag", UNBOUNDED, 1),), UNBOUNDED)
 
 
 def is_limit_check(fact: Fact) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections.abc import Container
 from functools import lru_cache
 
 from opvet.audit.int32 import names
 from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, Scale, is_limit_check
 from opvet.audit.int32.conversions import store
 from opvet.audit.int32.frame import Frame, Walk
-from opvet.audit.int32.hazards import DEDUCED, Slot
+from opvet.audit.int32.hazards import DEDUCED, Slot, Usage
 from opvet.audit.int32.values import (
     FLOAT,
     UNKNOWN,
@@ -28,12 +29,15 @@ from opvet.source.integers import (
     UNKNOWN_WIDTH,
     builtin_type,
     enclosing_parameters,
+    integer_type,
     template_parameters,
 )
-from opvet.source.syntax import Node, parse_type
+from opvet.source.syntax import Node, TypeRef, parse_type
 
 _DEEPEST = 5
 _LIMIT_WORDS = re.compile(r"INT(?:32)?_MAX|numeric_limits<\s*u?int")
+_READS_A_SIZE = re.compile(r"dim|numel|size\(|shape\(")
+_INTEGER_REFERENCE = re.compile(r"(?:int|long|_t) ?&")
 _HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
 
 
@@ -56,6 +60,7 @@ def open_frame(walk: Walk, function: Function, caller: Frame | None = None) -> F
 
 def run_alone(walk: Walk, function: Function) -> None:
     frame = open_frame(walk, function)
+    _bind_defaults(frame, function.declaration.template)
     for declared in function.parameters:
         slot = _parameter_slot(frame, declared)
         frame.declare(
@@ -97,6 +102,7 @@ def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") 
     spelled = spelled or (node.children[0].text if node.children else "")
     for value in arguments:
         if isinstance(value, Number) and value.hazards and frame.exceeds(value, INT32):
+            frame.use(value, Usage.PASSED, node)
             if node.text in frame.words.wide_calls or _HARMLESS.search(spelled):
                 continue
             for hazard in value.hazards:
@@ -170,8 +176,9 @@ def _is_worth_reading(
         return False
     if frame.dispatched or (frame.facts and frame.checked):
         return True
-    if any(isinstance(value, Thing) and value.target for value in arguments):
-        return len(callee.text) < 5000 and "dim" in callee.text
+    has_address = any(isinstance(value, Thing) and value.target for value in arguments)
+    if has_address or (numbers and _INTEGER_REFERENCE.search(callee.head)):
+        return len(callee.text) < 5000 and bool(_READS_A_SIZE.search(callee.text))
     if callee.on_device and frame.function.on_device:
         return "blockIdx" in callee.text or "BLOCK_ID" in callee.text or bool(frame.walk.fields)
     if len(callee.text) > 2500:
@@ -181,32 +188,41 @@ def _is_worth_reading(
     takes_size = not arguments or any(
         isinstance(value, Shape) or (isinstance(value, Thing) and value.name) for value in arguments
     )
-    return (
-        gives_size
-        and takes_size
-        and ("dim" in callee.text or "numel" in callee.text or "size(" in callee.text)
-    ) or bool(_LIMIT_WORDS.search(callee.text))
+    return (gives_size and takes_size and bool(_READS_A_SIZE.search(callee.text))) or bool(
+        _LIMIT_WORDS.search(callee.text)
+    )
 
 
 def _unseen_result(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Value:
     """What a call gives, from the callee's return type alone."""
-    returned = _return_type(callee.head.partition(callee.name)[0])
-    if returned == "*":
+    written = _return_type(callee.head.partition(callee.name)[0])
+    if written.pointers:
         return Thing(pointer=True)
-    if type := builtin_type(returned):
-        result = Number(type, TYPICAL) if frame.words.role(node.text) == "small" else vague(type, node.text)
-        result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
-        return result
-    if returned in frame.words.shape_types:
-        return Shape(node.text + "()", Scale.DIMENSION, INT64)
-    return FLOAT if returned in ("float", "double") else Thing(record=returned if len(returned) > 1 else "")
+    if not (type := integer_type(written, callee, {})):
+        if written.last_name in frame.words.shape_types:
+            return Shape(node.text + "()", Scale.DIMENSION, INT64)
+        made = names.described(frame, written, None, "")
+        is_named = len(written.last_name) > 1
+        return (
+            made
+            if made is FLOAT or isinstance(made, Items)
+            else Thing(record=written.last_name if is_named else "")
+        )
+    role = frame.words.role(node.text)
+    if role and role != "small" and node.kind == "call" and not arguments:
+        return names.named_size(frame, type, node.text, frame.function.source(node))
+    result = Number(type, TYPICAL) if role == "small" else vague(type, node.text)
+    result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
+    return result
 
 
 @lru_cache(maxsize=4096)
-def _return_type(before_name: str) -> str:
-    """Its last name, or a star. Reading it so spares a parse."""
-    written = parse_type(before_name)
-    return "*" if written.pointers else written.name.rpartition(" ")[2].rpartition("::")[2]
+def _return_type(before_name: str) -> TypeRef:
+    """Reading it from the text, past words such as `static`, spares a parse."""
+    written = parse_type(re.sub(r"(?:\w+(?:<[^<>]*>)?::)+$", "", before_name))
+    words = written.name.split()
+    builtin = " ".join(word for word in words if builtin_type(word))
+    return written._replace(name=builtin or "".join(words[-1:]))
 
 
 def _accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
@@ -249,17 +265,23 @@ def _bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Val
             known = inner.types[name]
             if not known or (value.type.bits or 99) > known.bits:
                 inner.types[name] = value.type._replace(parameter=DEDUCED)
-    for written_parameter in callee.declaration.template[len(given) :]:
-        head, _, default = written_parameter.partition("=")
-        name = head.split()[-1] if default and head.split() else ""
-        taken = (
-            any(declared.type and declared.type.name == name for declared in callee.parameters)
-            if name
-            else True
-        )
-        if name in inner.types and not taken and (type := inner.type_of(parse_type(default))):
-            inner.types[name] = type._replace(parameter=name)
+    taken = {declared.type.name for declared in callee.parameters if declared.type}
+    _bind_defaults(inner, callee.declaration.template[len(given) :], taken)
     return inner
+
+
+def _bind_defaults(frame: Frame, parameters: tuple[str, ...], deduced: Container[str] = ()) -> None:
+    """As in `template <typename Index = int>`."""
+    for written in parameters:
+        head, _, default = written.partition("=")
+        name = head.strip().rpartition(" ")[2]
+        if (
+            default
+            and name in frame.types
+            and name not in deduced
+            and (type := frame.type_of(parse_type(default)))
+        ):
+            frame.types[name] = type._replace(parameter=name)
 
 
 def _template_value(frame: Frame, spelled: str) -> Value:
@@ -288,9 +310,20 @@ def _pass(frame: Frame, inner: Frame, node: Node, arguments: list[Value]) -> lis
             value = names.assumed(inner, inner.function, declared, slot.type)
         else:
             value = _as_declared(inner, declared, value)
+        if (
+            slot
+            and _is_written_through(declared)
+            and position < len(parts)
+            and parts[position].kind == "name"
+        ):
+            inner.references[slot] = frame, parts[position].text
         inner.declare(declared.text, value, slot)
         values.append(value)
     return values
+
+
+def _is_written_through(parameter: Node) -> bool:
+    return parameter.type is not None and parameter.type.reference and not parameter.type.const
 
 
 def _says_more_than_a_name(value: Value) -> bool:
@@ -305,11 +338,13 @@ def _says_more_than_a_name(value: Value) -> bool:
 
 
 def _as_declared(inner: Frame, declared: Node, value: Value) -> Value:
-    if isinstance(value, Shape | Truth):
+    if isinstance(value, Shape | Truth) or (isinstance(value, Items) and value.places):
         return value
     if isinstance(value, Number) and declared.type and declared.type.name in inner.types:
         return value.typed(UNKNOWN_WIDTH)
     made = names.described(inner, declared.type, inner.type_of(declared.type), declared.text)
+    if isinstance(made, Items) and isinstance(value, Items):
+        return value
     if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
         made.name, made.local, made.target = value.name or made.name, value.local, value.target
         if made.record in inner.types and not made.pointer:
@@ -325,6 +360,7 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
     callee, walk = inner.function, frame.walk
     if not callee.has_body:
         for value in values:
+            frame.use(value, Usage.PASSED, node)
             for hazard in value.hazards if isinstance(value, Number) and value.type.bits == 32 else ():
                 hazard.obstacle = hazard.obstacle or f"`{callee.name}` is defined in another file"
         return _unseen_result(frame, node, callee, values)
@@ -338,6 +374,7 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
         inner.facts,
         *inner.types.values(),
         *map(_summary, values),
+        *inner.references.values(),
     )
     if situation not in walk.returned:
         if len(walk.stack) >= _DEEPEST or walk.budget < len(callee.text):
@@ -371,16 +408,7 @@ def _summary(value: Value) -> object:
 
 def fill_fields(frame: Frame, node: Node, made: Thing, arguments: list[Value]) -> None:
     """`Params params{n, h, w}` for a record with no constructor."""
-    records = [d for d in frame.scope.lookup(made.record) if d.kind == "record"]
-    if len(records) != 1 or records[0].bases:
-        return
-    record = records[0]
-    fields = [
-        d
-        for d in frame.scope.index.tree.file(record.path).declarations
-        if d.parent is record and d.kind == "variable"
-    ]
-    fields = [d for d in fields if "static" not in d.text]
+    fields = names.fields_in_order(frame, made.record)
     by_name = {field.name: field for field in fields}
     for placed, value, part in zip(fields, arguments, node.children, strict=False):
         field = placed

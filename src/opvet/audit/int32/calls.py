@@ -1,12 +1,12 @@
 """Calls and launches: those known by name, and those whose declaration says what they take."""
 
 from opvet.audit import idioms
-from opvet.audit.int32 import callees, conditions, sizes
+from opvet.audit.int32 import callees, compounds, conditions, lambdas, launches, sizes
 from opvet.audit.int32.arithmetic import as_number
-from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.bounds import TYPICAL
 from opvet.audit.int32.conversions import store
 from opvet.audit.int32.expressions import smaller
-from opvet.audit.int32.frame import Frame, Launch
+from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot, Usage
 from opvet.audit.int32.values import (
     FLOAT,
@@ -31,6 +31,8 @@ def call(frame: Frame, node: Node) -> Value:
     callee, name = node.children[0], node.text
     if required := idioms.requirement(node):
         return _require(frame, required)
+    if len(node.children) > 2 and (launch := launches.as_launch(frame, node)):
+        return launches.launch(frame, launch)
     receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
     arguments = [frame.evaluate(argument) for argument in node.children[1:]]
     if name in ("push_back", "emplace_back") and isinstance(receiver, Shape):
@@ -65,6 +67,8 @@ def items(frame: Frame, node: Node) -> Value:
     if written := node.type:
         if len(values) == 1 and (type := frame.type_of(written)):
             return store(frame, values[0], Slot("cast", "", type, frame.function, node, written), node)
+        if written.name == "dim3":
+            return launches.dim3(frame, values, node.children)
         if _is_record(frame, written.last_name):
             return _made(frame, written.last_name, node, values)
     return Items(tuple(values))
@@ -95,55 +99,17 @@ def _made(frame: Frame, record: str, node: Node, arguments: list[Value]) -> Thin
     return made
 
 
-def launch(frame: Frame, node: Node) -> Value:
-    node = _through_variable(frame, node)
-    shape = [frame.evaluate(part) for part in node.children[1].children]
-    arguments = [frame.evaluate(argument) for argument in node.call_arguments]
-    for value, part in zip(shape[:1], node.children[1].children, strict=False):
-        for extent in value.values if isinstance(value, Items) else (value,):
-            frame.use(extent, Usage.COUNT, part)
-    outer, most = frame.launch, Launch()
-    grid, block = [*shape, UNKNOWN, UNKNOWN][:2]
-    frame.launch = Launch(_extents(frame, grid, most.blocks), _extents(frame, block, most.threads))
-    callees.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
-    frame.launch = outer
-    return UNKNOWN
-
-
-def _through_variable(frame: Frame, node: Node) -> Node:
-    """After `auto kernel = &Scale<T>`, a launch of `kernel` is one of `Scale<T>`."""
-    variable = frame.variables.get(node.text)
-    kernel = variable.value.closure if variable and isinstance(variable.value, Thing) else None
-    if not kernel or kernel.kind != "name":
-        return node
-    return Node("launch", kernel.text.rpartition("::")[2], (kernel, *node.children[1:]), node.start, node.end)
-
-
-def _extents(frame: Frame, value: Value, most: tuple[float, ...]) -> tuple[float, ...]:
-    if not isinstance(value, Number | Items) or (isinstance(value, Items) and not value.values):
-        return most
-    axes = [*(value.values if isinstance(value, Items) else (value,)), constant(1), constant(1)]
-    if not isinstance(axes[0], Number) and isinstance(value, Items) and len(value.values) == 1:
-        return most
-    limits = []
-    for axis, limit in zip(axes, most, strict=False):
-        known = isinstance(axis, Number) and all(atom.kind is not Scale.VAGUE for atom in axis.atoms)
-        limits.append(
-            min(frame.upper(axis), max(limit, 1024)) if known and isinstance(axis, Number) else limit
-        )
-    return tuple(limits)
-
-
 def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> None:
     """`node` is the call or list that holds the arguments."""
     scope = frame.scope
-    if made.record == "vector" and node.text == "(":
+    if node.text == "(":
         _use_as_counts(frame, node, arguments[:1])
     if made.element and not made.pointer and node.text != "{":
         return
     if made.element:
         for value, part in zip(arguments, node.children, strict=False):
-            store(frame, value, Slot("element", made.name, made.element, frame.function, node, None), part)
+            slot = Slot("element", made.name, made.element, frame.function, node, None)
+            compounds.put(made, store(frame, value, slot, part))
     elif not any(isinstance(value, Number) for value in arguments):
         return
     elif constructors := scope.overloads(scope.members(made.record, made.record), len(arguments)):
@@ -163,14 +129,7 @@ def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]
     if not isinstance(target, Thing):
         return callees.opaque(frame, node, arguments)
     if target.closure and target.closure.kind == "lambda":
-        for declared, value, part in zip(
-            target.closure.children[:-1], arguments, node.call_arguments, strict=False
-        ):
-            if declared.type and not declared.type.pointers and (type := frame.type_of(declared.type)):
-                store(
-                    frame, value, Slot("parameter", declared.text, type, frame.function, declared, None), part
-                )
-        return UNKNOWN
+        return lambdas.called(frame, target, node, arguments)
     scope = frame.scope
     operators = (
         scope.members(target.record, "operator()")
@@ -197,7 +156,11 @@ def _require(frame: Frame, required: idioms.Requirement) -> Value:
 def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -> Value | None:
     name, written = node.text, node.children[0].arguments
     if not isinstance(receiver, Thing):
-        return UNKNOWN
+        return receiver if name in ("value", "value_or") else UNKNOWN  # an optional's
+    if name in idioms.ONE_ITEM and receiver.contents:
+        return receiver.contents
+    if name == "item" and written and (type := frame.type_of(parse_type(written[0]))):
+        return sizes.item(frame, node, receiver.name.removesuffix("[]") or "tensor", type)
     if name in _POINTERS:
         element = frame.type_of(parse_type(written[0])) if written else receiver.element
         return Thing(pointer=True, element=element, local=receiver.local)
@@ -214,7 +177,7 @@ def _method(frame: Frame, node: Node, receiver: Value, arguments: list[Value]) -
                 *(receiver.declared or (frame.function, node)),
                 None,
             )
-            store(frame, arguments[0], slot, node)
+            compounds.put(receiver, store(frame, arguments[0], slot, node))
         return UNKNOWN
     if name in ("dim", "ndimension", "rank") and not arguments:
         return Number(INT32, TYPICAL)
@@ -238,7 +201,9 @@ def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value
     if name in _SAME_VALUE and len(arguments) == 1:
         return arguments[0]
     if name == "dim3":
-        return Items(tuple(arguments))
+        return launches.dim3(frame, arguments, node.call_arguments)
+    if made := compounds.library_function(frame, node, arguments):
+        return made
     if (
         name in ("accumulate", "reduce")
         and len(arguments) >= 3

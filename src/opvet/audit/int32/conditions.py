@@ -1,10 +1,18 @@
 """Comparisons: what they prove about sizes, and what they say about the thread index that they bound."""
 
-from opvet.audit.int32.bounds import INT32_MAX, Fact, Scale, Step
+from opvet.audit.int32.bounds import (
+    INT32_MAX,
+    PRESUMED_TO_FIT,
+    ROWS,
+    WHOLE_TENSOR,
+    Fact,
+    Scale,
+    Step,
+    keys_of,
+)
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import Hazard, Usage, severity_of
-from opvet.audit.int32.values import ALL_FITS, NOTHING_KNOWN, UNKNOWN, Number, Outlook, Truth, Value
-from opvet.findings import Severity
+from opvet.audit.int32.hazards import Hazard, Usage, can_be_large
+from opvet.audit.int32.values import NOTHING_KNOWN, UNKNOWN, Number, Outlook, Truth, Value
 from opvet.source.syntax import Node
 
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
@@ -19,9 +27,9 @@ def truth(frame: Frame, node: Node) -> Truth:
     if node.kind in ("name", "member", "call"):
         meanings = frame.words.meanings(node.text)
         if "narrow-flag" in meanings:
-            return Truth(ALL_FITS, NOTHING_KNOWN)
+            return Truth(Outlook((PRESUMED_TO_FIT,)), NOTHING_KNOWN)
         if "wide-flag" in meanings:
-            return Truth(NOTHING_KNOWN, ALL_FITS)
+            return Truth(NOTHING_KNOWN, Outlook((PRESUMED_TO_FIT,)))
     return _NO_NEWS
 
 
@@ -47,6 +55,14 @@ def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[N
         return left[1] if same else Truth(left[1].fails, left[1].holds)
     if not isinstance(left[1], Number) and not isinstance(right[1], Number):
         return UNKNOWN
+    for (node, value), (_, other) in ((left, right), (right, left)):
+        if (
+            isinstance(value, Number)
+            and isinstance(other, Number)
+            and (value.type.bits, other.type.bits) == (32, 64)
+            and not value.varies
+        ):
+            frame.use(value, Usage.WIDENED, node)
     if symbol in ("==", "!="):
         facts = _at_most(frame, left, right, 0).facts + _at_most(frame, right, left, 0).facts
         equal = Outlook(facts + _round_trip(left[1], right[1]))
@@ -64,7 +80,11 @@ def _round_trip(left: Value, right: Value) -> tuple[Fact, ...]:
     if not isinstance(left, Number) or not isinstance(right, Number) or left.varies or right.varies:
         return ()
     narrow, wide = sorted((left, right), key=lambda value: value.type.bits)
-    is_copy = narrow.hazards and narrow.atoms == wide.atoms and (narrow.type.bits, wide.type.bits) == (32, 64)
+    is_copy = (
+        narrow.hazards
+        and keys_of(narrow.atoms) == keys_of(wide.atoms)
+        and (narrow.type.bits, wide.type.bits) == (32, 64)
+    )
     return (Fact(wide.atoms, narrow.type.largest),) if is_copy else ()
 
 
@@ -125,15 +145,10 @@ def held_to(index: Number, bound: Value) -> Number:
     """An index that has been found to be below a bound."""
     own = tuple(h for h in index.hazards if h.proven or not h.value.is_thread_index)
     if not isinstance(bound, Number):
-        return Number(
-            index.type,
-            1.0,
-            (index.atoms[0]._replace(kind=Scale.OPEN, limit=INT32_MAX),) if index.atoms else (),
-            None,
-            True,
-            (),
-            own,
-        )
+        below = [
+            a._replace(kind=Scale.OPEN, limit=INT32_MAX, usual=min(index.usual, ROWS)) for a in index.atoms
+        ]
+        return Number(index.type, 1.0, tuple(below[:1]), None, True, (), own)
     hazards = tuple(dict.fromkeys(own + bound.hazards))
     return Number(index.type, bound.factor, bound.atoms, None, True, bound.trail, hazards)
 
@@ -148,6 +163,8 @@ def _hold_index(frame: Frame, index: Value, limit: tuple[Node, Value]) -> None:
     ):
         return
     frame.use(bound, Usage.COUNT, node)
+    if any(atom.over for atom in index.atoms):
+        return  # `i / cols < rows` leaves `i` as large as rows * cols
     for hazard in index.hazards:
         if hazard.is_thread_index:
             _judge(frame, hazard, node, bound, is_wide=index.type.bits == 64)
@@ -161,18 +178,20 @@ def _judge(frame: Frame, hazard: Hazard, node: Node, bound: Value, *, is_wide: b
     elif bound.hazards and (bound.type.bits == 32 or any(earlier.is_grave for earlier in bound.hazards)):
         for earlier in bound.hazards:
             earlier.take_over(hazard)
-    elif bound.type.bits == 64 and (severity := bound_severity(bound, in_grid=True)):
-        hazard.proven, hazard.excused, hazard.severity = True, False, severity
-        hazard.value = Number(hazard.value.type, 1.0, bound.atoms, None, True, bound.trail)
+    elif bound.type.bits == 64 and (count := as_count(bound, in_grid=True)):
+        hazard.proven, hazard.excused = True, False
+        hazard.value = Number(hazard.value.type, count.factor, count.atoms, None, True, count.trail)
         hazard.steps[node] = Step(frame.function, node, "its bound has 64 bits")
     else:
         hazard.excused = True
 
 
-def bound_severity(bound: Number, *, in_grid: bool) -> Severity | None:
-    """A 64-bit bound that a whole grid works through is a count, whatever its name."""
+def as_count(bound: Number, *, in_grid: bool) -> Number | None:
+    """A loop's bound, if it can be large. What a whole grid works through is a count, whatever its name."""
     if any(atom.kind >= Scale.GRID for atom in bound.atoms):
-        return severity_of(bound)
-    if bound.factor >= 1 and any(atom.kind is Scale.OPEN for atom in bound.atoms):
-        return Severity.ERROR if in_grid else Severity.WARNING if bound.type.signed else None
-    return None
+        return bound if can_be_large(bound) else None
+    if bound.factor < 1 or all(atom.kind is not Scale.OPEN for atom in bound.atoms):
+        return None
+    if in_grid:
+        return bound.over(tuple(a if a.extent else a._replace(usual=WHOLE_TENSOR) for a in bound.atoms))
+    return bound if bound.type.signed else None

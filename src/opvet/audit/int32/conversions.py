@@ -1,13 +1,25 @@
 """Putting a value into something with a declared type, which is where sizes are narrowed."""
 
-from opvet.audit.int32.bounds import TYPICAL, Atom, Scale, Step
+from opvet.audit.int32.bounds import (
+    ROW_LENGTH,
+    ROWS,
+    TABLE,
+    TYPICAL,
+    USUAL,
+    WHOLE_TENSOR,
+    Atom,
+    Extent,
+    Scale,
+    Step,
+)
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import ARGUMENT, NARROWING, Hazard, Slot, Usage, severity_of
+from opvet.audit.int32.hazards import ARGUMENT, NARROWING, Hazard, Slot, Usage, can_be_large
 from opvet.audit.int32.values import Items, Number, Thing, Value, vague
-from opvet.findings import Severity
 from opvet.source.syntax import Node
 
 _LONGEST_TRAIL = 6
+# Kept under such a name, an element count is that of a tensor with one entry for each.
+_ONE_ENTRY_EACH = (Extent.BATCH, Extent.SEQUENCE, Extent.ROW)
 
 
 def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
@@ -19,7 +31,10 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
     if not value.atoms:
         return value.typed(slot.type)
     if not value.hazards and _is_small(frame, slot) and _may_be_small(value, slot):
+        _note_small_name(frame, value, slot, node)
         return Number(slot.type, TYPICAL, varies=value.varies)
+    if len(value.atoms) == 1 and slot.role in ("variable", "parameter", "field"):
+        value = _as_named(frame, value, slot)
     stored = value.typed(slot.type)
     if slot.type.bits == 64 and value.type.bits == 32:
         frame.use(value, Usage.WIDENED, node)
@@ -30,6 +45,8 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:
         verb = "passed as" if slot.role == "parameter" else "kept in"
         stored.trail += (Step(frame.function, node, f"{verb} `{slot.name}`"),)
+    elif slot.role == "variable" and slot.type.bits == 32 and not value.trail and not value.hazards:
+        stored.trail = (Step(frame.function, node, f"`{slot.name}` has 32 bits"),)
     elif 0 < slot.type.bits < 32:
         return Number(slot.type, slot.type.largest)
     return stored
@@ -39,11 +56,47 @@ def unknown_number(frame: Frame, slot: Slot, source: Value) -> Number:
     if _is_small(frame, slot):
         return Number(slot.type, TYPICAL)
     role = frame.words.role(slot.name) if slot.role == "variable" else ""
-    if role and (slot.type.bits == 32 or "numel" in slot.name):
+    if role == "count" and slot.type.bits == 64:
         # Such as an attribute. All that is known is what the variable's name says.
-        kind = Scale.COUNT if "numel" in slot.name else Scale.DIMENSION
-        return Number(slot.type, 1.0, (Atom(kind, slot.name, slot.type.largest),))
-    return vague(slot.type, source.name if isinstance(source, Thing) and source.name else slot.name)
+        usual = WHOLE_TENSOR if "numel" in slot.name else TABLE
+        return Number(slot.type, 1.0, (Atom(Scale.COUNT, slot.name, slot.type.largest, usual),))
+    if "numel" in slot.name and role:
+        return Number(slot.type, 1.0, (Atom(Scale.COUNT, slot.name, slot.type.largest, WHOLE_TENSOR),))
+    key = source.name if isinstance(source, Thing) and source.name and not role else slot.name
+    value = _as_named(frame, vague(slot.type, key), slot)
+    if role and slot.type.bits == 32:
+        value.trail = (Step(slot.where, slot.node, f"`{slot.name}` has 32 bits"),)
+    return value
+
+
+def _as_named(frame: Frame, value: Number, slot: Slot) -> Number:
+    """`int batch = x.size(0)` says how large that dimension gets. The first name that says so counts."""
+    atom, words = value.atoms[0], frame.words
+    if atom.kind is Scale.VAGUE and slot.type.bits == 32 and value.factor == 1 and words.role(slot.name):
+        usual = max(atom.usual, ROW_LENGTH)
+        atom = atom._replace(kind=Scale.DIMENSION, limit=slot.type.largest, usual=usual)
+    extent = None if atom.extent or atom.is_fixed else words.extent(slot.name)
+    if extent and _name_tells(atom, extent, slot.name):
+        atom = atom._replace(usual=USUAL[extent] / max(value.factor, 1.0), extent=extent)
+    return value if atom is value.atoms[0] else value.over((atom,))
+
+
+def _name_tells(atom: Atom, extent: Extent, name: str) -> bool:
+    if atom.kind is Scale.COUNT and ".stride[" in atom.key:
+        return extent in (Extent.INNER, Extent.SAMPLE)
+    if atom.kind is Scale.COUNT and atom.usual != ROWS:
+        return extent in _ONE_ENTRY_EACH and name != "m" and USUAL[extent] < atom.usual
+    if atom.kind is Scale.COUNT:
+        return False  # a flattened tensor's rows are often called its batch
+    # A matrix's rows are often called its height.
+    return extent is not Extent.SIDE or not atom.key.endswith("[0]")
+
+
+def _note_small_name(frame: Frame, value: Number, slot: Slot, node: Node) -> None:
+    """The value is taken to be small from here on, so this is the one place to say that it may not be."""
+    if value.atoms[0].tensor and slot.type.bits == 32 and frame.exceeds(value, slot.type):
+        for hazard in _narrow(frame, value, slot, node):
+            hazard.presumed_safe = f"`{slot.name}` is named like a small number"
 
 
 def _is_small(frame: Frame, slot: Slot) -> bool:
@@ -52,25 +105,23 @@ def _is_small(frame: Frame, slot: Slot) -> bool:
 
 
 def _may_be_small(value: Number, slot: Slot) -> bool:
-    """A name does not make an element count small, nor a product, unless that is a filter's window."""
+    """A name makes no element count or block index small, nor a product other than a filter's window."""
     few = len(value.atoms) == 1 or "kernel" in slot.name
-    return few and all(atom.kind is not Scale.COUNT for atom in value.atoms)
+    return few and all(atom.kind not in (Scale.COUNT, Scale.GRID) for atom in value.atoms)
 
 
 def _narrow(frame: Frame, value: Number, slot: Slot, node: Node) -> tuple[Hazard, ...]:
-    severity = severity_of(value)
-    wrapped = any(h.is_grave or h.is_thread_index or severity is not Severity.ERROR for h in value.hazards)
-    if (
-        not wrapped
-        and severity
-        and (value.type.bits == 64 or (not value.type.bits and any(atom.tensor for atom in value.atoms)))
-    ):
+    is_grave = value.usual >= WHOLE_TENSOR
+    wrapped = any(h.is_grave or h.is_thread_index or not is_grave for h in value.hazards)
+    was_wide = value.type.bits == 64 or (not value.type.bits and any(atom.tensor for atom in value.atoms))
+    if was_wide and not wrapped and can_be_large(value):
         rule = ARGUMENT if slot.role in ("parameter", "field") else NARROWING
-        hazard = Hazard(rule, frame.function, node, value, slot.type, severity, _subject(frame, slot, node))
+        hazard = Hazard(rule, frame.function, node, value, slot.type, _subject(frame, slot, node))
         hazard.message = (
             f"{describe(value)} {_VERBS[slot.role].format(name=slot.name, owner=slot.where.name)}"
         )
-        hazard.proven, hazard.causes = not value.is_thread_index, list(value.hazards)
+        hazard.proven = not value.is_thread_index
+        hazard.follows_from(value.hazards)
         hazards: tuple[Hazard, ...] = (frame.raise_hazard(hazard),)
     else:
         hazards = value.hazards
@@ -125,5 +176,9 @@ def describe(value: Number) -> str:
         return f"the size `{atom.key}`"
     if atom.kind is Scale.DIMENSION and atom.key != atom.tensor:
         return f"a dimension of `{atom.tensor}`"
+    if ".stride[" in atom.key and value.factor == 1:
+        return f"a stride of `{atom.tensor}`"
+    if atom.key.endswith(".item()"):
+        return f"a 64-bit number read from `{atom.tensor}`"
     whole = atom.key == atom.tensor and not atom.over and value.factor == 1
     return f"the element count of `{atom.tensor}`" if whole else f"a count that grows with `{atom.tensor}`"

@@ -1,26 +1,27 @@
 """Say what an overflow is: the path from the size to its use, the tensor that breaks it, and the remedy."""
 
-import math
 from collections.abc import Iterator
 
-from opvet.audit.api import LIKEWISE, Diagnostic, Edit, Severity, Site, Unit
+from opvet.audit.api import CUT, LIKEWISE, Diagnostic, Edit, Severity, Site, Unit
 from opvet.audit.int32.analysis import Analysis, Overflow, analyse
-from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.breaking_size import breaking_size
 from opvet.audit.int32.callees import key_of
-from opvet.audit.int32.hazards import ARGUMENT, LOOP, NARROWING, PRODUCT, Hazard
+from opvet.audit.int32.hazards import ARGUMENT, LAUNCH, LOOP, NARROWING, PRODUCT, Hazard, Usage
 from opvet.audit.int32.remedy import widen
 from opvet.audit.int32.rewriter import Unsafe
-from opvet.source.function import Fragment
+from opvet.source.function import Fragment, Function
 from opvet.source.syntax import Node
 
 _MOST_LOCATIONS = 12
 _LONGEST_QUOTE = 70
 _LABELS = {
-    NARROWING: "cut to 32 bits here",
-    ARGUMENT: "cut to 32 bits here",
+    NARROWING: CUT,
+    ARGUMENT: CUT,
     PRODUCT: "multiplied in 32 bits",
     LOOP: "wraps here",
+    LAUNCH: "too many blocks",
 }
+_USAGES = frozenset(usage.value for usage in Usage)
 _DISPATCH = (
     "if this kernel is hot, make the index type a template parameter, and launch with 32 bits only while "
     "the count plus one grid stride fits: 64-bit indices can nearly double a kernel's time"
@@ -38,7 +39,9 @@ def diagnostics(unit: Unit, rule: str) -> Iterator[Diagnostic]:
 def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
     lead = overflow.lead
     site = lead.function.site(_anchor(lead), _LABELS[lead.rule])
-    details = {"breaks at": _smallest_tensor(lead)}
+    details = {"breaks at": breaking_size(lead)}
+    if overflow.grade.reason:
+        details["no error"] = f"because {overflow.grade.reason}"
     try:
         fix = _fix(overflow, analysis)
     except Unsafe as obstacle:
@@ -46,16 +49,41 @@ def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
     if advice := _advice(overflow, bool(fix)):
         details["advice"] = advice
     seen = any(atom.tensor for atom in lead.value.atoms)
+    parameter = _parameter_at_fault(lead)
     return Diagnostic(
         site,
         lead.message or _product_message(lead),
         _related(overflow, site),
-        lead.severity,
+        overflow.grade.severity,
         details=details,
         fix=fix,
         identity=(lead.function.qualified_name, "".join(_name(lead).split())),
+        shape=parameter or (lead.function.qualified_name, *_without_names(_anchor(lead))),
+        is_shared=bool(parameter),
         unless_followed=key_of(overflow.root, parameters_only=not seen),
     )
+
+
+def _parameter_at_fault(hazard: Hazard) -> tuple[str, ...]:
+    """The kernel's parameter that a cut argument ends in, or else the parameter or field that cuts it."""
+    slots = [slot for slot in hazard.slots.values() if slot.role in ("parameter", "field")]
+    if hazard.rule != ARGUMENT or not slots:
+        return ()
+    slot = next(
+        (each for each in slots if isinstance(each.where, Function) and each.where.is_kernel), slots[0]
+    )
+    where = slot.where
+    path = where.scope.index.tree.relative(where.path)
+    if not isinstance(where, Function):
+        return path, where.declaration.owner, slot.name
+    if slot.node not in where.parameters:
+        return ()  # a lambda's
+    return path, where.qualified_name, f"{where.parameters.index(slot.node)} of {len(where.parameters)}"
+
+
+def _without_names(code: Node) -> list[str]:
+    """Its operators, calls and constants, which renaming a variable leaves as they are."""
+    return [node.kind if node.kind in ("name", "member", "decl") else node.text for node in code.walk()]
 
 
 def _home(hazard: Hazard) -> Node | None:
@@ -78,9 +106,7 @@ def _product_message(hazard: Hazard) -> str:
     quote = (
         hazard.subject if len(hazard.subject) <= _LONGEST_QUOTE else hazard.subject[:_LONGEST_QUOTE] + "..."
     )
-    uses = [
-        step.label for step in hazard.steps.values() if step.label.startswith(("used", "widened", "divided"))
-    ]
+    uses = [step.label for step in hazard.steps.values() if step.label in _USAGES]
     return f"`{quote}` is computed in 32 bits" + (f" and {uses[0]}" if uses else "")
 
 
@@ -89,18 +115,24 @@ def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
     before = [site for step in lead.value.trail for site in _sites(*step)]
     # A cause is not reported by itself, so it must be shown here.
     causes = [cause for hazard in (lead, *overflow.others) for cause in hazard.causes if cause.is_finding]
-    before += [cause.function.site(_anchor(cause), _LABELS[cause.rule]) for cause in dict.fromkeys(causes)]
+    cuts = [cause.function.site(_anchor(cause), _LABELS[cause.rule]) for cause in dict.fromkeys(causes)]
+    before += cuts
     here = _sites(lead.function, lead.node, primary.label)
     if lead.type.alias:
         here.append(lead.type.alias)
     again = [site for other in overflow.others for site in _sites(other.function, _anchor(other), LIKEWISE)]
     steps = [step for hazard in (lead, *overflow.others) for step in hazard.steps.values()]
     # A dimension goes many places. Where it is first cut is what a reader needs.
-    steps = steps if lead.severity is Severity.ERROR else list(lead.steps.values())[:1]
+    steps = steps if overflow.grade.severity is Severity.ERROR else list(lead.steps.values())[:1]
     after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
+    after += [site for other in overflow.others for step in other.value.trail for site in _sites(*step)]
     kept = {primary[:2]: primary}
-    for site in before + here + again + after:
-        if len(kept) < _MOST_LOCATIONS or site.label == LIKEWISE or site in before:
+    for site in cuts + before + here + again + after:
+        if (
+            len(kept) < _MOST_LOCATIONS + min(len(again), _MOST_LOCATIONS)
+            or site.label == LIKEWISE
+            or site in before
+        ):
             kept.setdefault(site[:2], site)
     order = {site[:2]: at for at, site in reversed(list(enumerate(before + here + after + again)))}
     return tuple(sorted(list(kept.values())[1:], key=lambda site: order[site[:2]]))
@@ -113,33 +145,6 @@ def _sites(where: Fragment, node: Node, label: str) -> list[Site]:
     if origin.use >= 0 and origin.offset != origin.use and origin.path == where.path:
         sites.append(Site(origin.path, where.file.line_of(origin.offset), f"{label}, in this macro"))
     return sites
-
-
-def _smallest_tensor(hazard: Hazard) -> str:
-    value = hazard.value
-    # An unsigned product that is kept in an `int` goes wrong at the `int`'s limit.
-    first_bad = 1 + min([hazard.type.largest, *(slot.type.largest for slot in hazard.slots.values())])
-    if hazard.near_limit:
-        return f"a count within one step of {first_bad:,}"
-    sized = [atom for atom in value.atoms if atom.kind >= Scale.OPEN]
-    needed = first_bad if value.varies else math.ceil(first_bad / min(value.factor, 1.0))
-    if needed > 16 * first_bad:
-        return f"a product of {first_bad:,}"
-    if len(sized) == 1 and sized[0].kind is Scale.COUNT and not value.varies:
-        # A larger factor may only stand in for a number that is not known.
-        needed = math.ceil(first_bad / value.factor) if value.factor < TYPICAL else needed
-    if hazard.severity is Severity.WARNING and [atom.kind for atom in sized] == [Scale.DIMENSION]:
-        return f"a dimension of {needed:,}"
-    # An offset is one less than the count that it indexes.
-    needed += value.varies
-    if (
-        len(sized) > 1
-        and all(atom.kind is Scale.DIMENSION and atom.tensor for atom in sized)
-        and not value.varies
-    ):
-        side = math.isqrt(needed - 1) + 1
-        return f"{needed:,} elements, as with two of the dimensions at {side:,}"
-    return f"{needed:,} elements"
 
 
 def _fix(overflow: Overflow, analysis: Analysis) -> tuple[Edit, ...]:
@@ -158,6 +163,8 @@ def _advice(overflow: Overflow, fixable: bool) -> str:
     on_device = lead.function.on_device or any(
         getattr(slot.where, "on_device", False) for slot in lead.slots.values()
     )
-    if on_device and lead.severity is Severity.ERROR:
+    if lead.rule == LAUNCH:
+        return "put the long axis on x, or cap this one and loop in the kernel"
+    if on_device and overflow.grade.severity is Severity.ERROR:
         return _DISPATCH
     return "" if fixable else "widen it and what it flows into, or check against INT_MAX before narrowing"

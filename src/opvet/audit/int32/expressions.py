@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from opvet.audit.int32 import conditions, names, sizes
+from opvet.audit.int32 import compounds, conditions, launches, names, sizes
 from opvet.audit.int32.arithmetic import calculate
-from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.bounds import ROWS, SHORT_AXIS, TYPICAL, Scale
 from opvet.audit.int32.conversions import store, unknown_number
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Usage
@@ -22,7 +22,6 @@ from opvet.audit.int32.values import (
     larger,
     vague,
 )
-from opvet.findings import Severity
 from opvet.source.integers import UINT64, common_type
 from opvet.source.syntax import Node, parse_type
 
@@ -65,6 +64,8 @@ def unary(frame: Frame, node: Node) -> Value:
                     vague(value.type) if frame.loops else Number(value.type, value.factor + 1),
                 )
         return constant(-1, value.type) if node.text == "~" else value
+    if isinstance(value, Items) and node.text == "&" and node.children[0].kind == "name":
+        frame.set(node.children[0].text, Items(value.values))  # whoever gets a grid's address may cap it
     if isinstance(value, Thing) and node.text == "*" and value.element:
         return vague(value.element, value.name)
     if isinstance(value, Thing) and node.text == "&" and node.children[0].kind == "index":
@@ -161,10 +162,12 @@ def index(frame: Frame, node: Node) -> Value:
         return (
             replace(base, nested=False) if base.nested else sizes.element(frame, base, node, node.children[1])
         )
+    if isinstance(base, Items) and isinstance(position, Number) and position.exact is not None:
+        return base.item(position.exact)
     if not isinstance(base, Thing):
         return UNKNOWN
     if not base.local and not _FEW_OF_THEM.search(base.holds):
-        frame.use(position, Usage.OFFSET, node.children[1])
+        frame.use(position, Usage.OFFSET, node.children[1], base)
     if not base.element:
         return Thing(
             base.name and f"{base.name}[]",
@@ -173,19 +176,31 @@ def index(frame: Frame, node: Node) -> Value:
             max(base.pointer - 1, 0),
             base.local,
         )
+    if base.contents:
+        return base.contents
     last = base.name.rpartition(".")[2]
     if frame.words.role(last) == "small" or (
         last in ("strides", "stride") and not base.pointer and not base.local
     ):
         return Number(base.element, TYPICAL)
-    loaded = vague(base.element, f"{base.name}[{node.children[1].text}]")
-    loaded.varies = isinstance(position, Number) and position.varies and bool(position.atoms)
+    # What each thread reads from its own place in a table may be a row's number.
+    is_own = isinstance(position, Number) and position.varies and bool(position.atoms)
+    loaded = vague(base.element, f"{base.name}[{node.children[1].text}]", ROWS if is_own else SHORT_AXIS)
+    loaded.varies = is_own
     return loaded
 
 
 def assign(frame: Frame, node: Node) -> Value:
     target, source = node.children
     value = frame.evaluate(source)
+    if (target.kind, target.text) == ("call", "tie"):
+        for position, each in enumerate(target.call_arguments):
+            _assign(frame, node, each, compounds.part(frame, value, position, source))
+        return value
+    return _assign(frame, node, target, value)
+
+
+def _assign(frame: Frame, node: Node, target: Node, value: Value) -> Value:
     slot = _slot(frame, target)
     repeated = _running_product(frame, node, value, slot)
     if repeated:
@@ -211,10 +226,12 @@ def assign(frame: Frame, node: Node) -> Value:
     elif slot and slot.role == "field" and target.kind != "index":
         owner = frame.evaluate(target.children[0]) if target.kind == "member" else frame.this
         frame.walk.fields[names.field_key(owner, target.text)] = value
+    elif target.kind == "index" and slot and target.children[0].kind == "name":
+        compounds.put(frame.evaluate(target.children[0]), value)
     elif target.kind == "unary" and slot:
         _set_through(frame.evaluate(target.children[0]), value)
     elif target.kind == "member" and target.children[0].kind == "name":
-        _set_axis(frame, target, value)
+        _set_axis(frame, target, value, node.children[1])
     return value
 
 
@@ -224,13 +241,13 @@ def _set_through(pointer: Value, value: Value) -> None:
         owner.grow(name, value)
 
 
-def _set_axis(frame: Frame, target: Node, value: Value) -> None:
+def _set_axis(frame: Frame, target: Node, value: Value, source: Node) -> None:
     """`grid.x = blocks`."""
     variable = frame.variables.get(target.children[0].text)
-    if variable and isinstance(variable.value, Items) and target.text in ("x", "y", "z"):
-        axes = [*variable.value.values, constant(1), constant(1), constant(1)][:3]
-        axes["xyz".index(target.text)] = value
-        frame.set(target.children[0].text, Items(tuple(axes)))
+    if variable and isinstance(variable.value, Items) and target.text in launches.AXES:
+        frame.set(
+            target.children[0].text, launches.with_axis(frame, variable.value, target.text, value, source)
+        )
 
 
 def _slot(frame: Frame, target: Node) -> Slot | None:
@@ -281,10 +298,8 @@ def _running_product(frame: Frame, node: Node, value: Value, slot: Slot | None) 
     total = sizes.running_product(frame, value, slot.type, node)
     if total and slot.type.bits == 32 and frame.exceeds(total, slot.type):
         message = f"the product of `{total.atoms[0].tensor}`'s dimensions is built up in 32-bit `{slot.name}`"
-        hazard = Hazard(
-            NARROWING, frame.function, node, total, slot.type, Severity.ERROR, slot.name, message, proven=True
-        )
-        hazard.causes = list(total.hazards)
+        hazard = Hazard(NARROWING, frame.function, node, total, slot.type, slot.name, message, proven=True)
+        hazard.follows_from(total.hazards)
         total = total.carrying((frame.raise_hazard(hazard),))
     return total
 

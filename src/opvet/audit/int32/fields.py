@@ -26,16 +26,18 @@ def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:
         unbound = dict.fromkeys(name for _, name in enclosing_parameters(declaration))
         type = integer_type(written, field, unbound) if written and not written.pointers else None
         if field.node and type and type.bits == 32:
+            first_bad = type.largest + 1
             diagnostic = Diagnostic(
                 field.site(field.node, "holds 32 bits"),
                 f"the field `{field.name}` is named as a count of elements, and has 32 bits",
                 (type.alias,) if type.alias else (),
                 Severity.WARNING,
                 details={
-                    "breaks at": f"{type.largest + 1:,} elements",
+                    "breaks at": f"{first_bad:,} elements, {first_bad * 4 // 2**30} GiB of float32",
                     "fix": "by hand, because the code that fills it is not among the audited files",
                 },
                 identity=(declaration.owner, field.name),
+                shape=(declaration.owner,),
                 unless_followed=declaration_key(field),
             )
             found.setdefault(type.alias or declaration.parent, []).append(diagnostic)

@@ -7,13 +7,24 @@ from typing import NamedTuple
 
 from opvet.audit.api import Unit
 from opvet.audit.flow import ControlFlow, Domain
-from opvet.audit.int32.bounds import INT32_MAX, Atom, Bound, Fact, is_limit_check, upper
-from opvet.audit.int32.hazards import Hazard, Slot, Usage
-from opvet.audit.int32.values import UNKNOWN, Number, Outlook, Value
+from opvet.audit.int32.bounds import (
+    INT32_MAX,
+    PRESUMED_TO_FIT,
+    SHORT_AXIS,
+    WHOLE_TENSOR,
+    Atom,
+    Bound,
+    Fact,
+    is_limit_check,
+    keys_of,
+    upper,
+)
+from opvet.audit.int32.hazards import Hazard, Slot, Target, Usage
+from opvet.audit.int32.values import UNKNOWN, Number, Outlook, Thing, Value
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.source.function import Function
 from opvet.source.integers import IntType, integer_type
-from opvet.source.syntax import Node, TypeRef
+from opvet.source.syntax import Node, TypeRef, parse_type
 
 
 class Launch(NamedTuple):
@@ -21,6 +32,7 @@ class Launch(NamedTuple):
 
     blocks: tuple[float, ...] = (INT32_MAX, 65535, 65535)
     threads: tuple[float, ...] = (1024, 32, 8)
+    usual_blocks: tuple[float, ...] = (WHOLE_TENSOR / 1024, SHORT_AXIS, SHORT_AXIS)
 
 
 class Local(NamedTuple):
@@ -49,6 +61,8 @@ class Walk:
     hazards: dict[Node, Hazard] = field(default_factory=dict)
     fields: dict[str, Value] = field(default_factory=dict)  # by object and field name
     returned: dict[object, Value] = field(default_factory=dict)  # by function and arguments
+    ranks: dict[str, int] = field(default_factory=dict)  # how many axes each tensor is seen to have
+    lambdas: list[Node] = field(default_factory=list)  # those that are being walked
     stack: list[Function] = field(default_factory=list)
     budget: int = 400_000  # characters of callees still to be followed
 
@@ -67,13 +81,14 @@ class Frame:
         self.result_slot: Slot | None = None
         self.short_tensors: set[str] = set()  # made here, with a 32-bit length
         self.loops = 0
+        self.references: dict[Slot | None, tuple[Frame, str]] = {}  # the variable that each one stands for
         self.assigned: set[str] = set()
         self.shadowed: list[tuple[str, Local | None]] = []
         self.facts: tuple[Fact, ...] = caller.facts if caller else ()
         self.launch: Launch = caller.launch if caller else Launch()
         self.dispatched: bool = caller.dispatched if caller else False  # in the 32-bit branch of a dispatch
         self.muted: bool = self.dispatched  # called from there
-        self._equal: dict[tuple[Atom, ...], tuple[Atom, ...]] = {}
+        self._equal: dict[object, tuple[Atom, ...]] = {}
         self._evaluators = walk.evaluators
 
     @cached_property
@@ -84,7 +99,15 @@ class Frame:
         return self._evaluators[node.kind](self, node)
 
     def type_of(self, written: TypeRef | None) -> IntType | None:
-        return integer_type(written, self.function, self.types) if written else None
+        if written is None:
+            return None
+        if written.name.startswith("decltype"):
+            like = self.variables.get(written.name.removeprefix("decltype").strip("() "))
+            return like.value.type if like and isinstance(like.value, Number) else None
+        if written.arguments and written.last_name == "optional":
+            held = self.type_of(parse_type(written.arguments[0]))
+            return held if held and held.bits == 64 else None
+        return integer_type(written, self.function, self.types)
 
     def declare(self, name: str, value: Value, slot: Slot | None = None) -> None:
         self.shadowed.append((name, self.variables.get(name)))
@@ -103,6 +126,12 @@ class Frame:
         if variable := self.variables.get(name):
             self.variables[name] = Local(value, variable.slot, variable.loops)
             self.assigned.add(name)
+            if (
+                self.references
+                and isinstance(value, Number)
+                and (referred := self.references.get(variable.slot))
+            ):
+                referred[0].grow(referred[1], value)
 
     def grow(self, name: str, value: Number) -> None:
         held = self.variables.get(name)
@@ -111,7 +140,8 @@ class Frame:
 
     def assume(self, outlook: Outlook) -> None:
         if outlook.facts:
-            twins = [Fact(self._equal[f.atoms], f.bound) for f in outlook.facts if f.atoms in self._equal]
+            equal = ((self._equal.get(keys_of(fact.atoms)), fact.bound) for fact in outlook.facts)
+            twins = [Fact(atoms, bound) for atoms, bound in equal if atoms]
             self.facts = (*self.facts[-24:], *outlook.facts, *twins)
         for name, value in outlook.bounds:
             self.set(name, value)
@@ -119,7 +149,7 @@ class Frame:
     def equate(self, left: Number, right: Number) -> None:
         """From here on, a check of one size holds for the other."""
         if left.atoms and right.atoms and left.factor == right.factor:
-            self._equal |= {left.atoms: right.atoms, right.atoms: left.atoms}
+            self._equal |= {keys_of(left.atoms): right.atoms, keys_of(right.atoms): left.atoms}
 
     def upper(self, value: Bound) -> float:
         return upper(value, self.facts)
@@ -136,15 +166,28 @@ class Frame:
         """Keep one hazard for each place, however often it is reached, and let the gravest value speak."""
         if self.muted and not (hazard.near_limit and self.walk.unit.config.check_dispatch):
             return hazard
+        if PRESUMED_TO_FIT in self.facts:
+            hazard.presumed_safe = "a flag's name says that 32 bits are enough here"
         known = self.walk.hazards.setdefault(hazard.node, hazard)
         if known is not hazard:
-            if (hazard.proven, -hazard.severity.rank) > (known.proven, -known.severity.rank):
-                known.value, known.severity, known.message = hazard.value, hazard.severity, hazard.message
+            if _gravity(hazard) > _gravity(known):
+                known.value, known.message, known.presumed_safe = (
+                    hazard.value,
+                    hazard.message,
+                    hazard.presumed_safe,
+                )
                 known.rule, known.proven, known.excused = hazard.rule, hazard.proven, False
-            known.causes += hazard.causes
+            known.follows_from(hazard.causes)
         return known
 
-    def use(self, value: Value, use: Usage, node: Node) -> None:
+    def use(self, value: Value, use: Usage, node: Node, memory: Thing | None = None) -> None:
+        """`memory` is what an offset is added to."""
         if isinstance(value, Number):
             for hazard in value.hazards:
                 hazard.use(use, self.function, node, value.varies)
+                if memory:
+                    hazard.targets[Target(memory.name, memory.holds or memory.record)] = None
+
+
+def _gravity(hazard: Hazard) -> tuple[bool, bool, bool]:
+    return hazard.proven, not hazard.presumed_safe, hazard.value.usual >= WHOLE_TENSOR

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from opvet.audit.int32.bounds import Scale
-from opvet.audit.int32.conditions import bound_severity, compared, held_to, truth
+from opvet.audit.int32.bounds import WHOLE_TENSOR, Scale, Step
+from opvet.audit.int32.conditions import as_count, compared, held_to, truth
 from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import LOOP, Hazard, Slot, Usage
 from opvet.audit.int32.values import Number, Value, vague
-from opvet.findings import Severity
 from opvet.source.syntax import Node
 
 
@@ -111,9 +110,13 @@ def _count_to(
     if not found:
         compared(frame, "<", (test, index), (limit, bound))
     for each in slots:
-        frame.set(
-            each.name, _in_body(index.typed(each.type), bound, tuple(h for h in found if not h.near_limit))
-        )
+        inside = _in_body(index.typed(each.type), bound, tuple(h for h in found if not h.near_limit))
+        if each.type.bits == 32 and inside.atoms:
+            inside.trail = (
+                *inside.trail[:4],
+                Step(each.where, each.node, f"the counter `{each.name}` has 32 bits"),
+            )
+        frame.set(each.name, inside)
     return [each.name for each in slots]
 
 
@@ -128,15 +131,14 @@ def _in_body(index: Number, bound: Value, found: tuple[Hazard, ...]) -> Number:
 def _check_counter(frame: Frame, test: Node, slot: Slot, bound: Number, in_grid: bool) -> tuple[Hazard, ...]:
     if slot.type.bits != 32 or not frame.exceeds(bound, slot.type):
         return ()
-    severity = bound_severity(bound, in_grid=in_grid)
-    if bound.type.bits != 64 or any(h.is_grave or severity is not Severity.ERROR for h in bound.hazards):
+    count = as_count(bound, in_grid=in_grid)
+    is_grave = count is not None and count.usual >= WHOLE_TENSOR
+    if bound.type.bits != 64 or any(hazard.is_grave or not is_grave for hazard in bound.hazards):
         hazards = bound.hazards
-    elif severity:
-        message = f"32-bit `{slot.name}` counts up to {describe(bound)}"
-        hazard = Hazard(
-            LOOP, frame.function, test, bound, slot.type, severity, slot.name, message, proven=True
-        )
-        hazard.causes = list(bound.hazards)
+    elif count:
+        message = f"32-bit `{slot.name}` counts up to {describe(count)}"
+        hazard = Hazard(LOOP, frame.function, test, count, slot.type, slot.name, message, proven=True)
+        hazard.follows_from(bound.hazards)
         hazards = (frame.raise_hazard(hazard),)
     else:
         return ()
@@ -165,9 +167,7 @@ def _check_stride(
         return ()
     limit = f"2^{32 - slot.type.signed}"
     message = f"the grid-stride step of 32-bit `{slot.name}` wraps when the bound is just under {limit}"
-    hazard = Hazard(
-        LOOP, frame.function, step, bound, slot.type, Severity.ERROR, slot.name, message, proven=True
-    )
+    hazard = Hazard(LOOP, frame.function, step, bound, slot.type, slot.name, message, proven=True)
     hazard.near_limit = True
     hazard = frame.raise_hazard(hazard)
     hazard.reach(slot)

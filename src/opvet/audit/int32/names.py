@@ -3,10 +3,23 @@
 import re
 from functools import lru_cache
 
-from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, UNBOUNDED, Atom, Scale, Step
+from opvet.audit.int32.bounds import (
+    INT32_MAX,
+    ROW_LENGTH,
+    ROWS,
+    SHORT_AXIS,
+    TABLE,
+    TYPICAL,
+    UNBOUNDED,
+    USUAL,
+    WHOLE_TENSOR,
+    Atom,
+    Scale,
+    Step,
+)
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Slot
-from opvet.audit.int32.values import FLOAT, UNKNOWN, Items, Number, Shape, Thing, Value, constant
+from opvet.audit.int32.values import FLOAT, UNKNOWN, Items, Number, Shape, Thing, Value, constant, vague
 from opvet.source.declarations import Declaration
 from opvet.source.function import Fragment, VariableFragment
 from opvet.source.integers import INT32, INT64, UINT32, UINT64, IntType, enclosing_parameters, integer_type
@@ -24,8 +37,9 @@ _AS_AXIS = (
     r"\b{name} *< *0\b|(?:size|stride|wrap_dim)\({name}[,)]|(?:dims|shape|sizes|strides)(?:\(\))?\[{name}\]"
 )
 _FLOATS = frozenset({"float", "double", "half", "float16", "bfloat16"})
-_CONTAINERS = frozenset({"vector", "array", "Array", "SmallVector", "counting_iterator"})
+_CONTAINER = re.compile(r"(?i)vector|array|span|accessor|deque|^list$|counting_iterator")
 _AXES = {"x": 0, "y": 1, "z": 2}
+_USUAL_BY_ROLE = {"count": WHOLE_TENSOR, "dimension": ROW_LENGTH, "": SHORT_AXIS}
 _KINDS = {"count": Scale.COUNT, "dimension": Scale.DIMENSION, "": Scale.OPEN}
 
 
@@ -55,9 +69,21 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
         role = "dimension"  # as in a matrix's m, n and k
     if name.endswith("dim") and _is_used_as_axis(name, where.text):
         return Number(type, TYPICAL)
-    atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED))
+    is_index = not role and "index" in frame.words.meanings(name)
+    extent = frame.words.extent(name)
+    usual = USUAL[extent] if extent else ROWS if is_index else _USUAL_BY_ROLE[role]
+    atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED), usual, extent=extent)
     trail = (Step(where, declared, f"`{name}` has {type.bits} bits"),)
-    return Number(type, 1.0, (atom,), None, not role and "index" in frame.words.meanings(name), trail)
+    return Number(type, 1.0, (atom,), None, is_index, trail)
+
+
+def named_size(frame: Frame, type: IntType, name: str, spelled: str) -> Number:
+    """What a getter such as `NumRows()` gives, where its body is not read."""
+    extent = frame.words.extent(name)
+    is_count = frame.words.role(name) == "count" and type.bits == 64
+    usual = USUAL[extent] if extent else TABLE if is_count else ROW_LENGTH
+    kind = Scale.COUNT if is_count else Scale.DIMENSION
+    return Number(type, 1.0, (Atom(kind, spelled, min(type.largest, UNBOUNDED), usual, extent=extent),))
 
 
 def _is_used_as_axis(name: str, code: str) -> bool:
@@ -69,22 +95,42 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
     """Something that is not an integer, from its declared type. `element` is what it points to."""
     if written is None or written.name == "auto":
         return Thing(name, pointer=written.pointers if written else 0)
+    written = _without_alias(frame, written)
     record = written.last_name
+    if record in ("tuple", "pair") and written.arguments and not written.pointers:
+        types = [frame.type_of(parse_type(argument)) for argument in written.arguments]
+        return Items(
+            tuple(vague(type, f"{name}[{at}]") if type else UNKNOWN for at, type in enumerate(types))
+        )
     if written.pointers == 0 and record in _FLOATS:
         return FLOAT
     if record in frame.words.shape_types:
         return Shape(name, Scale.COUNT if "stride" in name else Scale.DIMENSION, INT64)
     if written.arguments and not written.pointers:
         inner = parse_type(written.arguments[0])
-        element = None if inner.pointers or record not in _CONTAINERS else frame.type_of(inner)
+        element = None if inner.pointers or not _CONTAINER.search(record) else frame.type_of(inner)
         if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
             # Plain `dims` are as often axes, so only their products are taken for sizes.
             return Shape(
                 name, Scale.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
             )
         return Thing(name, record, element, holds=inner.last_name)
-    local = written.array or "shared-memory" in frame.words.meanings(name)
-    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, local)
+    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, written.array)
+
+
+def _without_alias(frame: Frame, written: TypeRef) -> TypeRef:
+    """The container or tuple that a name such as `Lengths` stands for."""
+    name = written.last_name
+    if written.pointers or written.arguments or name in frame.types or name in frame.words.shape_types:
+        return written
+    aliases = [each for each in frame.scope.lookup(name) if each.kind == "alias"]
+    if len(aliases) != 1 or "<" not in aliases[0].text:
+        return written
+    alias = frame.scope.variable(aliases[0]).node
+    meaning = alias.type if alias and alias.type else written
+    return (
+        meaning if meaning.last_name in ("tuple", "pair") or _CONTAINER.search(meaning.last_name) else written
+    )
 
 
 def free_name(frame: Frame, node: Node) -> Value:
@@ -98,7 +144,7 @@ def free_name(frame: Frame, node: Node) -> Value:
         return builtin
     found = [d for d in frame.function.scope.lookup(name) if d.kind == "variable"]
     if found and not qualifier and (fields := _fields(frame, frame.function.declaration.owner, name)):
-        return _field_value(frame, frame.this, fields, name)
+        return field_value(frame, frame.this, fields, name)
     found = [d for d in found if d.owner == qualifier.rpartition("::")[2]] or [
         d for d in found if not d.owner
     ]
@@ -119,7 +165,12 @@ def _builtin(frame: Frame, variable: str, axis: str) -> Number | None:
         blocks = frame.launch.blocks[_AXES[axis]]
         if blocks <= 1:
             return Number(UINT32, 1.0, varies=varies)
-        return Number(UINT32, 1.0, (Atom(Scale.GRID, f"blockIdx.{axis}", blocks),), varies=varies)
+        return Number(
+            UINT32,
+            1.0,
+            (Atom(Scale.GRID, f"blockIdx.{axis}", blocks, frame.launch.usual_blocks[_AXES[axis]]),),
+            varies=varies,
+        )
     return None
 
 
@@ -166,19 +217,21 @@ def member(frame: Frame, node: Node) -> Value:
     owner = frame.evaluate(base)
     if isinstance(owner, Items) and name in _AXES:
         return owner.values[_AXES[name]] if _AXES[name] < len(owner.values) else constant(1)
+    if isinstance(owner, Items) and name in ("first", "second"):
+        return owner.item(0 if name == "first" else 1)
     if not isinstance(owner, Thing):
         return UNKNOWN
     if name in frame.words.shape_fields or name in frame.words.stride_fields:
         declared = [frame.scope.variable(d).node for d in field_declarations(frame, owner, name)]
         if all(each and each.type and each.type.array for each in declared):
             return _shape_field(frame, node, owner)
-    return _field_value(frame, owner, field_declarations(frame, owner, name), name)
+    return field_value(frame, owner, field_declarations(frame, owner, name), name)
 
 
 def _shape_field(frame: Frame, node: Node, owner: Thing) -> Shape:
     if node.text in frame.words.shape_fields:
-        return Shape(owner.name or "tensor", Scale.DIMENSION, INT64)
-    return Shape(owner.name or "tensor", Scale.COUNT, UINT64, factor=4.0)
+        return Shape(owner.name or "tensor", Scale.DIMENSION, INT64, from_inside=True)
+    return Shape(owner.name or "tensor", Scale.COUNT, UINT64, factor=4.0, from_inside=True)
 
 
 def field_declarations(frame: Frame, owner: Value, name: str) -> list[Declaration]:
@@ -235,7 +288,7 @@ def field_key(owner: Value, name: str) -> str:
     return f"{owner.name}.{name}" if isinstance(owner, Thing) and owner.name not in ("", "this") else name
 
 
-def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], name: str) -> Value:
+def field_value(frame: Frame, owner: Value, declarations: list[Declaration], name: str) -> Value:
     key = field_key(owner, name)
     if key in frame.walk.fields:
         return frame.walk.fields[key]
@@ -248,3 +301,13 @@ def _field_value(frame: Frame, owner: Value, declarations: list[Declaration], na
     if isinstance(value_of_field, Thing) and value_of_field.local:
         value_of_field.pointer = 0  # a struct's own array is small, but what it points to need not be
     return value_of_field
+
+
+def fields_in_order(frame: Frame, record: str) -> list[Declaration]:
+    """The fields of a plain struct. None for any other type."""
+    records = [each for each in frame.scope.lookup(record) if each.kind == "record"]
+    if len(records) != 1 or records[0].bases:
+        return []
+    declarations = frame.scope.variable(records[0]).file.declarations
+    own = (each for each in declarations if each.parent is records[0] and each.kind == "variable")
+    return [each for each in own if "static" not in each.text]

@@ -22,6 +22,7 @@ class Paths:
         self.function = frame.function
         self.evaluate = frame.evaluate
         self._counters: dict[Node, list[str]] = {}  # of each loop
+        self._carried: dict[Node, set[str]] = {}  # the variables that each loop has been read again for
 
     def current(self) -> PathState:
         return PathState(self.frame.variables, self.frame.facts, self.frame.dispatched)
@@ -65,7 +66,7 @@ class Paths:
             frame.loops += 1
             bind(frame, declared, self._one_of(items, source, declared))
         else:
-            frame.loops += 1
+            frame.loops += loop.text != "do"
             self._counters[loop] = loops.enter(frame, loop)
 
     def _one_of(self, items: Value, source: Node, declared: Node) -> Value:
@@ -73,11 +74,26 @@ class Paths:
             return element(self.frame, items, source, declared)
         if isinstance(items, Thing):
             key = f"{items.name}[]"
-            return vague(items.element, key) if items.element else Thing(key, items.holds)
+            return (items.contents or vague(items.element, key)) if items.element else Thing(key, items.holds)
         return reduce(larger, items.values) if isinstance(items, Items) and items.values else UNKNOWN
 
     def needs_another_pass(self, loop: Node, before: PathState) -> bool:
-        return False
+        counters, seen = self._counters.get(loop, ()), self._carried.setdefault(loop, set())
+        grown = {
+            name
+            for name, local in self.frame.variables.items()
+            if before.variables.get(name, local) is not local
+            and _has_grown(before.variables[name].value, local.value)
+        }
+        fresh = grown.difference(seen, counters)
+        seen |= fresh
+        if not fresh or self.frame.walk.budget < loop.end - loop.start or not _reads_first(loop, fresh):
+            return False
+        self.frame.walk.budget -= loop.end - loop.start
+        for name in counters:
+            self.frame.variables[name] = before.variables.get(name) or self.frame.variables[name]
+        self.frame.loops -= loop.text != "do"
+        return True
 
     def leave_loop(self, loop: Node, before: PathState) -> None:
         after = self.current()
@@ -88,6 +104,24 @@ class Paths:
             f for f in after.facts if f not in before.facts and all("[]" in a.tensor for a in f.atoms)
         )
         self.resume(self.join(after, before._replace(facts=before.facts + each)))
+
+
+def _has_grown(before: Value, after: Value) -> bool:
+    """Whether a variable has come to hold a tensor's size, and held none."""
+    if not isinstance(before, Number) or not isinstance(after, Number):
+        return False
+    return any(atom.tensor for atom in after.atoms) and not any(atom.tensor for atom in before.atoms)
+
+
+def _reads_first(loop: Node, names: set[str]) -> bool:
+    """Whether the loop mentions one of these variables before it assigns to it."""
+    waiting = set(names)
+    for node in loop.walk():
+        if node.kind == "assign":
+            waiting.discard(node.children[0].text)
+        elif node.kind == "name" and node.text in waiting:
+            return True
+    return False
 
 
 def _capped(value: Value, own: tuple[Fact, ...], shared: tuple[Fact, ...]) -> Value:

@@ -1,19 +1,36 @@
 """Where sizes come from: a tensor's accessors, and the lists that they give."""
 
+import math
 import re
 from dataclasses import replace
 
-from opvet.audit.int32.bounds import INT32_MAX, TYPICAL, UNBOUNDED, Atom, Fact, Scale, Step
+from opvet.audit import idioms
+from opvet.audit.int32.bounds import (
+    INT32_MAX,
+    ROW_LENGTH,
+    ROWS,
+    TABLE,
+    TYPICAL,
+    UNBOUNDED,
+    USUAL,
+    WHOLE_TENSOR,
+    Atom,
+    Extent,
+    Fact,
+    Scale,
+    Step,
+)
 from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot
 from opvet.audit.int32.values import NOTHING_KNOWN, Items, Number, Outlook, Shape, Thing, Truth, Value, vague
-from opvet.findings import Severity
 from opvet.source.integers import INT32, INT64, UINT64, IntType
 from opvet.source.syntax import Node, parse_type
 
 _RANK = 9.0
-_LAST_WORD = re.compile(r"(\w+)\W*$")
+_ASKS_FOR_A_SHAPE = (".shape", "->shape", ".ndim", "->ndim", ".strides", "->strides")
+_OUTER_STRIDE = 2.0**19  # between a row and a sample
+_WEIGHT_MATRIX = 2.0**28
 
 
 def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[Value]) -> Value | None:
@@ -29,7 +46,10 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         return _reshaped(frame, node, subject)
     if not isinstance(subject, Thing | Shape):
         return None
-    tensor = (subject.name if isinstance(subject, Thing) else subject.tensor) or "tensor"
+    tensor = subject.name if isinstance(subject, Thing) else subject.tensor
+    if not tensor or "@" in tensor:  # a temporary is known to its reader by what it is called here
+        holder = node.children[0].children[0] if receiver else node
+        tensor = holder.text if holder.kind == "name" and tensor else "tensor"
     if meaning == "guards":
         return Truth(Outlook((Fact((), INT32_MAX),)), NOTHING_KNOWN)
     if meaning == "offsets":
@@ -37,7 +57,9 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     if meaning == "counts":
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
-        is_tensor = isinstance(subject, Thing) and subject.record in frame.words.tensor_types
+        is_tensor = isinstance(subject, Thing) and (
+            subject.record in frame.words.tensor_types or _has_shape(frame, subject)
+        )
         # In device code a `Tensor` is CuTe's: one thread's or one block's tile.
         is_whole = is_tensor and receiver is not None and not frame.function.on_device
         return _count(frame, node, tensor) if is_whole else Number(UINT64, TYPICAL)
@@ -48,21 +70,25 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         and not _is_tensor(frame, subject)
     ):
         return None
+    if meaning == "parts":
+        return Shape(tensor, Scale.COUNT, INT64, usual=ROWS)
     shape = Shape(tensor, Scale.COUNT if meaning == "strides" else Scale.DIMENSION, INT64)
-    if meaning == "dimensions" or (given and receiver is not None and meaning == "strides"):
+    if meaning == "dimensions" or (len(given) == 1 and receiver is not None):
         return element(frame, shape, node, given[0] if given else node)
     return shape
+
+
+def _has_shape(frame: Frame, thing: Thing) -> bool:
+    """Whatever this function asks for its shape is a tensor, of whichever framework."""
+    if not thing.name or thing.element:
+        return False
+    return any(f"{thing.name}{method}(" in frame.function.text for method in _ASKS_FOR_A_SHAPE)
 
 
 def _is_tensor(frame: Frame, subject: Thing | Shape) -> bool:
     """CUTLASS's layouts have a `stride` too."""
     known = isinstance(subject, Thing) and subject.record in frame.words.tensor_types
     return known or not frame.function.on_device
-
-
-def _is_named_as(frame: Frame, tensor: str, meaning: str) -> bool:
-    last = _LAST_WORD.search(tensor)
-    return bool(last and meaning in frame.words.meanings(last[1]))
 
 
 def note_made_tensor(frame: Frame, declared: Node) -> None:
@@ -83,35 +109,81 @@ def note_made_tensor(frame: Frame, declared: Node) -> None:
 def _count(frame: Frame, node: Node, tensor: str) -> Number:
     if tensor in frame.short_tensors:
         return vague(INT64, tensor)
-    if _is_named_as(frame, tensor, "small-tensor"):
-        return Number(INT64, TYPICAL)
-    is_part = any(argument.text == "slice_ddim" for argument in node.children[1:])
+    is_part = len(node.children) > 2 or any(argument.text == "slice_ddim" for argument in node.children[1:])
     key = f"{tensor}[{node.start}:]" if is_part else tensor
     step = Step(frame.function, node, f"the element count of `{tensor}`")
-    kind = Scale.DIMENSION if _is_named_as(frame, tensor, "vector-tensor") else Scale.COUNT
-    return Number(INT64, 1.0, (Atom(kind, key, UNBOUNDED, tensor),), trail=(step,))
+    usual = min(_usual_count(frame, tensor), ROWS if len(node.children) > 2 else WHOLE_TENSOR)
+    return Number(INT64, 1.0, (Atom(Scale.COUNT, key, UNBOUNDED, usual, tensor),), trail=(step,))
+
+
+def _usual_count(frame: Frame, tensor: str) -> float:
+    for meaning, count in (
+        ("small-tensor", TYPICAL),
+        ("table", TABLE),
+        ("vector-tensor", TABLE),
+        ("weight", _WEIGHT_MATRIX),
+    ):
+        if frame.words.calls(tensor, meaning):
+            return count
+    return WHOLE_TENSOR
+
+
+def item(frame: Frame, node: Node, tensor: str, type: IntType) -> Number:
+    """`offsets[-1].item<int64_t>()`: whoever reads a total in 64 bits expects it to need them."""
+    if type.bits != 64:
+        return vague(type, f"{tensor}.item()")
+    step = Step(frame.function, node, f"a number read from `{tensor}`")
+    return Number(
+        type, 1.0, (Atom(Scale.COUNT, f"{tensor}.item()", UNBOUNDED, TABLE, tensor),), trail=(step,)
+    )
 
 
 def element(frame: Frame, shape: Shape, node: Node, position: Node) -> Number:
     """One dimension or stride."""
     spelled = position.text if position.kind in ("number", "name") else frame.function.source(position)
     is_stride = shape.kind is Scale.COUNT
-    innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.factor > 1))
-    if innermost or (
-        _is_named_as(frame, shape.tensor, "small-tensor") and not shape.tensor.endswith("shape")
-    ):
+    innermost = is_stride and (spelled == "-1" or (spelled == "0" and shape.from_inside))
+    if innermost:
         return Number(shape.element, TYPICAL)
-    atom = Atom(shape.kind, f"{shape.tensor}{'.stride' * is_stride}[{spelled}]", shape.limit, shape.tensor)
+    key = f"{shape.tensor}.stride[{spelled}]" if is_stride else f"{shape.tensor}[{spelled}]"
+    usual = shape.usual or _usual_axis(spelled, is_stride=is_stride, from_inside=shape.from_inside)
+    if not shape.tensor.endswith("shape"):
+        count = _usual_count(frame, shape.tensor)
+        usual = usual if count == WHOLE_TENSOR else min(usual, math.sqrt(count))
+    axis = (
+        int(spelled)
+        if spelled.isdecimal() and len(spelled) < 3 and not is_stride and not shape.from_inside
+        else None
+    )
+    if axis is not None:
+        ranks = frame.walk.ranks
+        ranks[shape.tensor] = max(ranks.get(shape.tensor, 0), axis + 1)
+    atom = Atom(shape.kind, key, shape.limit, usual, shape.tensor, axis=axis)
     step = Step(frame.function, node, f"a {'stride' if is_stride else 'dimension'} of `{shape.tensor}`")
     return Number(shape.element, shape.factor, (atom,), None, False, (step,), shape.hazards)
+
+
+def _usual_axis(position: str, *, is_stride: bool, from_inside: bool) -> float:
+    """The outermost axis counts rows or samples. One that is not given as a number may be any."""
+    if from_inside:
+        is_outer = position != "0"
+    elif position.lstrip("-").isdecimal():
+        is_outer = position == "0"
+    else:
+        return _OUTER_STRIDE if is_stride else USUAL[Extent.SEQUENCE]
+    if is_stride:
+        return _OUTER_STRIDE if is_outer else USUAL[Extent.INNER]
+    return ROWS if is_outer else ROW_LENGTH
 
 
 def _shape_method(frame: Frame, node: Node, shape: Shape) -> Value:
     if node.text == "size":
         return Number(INT32, _RANK)
-    if node.text in ("at", "back", "front") and shape.nested:
+    if frame.words.accessors.get(node.text) == "counts" or node.text in ("Size", "Count", "count", "Prod"):
+        return _count(frame, node, shape.tensor)
+    if node.text.lower() in idioms.ONE_ITEM and shape.nested:
         return replace(shape, nested=False)
-    if node.text in ("at", "back", "front"):
+    if node.text.lower() in idioms.ONE_ITEM:
         return element(
             frame, shape, node, node.call_arguments[0] if node.call_arguments else node.children[0]
         )
@@ -136,9 +208,8 @@ def _reshaped(frame: Frame, node: Node, source: Value) -> Value:
         message = (
             f"the {'strides' if is_stride else 'dimensions'} of `{shape.tensor}` are copied into 32 bits"
         )
-        severity = Severity.ERROR if is_stride else Severity.WARNING
         subject = frame.function.source(node)
-        hazard = Hazard(NARROWING, frame.function, node, one, type, severity, subject, message, proven=True)
+        hazard = Hazard(NARROWING, frame.function, node, one, type, subject, message, proven=True)
         hazard.obstacle = "the list's element type is used elsewhere"
         hazards = (frame.raise_hazard(hazard),)
     return Shape(shape.tensor, shape.kind, type, shape.trail, hazards)
@@ -152,7 +223,7 @@ def running_product(frame: Frame, factor: Number, type: IntType, node: Node) -> 
         owner = factor.atoms[0].key.partition("[")[0]  # a list of 64-bit numbers that are multiplied up
     if not owner:
         return None
-    atom = Atom(Scale.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, owner)
+    atom = Atom(Scale.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, WHOLE_TENSOR, owner)
     return Number(type, 1.0, (atom,), None, False, factor.trail, factor.hazards)
 
 
@@ -171,7 +242,7 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
         and (frame.words.role(name) != "small" or "size" in name)
     ):
         # Whatever a list of 64-bit numbers holds, its owner did not expect 32 bits to be enough.
-        first = Shape(name, Scale.COUNT, first.element)
+        first = Shape(name, Scale.COUNT, first.element, usual=WHOLE_TENSOR)
     elif re.search(r"dims|shape|sizes", name) and "reduce" not in name:
         first = Shape(name, Scale.DIMENSION, INT64)
     if isinstance(first, Shape):
@@ -192,13 +263,11 @@ def accumulate(frame: Frame, node: Node, arguments: list[Value]) -> Value:
 
 
 def _narrow_accumulation(frame: Frame, node: Node, total: Number, type: IntType) -> Hazard:
-    is_count = total.atoms[0].kind is Scale.COUNT
     seed = frame.function.source(node.call_arguments[2])
     message = f"{describe(total)} is accumulated in 32 bits, from the seed `{seed}`"
-    severity = Severity.ERROR if is_count else Severity.WARNING
     subject = "accumulate " + frame.function.source(node.call_arguments[0])
-    hazard = Hazard(NARROWING, frame.function, node, total, type, severity, subject, message, proven=True)
-    hazard.causes = list(total.hazards)
+    hazard = Hazard(NARROWING, frame.function, node, total, type, subject, message, proven=True)
+    hazard.follows_from(total.hazards)
     hazard = frame.raise_hazard(hazard)
     hazard.reach(Slot("accumulation", seed, type, frame.function, node, None))
     return hazard

@@ -1,8 +1,9 @@
 """Declarations, and what the other statements do besides choosing a path."""
 
+from dataclasses import replace
+
 from opvet.audit.flow import Exit
-from opvet.audit.int32 import calls, names
-from opvet.audit.int32.bounds import TYPICAL
+from opvet.audit.int32 import calls, compounds, launches, names
 from opvet.audit.int32.conversions import store
 from opvet.audit.int32.expressions import smaller
 from opvet.audit.int32.frame import Frame
@@ -19,7 +20,6 @@ from opvet.audit.int32.values import (
     Truth,
     Value,
     larger,
-    vague,
 )
 from opvet.source.integers import UNKNOWN_WIDTH
 from opvet.source.syntax import Node, TypeRef
@@ -48,6 +48,11 @@ def declaration(frame: Frame, node: Node) -> Value:
 def bind(frame: Frame, node: Node, value: Value | None) -> Value:
     """Declare a variable with its first value."""
     written = node.type or TypeRef("auto")
+    if node.arguments:
+        for position, name in enumerate(node.arguments):
+            one = Node("decl", name, (), node.start, node.end, TypeRef("auto"))
+            bind(frame, one, compounds.part(frame, value or UNKNOWN, position, node))
+        return UNKNOWN
     type, slot = frame.type_of(written), None
     if written.name == "auto" and isinstance(value, Number) and not written.pointers:
         type = value.type
@@ -60,13 +65,23 @@ def bind(frame: Frame, node: Node, value: Value | None) -> Value:
     else:
         value = _object(frame, node, written, value)
         note_made_tensor(frame, node)
+    if (
+        slot
+        and written.reference
+        and node.children
+        and node.children[0].text in frame.variables.keys() - {node.text}
+    ):
+        frame.references[slot] = frame, node.children[0].text
     frame.declare(node.text, value, slot)
     return value
 
 
 def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> Value:
     if written.name == "dim3":
-        return value if isinstance(value, Items) else Items(() if value is None else (value,))
+        parts = node.children[0].children if node.children and node.children[0].kind == "list" else None
+        if parts is not None and isinstance(value, Items):
+            return launches.dim3(frame, list(value.values), parts)
+        return launches.dim3(frame, [] if value is None else [value], node.children)
     if isinstance(value, Truth):
         # Only facts about sizes outlive the moment; the variables that it compared may change.
         return Truth(Outlook(value.holds.facts), Outlook(value.fails.facts))
@@ -75,22 +90,22 @@ def _object(frame: Frame, node: Node, written: TypeRef, value: Value | None) -> 
     if isinstance(value, Shape) or (written.name == "auto" and (isinstance(value, Items) or value is FLOAT)):
         return value
     made = names.described(frame, written, frame.type_of(written), node.text)
+    if isinstance(made, Items) and isinstance(value, Items):
+        return value
     if isinstance(made, Thing | Shape) and made.element:
         made.declared = frame.function, node
     if isinstance(made, Thing) and isinstance(value, Thing) and made is not FLOAT:
         if written.name == "auto":
-            return Thing(
-                value.name or node.text,
-                value.record,
-                value.element,
-                made.pointer or value.pointer,
-                value.local,
-                value.holds,
-                value.closure or _function_named(frame, node),
-            )
+            closure = value.closure or _function_named(frame, node)
+            name, pointer = value.name or node.text, made.pointer or value.pointer
+            declared = value.declared if value.closure else None
+            return replace(value, name=name, pointer=pointer, closure=closure, declared=declared, target=None)
+        if value.closure:
+            return value
+        made.closure = _function_named(frame, node)
         made.local = made.local or (value.local and bool(value.pointer))
         made.name = value.name if value.name and made.record in frame.words.tensor_types else made.name
-    elif isinstance(made, Thing) and isinstance(value, Items):
+    elif isinstance(made, Thing) and isinstance(value, Items) and node.children:
         calls.construct(frame, made, node.children[0], list(value.values))
     return made
 
@@ -132,6 +147,8 @@ def _clamped_name(frame: Frame, node: Node) -> str:
 
 def loop(frame: Frame, node: Node) -> Value:
     scope, depth = len(frame.shadowed), frame.loops
+    if node.text == "do" and node.children[1].text not in ("0", "false"):
+        frame.loops += 1
     frame.flow.loop(node)
     frame.loops = depth
     frame.close_scope(scope)
@@ -165,25 +182,3 @@ def returning(frame: Frame, node: Node) -> Value:
 def jump(frame: Frame, node: Node) -> Value:
     frame.flow.jump(node)
     return UNKNOWN
-
-
-def closure(frame: Frame, node: Node) -> Value:
-    """A lambda's body is checked where it is written, since that is where its captures are known."""
-    scope, saved = len(frame.shadowed), (frame.result, frame.result_slot, frame.facts, frame.dispatched)
-    returns = frame.type_of(node.type) if node.type and not node.type.pointers else None
-    frame.result_slot = returns and Slot("return", "lambda", returns, frame.function, node, None)
-    for parameter in node.children[:-1]:
-        type = frame.type_of(parameter.type)
-        is_number = type and parameter.type and not parameter.type.pointers
-        value = names.described(frame, parameter.type, type, parameter.text)
-        if type and is_number:
-            value = (
-                Number(type, TYPICAL)
-                if frame.words.role(parameter.text) == "small"
-                else vague(type, parameter.text)
-            )
-        frame.declare(parameter.text, value)
-    frame.flow.lambda_body(node)
-    frame.result, frame.result_slot, frame.facts, frame.dispatched = saved
-    frame.close_scope(scope)
-    return Thing(record="lambda", closure=node)

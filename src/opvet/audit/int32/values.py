@@ -17,6 +17,9 @@ class Number(Bound):
     def typed(self, type: IntType) -> "Number":
         return Number(type, self.factor, self.atoms, self.exact, self.varies, self.trail, self.hazards)
 
+    def over(self, atoms: tuple[Atom, ...]) -> "Number":
+        return Number(self.type, self.factor, atoms, None, self.varies, self.trail, self.hazards)
+
     def carrying(self, hazards: tuple[Hazard, ...]) -> "Number":
         return Number(self.type, self.factor, self.atoms, None, self.varies, self.trail, hazards)
 
@@ -34,6 +37,8 @@ class Shape:
     limit: float = UNBOUNDED
     declared: tuple[Fragment, Node] | None = None
     nested: bool = False  # a list of such lists
+    usual: float = 0.0  # how large an entry is in practice, where its place in the list does not tell
+    from_inside: bool = False  # the innermost axis comes first, as in ggml
 
 
 class Variables(Protocol):
@@ -54,6 +59,7 @@ class Thing:
     closure: Node | None = None  # the lambda that it is, or the name of the function
     declared: tuple[Fragment, Node] | None = None
     target: tuple[Variables, str] | None = None  # the variable that it points to
+    contents: Number | None = None  # the largest that a container has been given, or a lambda gives
 
 
 class Outlook(NamedTuple):
@@ -74,9 +80,13 @@ class Truth:
 
 @dataclass(slots=True, eq=False)
 class Items:
-    """A braced list, or a `dim3`."""
+    """A braced list, a tuple or a `dim3`."""
 
     values: tuple["Value", ...]
+    places: tuple[Step | None, ...] = ()  # where each axis of a `dim3` was set
+
+    def item(self, position: int) -> "Value":
+        return self.values[position] if 0 <= position < len(self.values) else UNKNOWN
 
 
 Value = Number | Shape | Thing | Truth | Items
@@ -84,7 +94,6 @@ Value = Number | Shape | Thing | Truth | Items
 UNKNOWN = Thing()
 FLOAT = Thing(record="float")
 NOTHING_KNOWN = Outlook()
-ALL_FITS = Outlook((Fact((), INT32_MAX),))
 
 
 def constant(value: int, type: IntType = INT32) -> Number:
@@ -98,11 +107,11 @@ def fixed_size(value: Number, spelled: str) -> Number:
         return value
     kind = Scale.COUNT if size > 2**30 else Scale.DIMENSION
     limit = INT32_MAX if INT32_MAX - 1024 < size < INT32_MAX else size
-    return Number(value.type, 1.0, (Atom(kind, spelled, limit),))
+    return Number(value.type, 1.0, (Atom(kind, spelled, limit, limit),))
 
 
-def vague(type: IntType, key: str = "?") -> Number:
-    return Number(type, 1.0, (Atom(Scale.VAGUE, key, MODEST),))
+def vague(type: IntType, key: str = "?", usual: float = 2.0**10) -> Number:
+    return Number(type, 1.0, (Atom(Scale.VAGUE, key, MODEST, usual),))
 
 
 def larger(left: Value, right: Value) -> Value:
@@ -112,6 +121,13 @@ def larger(left: Value, right: Value) -> Value:
         return big.carrying(joined(left.hazards, right.hazards))
     if isinstance(left, Truth) or isinstance(right, Truth):
         return UNKNOWN
+    if isinstance(left, Items) and isinstance(right, Items) and len(left.values) == len(right.values):
+        # A grid's axis that only one path sets is as a rule being capped there.
+        places = tuple(a if a is b else None for a, b in zip(left.places, right.places, strict=False))
+        return Items(tuple(map(larger, left.values, right.values)), places)
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Thing) and one.name and isinstance(other, Number) and other.exact in (0, 1, -1):
+            return one  # `valid ? ids[i] : 0`
     return right if isinstance(left, Thing) and not isinstance(right, Thing) else left
 
 

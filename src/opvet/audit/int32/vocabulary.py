@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from functools import cache
 
 from opvet.audit.config import shipped_sizes
+from opvet.audit.int32.bounds import Extent
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
-_ACCESSORS = ("counts", "dimensions", "shapes", "strides", "offsets", "guards")
+_EXTENTS = {extent.name.lower().replace("_", "-"): extent for extent in Extent}
+_LAST_WORD = re.compile(r"(\w+)\W*$")
+_ACCESSORS = ("counts", "dimensions", "shapes", "strides", "parts", "offsets", "guards")
 
 
 class Vocabulary:
@@ -38,6 +41,7 @@ class Vocabulary:
             if key.endswith("-names") and (globs := table.get(key))
         ]
         self._roles: dict[str, str] = {}
+        self._extents: dict[str, Extent | None] = {}
         self._meanings: dict[str, tuple[str, ...]] = {}
 
     def meanings(self, name: str) -> tuple[str, ...]:
@@ -59,6 +63,19 @@ class Vocabulary:
         if name not in self._roles:
             self._roles[name] = next((_ROLES[key] for key in self.meanings(name) if key in _ROLES), "")
         return self._roles[name]
+
+    def extent(self, name: str) -> Extent | None:
+        """What kind of axis a size or an index is named for."""
+        if name not in self._extents:
+            self._extents[name] = next(
+                (_EXTENTS[key] for key in self.meanings(name) if key in _EXTENTS), None
+            )
+        return self._extents[name]
+
+    def calls(self, spelled: str, meaning: str) -> bool:
+        """Whether a list has the last word of something like `params.page_table[]`."""
+        last = _LAST_WORD.search(spelled)
+        return bool(last and meaning in self.meanings(last[1]))
 
 
 def _snake(name: str) -> str:

@@ -10,7 +10,7 @@ def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
     """A size is passed into a 32-bit parameter or field.
 
     The call converts it silently, and the declaration that shows this is often in another file. Calls,
-    `<<<>>>` launches, constructors and stores to a struct's fields are all followed.
+    launches, a project's own launch macros, constructors and stores to a struct's fields are all followed.
 
     Reported:
 
@@ -22,8 +22,8 @@ def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
     ```
 
     Widen the parameter or field and what uses it. Where it cannot change, as in cuBLAS, check the size
-    against `INT_MAX` before the call. It is an error for a count or a stride. It is a warning for a single
-    dimension, and for a field named like `numel` or `batch_stride` that no audited code fills.
+    against `INT_MAX` before the call. A parameter is one finding, which lists every call that cuts a size for
+    it. A field named like `numel` or `batch_stride` that no audited code fills is a warning.
 
     Not reported:
 

@@ -21,7 +21,8 @@ def int32_loop(unit: Unit) -> Iterator[Diagnostic]:
     ```
 
     Count in `int64_t`, as `CUDA_KERNEL_LOOP_TYPE(i, numel, int64_t)` does, or check that the count leaves
-    room for one more step. The 32-bit branch of a size-guarded dispatch is checked only with
+    room for one more step. A step that wraps only just under the limit is a warning, unless its bound is seen
+    to be a tensor's size. The 32-bit branch of a size-guarded dispatch is checked only with
     `check-dispatch = true`.
 
     Not reported:

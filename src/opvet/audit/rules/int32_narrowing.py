@@ -21,8 +21,8 @@ def int32_narrowing(unit: Unit) -> Iterator[Diagnostic]:
     ```
 
     Use `int64_t` for the variable and for all that it flows into, or first check that same size against
-    `INT_MAX`. It is an error for a count or a stride, and a warning for a single dimension. Ranks, axes,
-    counts of tensors and clamped values are not sizes.
+    `INT_MAX`. It is an error for the element count of a data tensor, and a warning for a dimension, a
+    stride or a number of rows. Ranks, axes, counts of tensors and clamped values are not sizes.
 
     Not reported:
 

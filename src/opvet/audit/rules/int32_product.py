@@ -22,8 +22,8 @@ def int32_product(unit: Unit) -> Iterator[Diagnostic]:
 
     Start the product in 64 bits: `static_cast<int64_t>(blockIdx.x) * blockDim.x`. Lane, tile and
     shared-memory arithmetic is not reported, nor is a thread index that is held to a 32-bit bound or runs
-    in a small grid. It is a warning where little is seen: a block's index times a constant, with no bound;
-    factors whose names do not suggest sizes; or a host object's fields that are only named like sizes.
+    in a small grid. It is an error for an offset into a data tensor, and a warning for a number of rows, an
+    offset within one sample, or one into a table or a layer's weights.
 
     Not reported:
 

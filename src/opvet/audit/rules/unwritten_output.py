@@ -73,5 +73,6 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
             severity=_severity(is_kernel(function), confidence),
             details={"advice": f"{'fill' if is_allocated else action} {names} before returning"},
             identity=(function.qualified_name, skipped[0].tested, names),
+            shape=(function.qualified_name, str(len(skipped))),
             unless_followed=unless_callers_guard(function),
         )

@@ -59,6 +59,7 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
             severity=_severity(confidence),
             details={"advice": f"return when `{empty}` is empty, once the outputs are filled"},
             identity=(function.qualified_name, empty),
+            shape=(function.qualified_name, "reads"),
             unless_followed=unless_callers_guard(function),
         )
     for skipped in skipped_outputs(tensors):
@@ -71,4 +72,5 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
                 severity=_severity(skipped.confidence),
                 details={"advice": f"fill `{skipped.output}` before returning, or test it instead"},
                 identity=(function.qualified_name, skipped.output),
+                shape=(function.qualified_name, "skips"),
             )
