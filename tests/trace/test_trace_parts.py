@@ -9,7 +9,7 @@ from opvet import OpvetError
 from opvet.prune.keeplist import KeepList, KeptKernel
 from opvet.prune.tracer.kernel_list import kernel_list_option
 from opvet.prune.tracer.keys import Key, LiveRegistry
-from opvet.prune.tracer.logs import Request, Use, chosen_requests, lowered_requests
+from opvet.prune.tracer.logs import KernelUse, Request, chosen_requests, lowered_requests
 from opvet.prune.tracer.models import find_model
 from opvet.prune.tracer.verify import describe_difference
 
@@ -37,8 +37,8 @@ def test_lowered_programs_give_their_kernels(folded, main):
     head = "IR after lowering = {"
     lines = ["@opvet load 3", head, *map(op, folded), "}", head, *(op(*each) for each in main)]
     assert list(lowered_requests(lines)) == [
-        *(Request(3, key, Use.LOAD) for key in folded),
-        *(Request(3, key, Use.BRANCH if nested else Use.RUN) for key, nested in main),
+        *(Request(3, key, KernelUse.LOAD) for key in folded),
+        *(Request(3, key, KernelUse.BRANCH if nested else KernelUse.RUN) for key, nested in main),
     ]
 
 
