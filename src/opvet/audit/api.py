@@ -33,7 +33,9 @@ __all__ = [
 INTERNAL_ERROR = "internal error, please report it"
 TEST_CODE = "test code, which the int32 rules pass over"
 LIKEWISE = "likewise"  # labels a related site that has the same fault as the first
-CUT = "cut to 32 bits here"  # labels a site that would be a finding, were it not part of this one
+# These label the lines where 32 bits run out. When findings are merged, every such line is kept.
+CUT, MULTIPLIED, WRAPS = "cut to 32 bits here", "multiplied in 32 bits", "wraps here"
+FAULT_LABELS = (CUT, MULTIPLIED, WRAPS, LIKEWISE)
 T = TypeVar("T")
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opvet.audit.api import CUT, LIKEWISE, Site
+from opvet.audit.api import FAULT_LABELS, LIKEWISE, Site
 from opvet.audit.checker import PROJECT
 from opvet.audit.results import FileResult, Raised
 
@@ -38,7 +38,7 @@ def _combine(first: Raised, second: Raised) -> Raised:
     # Each caller shows where it cuts its own values.
     shown = {site[:2] for site in (first.diagnostic.site, *first.diagnostic.related)}
     cuts = [
-        site for site in second.diagnostic.related if site.label in (CUT, LIKEWISE) and site[:2] not in shown
+        site for site in second.diagnostic.related if site.label in FAULT_LABELS and site[:2] not in shown
     ]
     first = _with_sites(first, cuts)
     if first.diagnostic.fix and not second.diagnostic.fix:
@@ -64,7 +64,7 @@ def _faulty_sites(raised: Raised) -> list[Site]:
     found = raised.diagnostic
     return [
         found.site._replace(label=LIKEWISE),
-        *(site for site in found.related if site.label in (CUT, LIKEWISE)),
+        *(site for site in found.related if site.label in FAULT_LABELS),
     ]
 
 

@@ -177,8 +177,9 @@ def _is_worth_reading(
     if frame.dispatched or (frame.facts and frame.checked):
         return True
     has_address = any(isinstance(value, Thing) and value.target for value in arguments)
-    if has_address or (numbers and _INTEGER_REFERENCE.search(callee.head)):
-        return len(callee.text) < 5000 and bool(_READS_A_SIZE.search(callee.text))
+    may_give_a_size = len(callee.text) < 5000 and bool(_READS_A_SIZE.search(callee.text))
+    if has_address or (may_give_a_size and numbers and _INTEGER_REFERENCE.search(callee.head)):
+        return may_give_a_size
     if callee.on_device and frame.function.on_device:
         return "blockIdx" in callee.text or "BLOCK_ID" in callee.text or bool(frame.walk.fields)
     if len(callee.text) > 2500:
@@ -188,9 +189,7 @@ def _is_worth_reading(
     takes_size = not arguments or any(
         isinstance(value, Shape) or (isinstance(value, Thing) and value.name) for value in arguments
     )
-    return (gives_size and takes_size and bool(_READS_A_SIZE.search(callee.text))) or bool(
-        _LIMIT_WORDS.search(callee.text)
-    )
+    return (gives_size and takes_size and may_give_a_size) or bool(_LIMIT_WORDS.search(callee.text))
 
 
 def _unseen_result(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Value:

@@ -111,8 +111,7 @@ def _may_be_small(value: Number, slot: Slot) -> bool:
 
 
 def _narrow(frame: Frame, value: Number, slot: Slot, node: Node) -> tuple[Hazard, ...]:
-    is_grave = value.usual >= WHOLE_TENSOR
-    wrapped = any(h.is_grave or h.is_thread_index or not is_grave for h in value.hazards)
+    wrapped = any(hazard.is_thread_index or hazard.covers(value) for hazard in value.hazards)
     was_wide = value.type.bits == 64 or (not value.type.bits and any(atom.tensor for atom in value.atoms))
     if was_wide and not wrapped and can_be_large(value):
         rule = ARGUMENT if slot.role in ("parameter", "field") else NARROWING

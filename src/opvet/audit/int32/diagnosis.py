@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opvet.audit.api import CUT, LIKEWISE, Diagnostic, Edit, Severity, Site, Unit
+from opvet.audit.api import CUT, LIKEWISE, MULTIPLIED, WRAPS, Diagnostic, Edit, Severity, Site, Unit
 from opvet.audit.int32.analysis import Analysis, Overflow, analyse
 from opvet.audit.int32.breaking_size import breaking_size
 from opvet.audit.int32.callees import key_of
@@ -17,8 +17,8 @@ _LONGEST_QUOTE = 70
 _LABELS = {
     NARROWING: CUT,
     ARGUMENT: CUT,
-    PRODUCT: "multiplied in 32 bits",
-    LOOP: "wraps here",
+    PRODUCT: MULTIPLIED,
+    LOOP: WRAPS,
     LAUNCH: "too many blocks",
 }
 _USAGES = frozenset(usage.value for usage in Usage)
@@ -114,7 +114,7 @@ def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
     lead = overflow.lead
     before = [site for step in lead.value.trail for site in _sites(*step)]
     # A cause is not reported by itself, so it must be shown here.
-    causes = [cause for hazard in (lead, *overflow.others) for cause in hazard.causes if cause.is_finding]
+    causes = [cause for hazard in (lead, *overflow.others) for cause in hazard.causes if not cause.excused]
     cuts = [cause.function.site(_anchor(cause), _LABELS[cause.rule]) for cause in dict.fromkeys(causes)]
     before += cuts
     here = _sites(lead.function, lead.node, primary.label)

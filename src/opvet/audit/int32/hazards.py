@@ -79,6 +79,11 @@ class Hazard:
         """The most that is right. An unsigned product that is kept in an `int` goes wrong at the `int`'s."""
         return min([self.type.largest, *(slot.type.largest for slot in self.slots.values())])
 
+    def covers(self, value: Bound) -> bool:
+        """Whether a value that is made from this one would only repeat it as a finding."""
+        is_graver = value.usual >= WHOLE_TENSOR or len(value.atoms) > len(self.value.atoms)
+        return self.is_grave or not is_graver
+
     def follows_from(self, hazards: Iterable["Hazard"]) -> None:
         inherited = [cause for hazard in hazards for cause in (hazard, *hazard.causes) if cause is not self]
         self.causes = list(dict.fromkeys(self.causes + inherited))[:_MOST_CAUSES]

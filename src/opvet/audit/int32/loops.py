@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opvet.audit.int32.bounds import WHOLE_TENSOR, Scale, Step
+from opvet.audit.int32.bounds import Scale, Step
 from opvet.audit.int32.conditions import as_count, compared, held_to, truth
 from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
@@ -132,8 +132,7 @@ def _check_counter(frame: Frame, test: Node, slot: Slot, bound: Number, in_grid:
     if slot.type.bits != 32 or not frame.exceeds(bound, slot.type):
         return ()
     count = as_count(bound, in_grid=in_grid)
-    is_grave = count is not None and count.usual >= WHOLE_TENSOR
-    if bound.type.bits != 64 or any(hazard.is_grave or not is_grave for hazard in bound.hazards):
+    if bound.type.bits != 64 or any(hazard.covers(count or bound) for hazard in bound.hazards):
         hazards = bound.hazards
     elif count:
         message = f"32-bit `{slot.name}` counts up to {describe(count)}"

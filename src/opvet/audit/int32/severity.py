@@ -72,12 +72,7 @@ def _why_no_data(target: Target, words: Vocabulary) -> str:
 def _unusual(hazard: Hazard) -> str:
     value = hazard.value
     if hazard.rule == LAUNCH:
-        is_told = all(atom.extent or atom.kind is Scale.COUNT for atom in value.atoms)
-        return (
-            ""
-            if is_told and value.usual >= min(4 * hazard.limit, WHOLE_TENSOR)
-            else "that axis is seldom so long"
-        )
+        return "" if _is_a_long_axis(hazard) else "that axis is seldom so long"
     if value.usual >= WHOLE_TENSOR:
         return ""
     if len(value.atoms) > 1:
@@ -88,6 +83,15 @@ def _unusual(hazard: Hazard) -> str:
     if atom.key == atom.tensor and not atom.over:
         return "the names suggest one entry for each row, or one layer's weights"
     return "one dimension, row count or stride would have to reach the limit by itself"
+
+
+def _is_a_long_axis(hazard: Hazard) -> bool:
+    """Whether a grid's axis runs over a tensor's elements or its rows."""
+    atoms = hazard.value.atoms
+    is_told = (
+        all(not a.over and (a.extent is Extent.ROW or a.key == a.tensor) for a in atoms) or len(atoms) > 2
+    )
+    return is_told and hazard.value.usual >= min(4 * hazard.limit, WHOLE_TENSOR)
 
 
 def _counts_rows(hazard: Hazard, ranks: Mapping[str, int]) -> str:
