@@ -12,7 +12,7 @@ from opvet.audit.int32.bounds import (
     TYPICAL,
     WHOLE_TENSOR,
     Atom,
-    Extent,
+    AxisKind,
     Scale,
     uncovered,
 )
@@ -308,4 +308,6 @@ def _may_be_offset(frame: Frame, product: Number) -> bool:
     if product.is_thread_index:
         return product.atoms[0].limit > 65535
     # Such as a row's number times a head's size.
-    return product.varies and product.factor >= (TYPICAL if product.atoms[0].extent is Extent.ROW else 1024)
+    return product.varies and product.factor >= (
+        TYPICAL if product.atoms[0].axis_kind is AxisKind.ROW else 1024
+    )

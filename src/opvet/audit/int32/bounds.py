@@ -29,7 +29,7 @@ class Scale(IntEnum):
     COUNT = 4  # of elements: a whole tensor's, or a stride
 
 
-class Extent(Enum):
+class AxisKind(Enum):
     """What a name says that a size measures. sizes.toml has a list of names for each."""
 
     SAMPLE = auto()
@@ -45,16 +45,16 @@ class Extent(Enum):
 # How large each gets in the work that people run.
 WHOLE_TENSOR = 2.0**31
 USUAL = {
-    Extent.SAMPLE: 2.0**26,
-    Extent.INNER: 2.0**9,
-    Extent.ROW_LENGTH: 2.0**14,
-    Extent.BATCH: 2.0**13,
-    Extent.SEQUENCE: 2.0**17,
-    Extent.ROW: 2.0**20,
-    Extent.PLANE: 2.0**20,
-    Extent.SIDE: 2.0**12,
+    AxisKind.SAMPLE: 2.0**26,
+    AxisKind.INNER: 2.0**9,
+    AxisKind.ROW_LENGTH: 2.0**14,
+    AxisKind.BATCH: 2.0**13,
+    AxisKind.SEQUENCE: 2.0**17,
+    AxisKind.ROW: 2.0**20,
+    AxisKind.PLANE: 2.0**20,
+    AxisKind.SIDE: 2.0**12,
 }
-ROWS, ROW_LENGTH, SHORT_AXIS = USUAL[Extent.ROW], USUAL[Extent.ROW_LENGTH], USUAL[Extent.SIDE]
+ROWS, ROW_LENGTH, SHORT_AXIS = USUAL[AxisKind.ROW], USUAL[AxisKind.ROW_LENGTH], USUAL[AxisKind.SIDE]
 TABLE = 2.0**24  # the entries of a table of offsets or lengths
 
 
@@ -66,7 +66,7 @@ class Atom(NamedTuple):
     tensor: str = ""  # whose size it is seen to be; empty where only a name suggests a size
     over: tuple[str, ...] = ()  # the keys that it has been divided by
     axis: int | None = None  # which of its tensor's dimensions it is
-    extent: Extent | None = None  # set once a name has said what it is
+    axis_kind: AxisKind | None = None  # set once a name has said what it is
 
     @property
     def is_fixed(self) -> bool:

@@ -193,5 +193,5 @@ def as_count(bound: Number, *, in_grid: bool) -> Number | None:
     if bound.factor < 1 or all(atom.kind is not Scale.OPEN for atom in bound.atoms):
         return None
     if in_grid:
-        return bound.over(tuple(a if a.extent else a._replace(usual=WHOLE_TENSOR) for a in bound.atoms))
+        return bound.over(tuple(a if a.axis_kind else a._replace(usual=WHOLE_TENSOR) for a in bound.atoms))
     return bound if bound.type.signed else None

@@ -8,7 +8,7 @@ from opvet.audit.int32.bounds import (
     USUAL,
     WHOLE_TENSOR,
     Atom,
-    Extent,
+    AxisKind,
     Scale,
     Step,
 )
@@ -19,7 +19,7 @@ from opvet.source.syntax import Node
 
 _LONGEST_TRAIL = 6
 # Kept under such a name, an element count is that of a tensor with one entry for each.
-_ONE_ENTRY_EACH = (Extent.BATCH, Extent.SEQUENCE, Extent.ROW)
+_ONE_ENTRY_EACH = (AxisKind.BATCH, AxisKind.SEQUENCE, AxisKind.ROW)
 
 
 def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
@@ -40,6 +40,8 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
         frame.use(value, Usage.WIDENED, node)
     elif value.hazards and slot.role == "variable" and frame.words.role(slot.name) == "count":
         frame.use(value, Usage.COUNT, node)
+    elif value.hazards and (slot.role == "field" or (slot.role == "return" and len(frame.walk.stack) == 1)):
+        frame.use(value, Usage.PASSED, node)
     if slot.type.bits == 32 and frame.exceeds(value, slot.type):
         stored.hazards = _narrow(frame, value, slot, node)
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:
@@ -75,21 +77,21 @@ def _as_named(frame: Frame, value: Number, slot: Slot) -> Number:
     if atom.kind is Scale.VAGUE and slot.type.bits == 32 and value.factor == 1 and words.role(slot.name):
         usual = max(atom.usual, ROW_LENGTH)
         atom = atom._replace(kind=Scale.DIMENSION, limit=slot.type.largest, usual=usual)
-    extent = None if atom.extent or atom.is_fixed else words.extent(slot.name)
-    if extent and _name_tells(atom, extent, slot.name):
-        atom = atom._replace(usual=USUAL[extent] / max(value.factor, 1.0), extent=extent)
+    axis_kind = None if atom.axis_kind or atom.is_fixed else words.axis_kind(slot.name)
+    if axis_kind and _name_tells(atom, axis_kind, slot.name):
+        atom = atom._replace(usual=USUAL[axis_kind] / max(value.factor, 1.0), axis_kind=axis_kind)
     return value if atom is value.atoms[0] else value.over((atom,))
 
 
-def _name_tells(atom: Atom, extent: Extent, name: str) -> bool:
+def _name_tells(atom: Atom, axis_kind: AxisKind, name: str) -> bool:
     if atom.kind is Scale.COUNT and ".stride[" in atom.key:
-        return extent in (Extent.INNER, Extent.SAMPLE)
+        return axis_kind in (AxisKind.INNER, AxisKind.SAMPLE)
     if atom.kind is Scale.COUNT and atom.usual != ROWS:
-        return extent in _ONE_ENTRY_EACH and name != "m" and USUAL[extent] < atom.usual
+        return axis_kind in _ONE_ENTRY_EACH and name != "m" and USUAL[axis_kind] < atom.usual
     if atom.kind is Scale.COUNT:
         return False  # a flattened tensor's rows are often called its batch
     # A matrix's rows are often called its height.
-    return extent is not Extent.SIDE or not atom.key.endswith("[0]")
+    return axis_kind is not AxisKind.SIDE or not atom.key.endswith("[0]")
 
 
 def _note_small_name(frame: Frame, value: Number, slot: Slot, node: Node) -> None:

@@ -19,7 +19,7 @@ from opvet.audit.int32.bounds import (
     keys_of,
     upper,
 )
-from opvet.audit.int32.hazards import Hazard, Slot, Target, Usage
+from opvet.audit.int32.hazards import Hazard, Memory, Slot, Usage
 from opvet.audit.int32.values import UNKNOWN, Number, Outlook, Thing, Value
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.source.function import Function
@@ -186,7 +186,7 @@ class Frame:
             for hazard in value.hazards:
                 hazard.use(use, self.function, node, value.varies)
                 if memory:
-                    hazard.targets[Target(memory.name, memory.holds or memory.record)] = None
+                    hazard.targets[Memory(memory.name, memory.holds or memory.record)] = None
 
 
 def _gravity(hazard: Hazard) -> tuple[bool, bool, bool]:

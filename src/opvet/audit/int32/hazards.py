@@ -35,7 +35,7 @@ class Usage(Enum):
     SCALED = "divided only after it has wrapped"
 
 
-class Target(NamedTuple):
+class Memory(NamedTuple):
     """The memory that an offset is added to."""
 
     name: str
@@ -60,7 +60,7 @@ class Hazard:
     slots: dict[Node, Slot] = field(default_factory=dict)  # to widen
     products: dict[Node, Function] = field(default_factory=dict)  # to compute in 64 bits
     obstacle: str = ""  # why widening them would not be enough
-    targets: dict[Target, None] = field(default_factory=dict)
+    targets: dict[Memory, None] = field(default_factory=dict)
     presumed_safe: str = ""  # the name that says that it cannot happen, in words
     only_low_bits: bool = False  # the wrapped value is as good as the true one
 

@@ -154,4 +154,4 @@ def _is_known(axis: Number) -> bool:
 
 
 def _is_named(axis: Number) -> bool:
-    return bool(axis.atoms) and all(atom.tensor or atom.extent for atom in axis.atoms)
+    return bool(axis.atoms) and all(atom.tensor or atom.axis_kind for atom in axis.atoms)

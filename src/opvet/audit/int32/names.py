@@ -70,20 +70,20 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
     if name.endswith("dim") and _is_used_as_axis(name, where.text):
         return Number(type, TYPICAL)
     is_index = not role and "index" in frame.words.meanings(name)
-    extent = frame.words.extent(name)
-    usual = USUAL[extent] if extent else ROWS if is_index else _USUAL_BY_ROLE[role]
-    atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED), usual, extent=extent)
+    axis_kind = frame.words.axis_kind(name)
+    usual = USUAL[axis_kind] if axis_kind else ROWS if is_index else _USUAL_BY_ROLE[role]
+    atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED), usual, axis_kind=axis_kind)
     trail = (Step(where, declared, f"`{name}` has {type.bits} bits"),)
     return Number(type, 1.0, (atom,), None, is_index, trail)
 
 
 def named_size(frame: Frame, type: IntType, name: str, spelled: str) -> Number:
     """What a getter such as `NumRows()` gives, where its body is not read."""
-    extent = frame.words.extent(name)
+    axis_kind = frame.words.axis_kind(name)
     is_count = frame.words.role(name) == "count" and type.bits == 64
-    usual = USUAL[extent] if extent else TABLE if is_count else ROW_LENGTH
+    usual = USUAL[axis_kind] if axis_kind else TABLE if is_count else ROW_LENGTH
     kind = Scale.COUNT if is_count else Scale.DIMENSION
-    return Number(type, 1.0, (Atom(kind, spelled, min(type.largest, UNBOUNDED), usual, extent=extent),))
+    return Number(type, 1.0, (Atom(kind, spelled, min(type.largest, UNBOUNDED), usual, axis_kind=axis_kind),))
 
 
 def _is_used_as_axis(name: str, code: str) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from opvet.audit.int32.bounds import TYPICAL, WHOLE_TENSOR, Extent, Scale
+from opvet.audit.int32.bounds import TYPICAL, WHOLE_TENSOR, AxisKind, Scale
 from opvet.audit.int32.breaking_size import bytes_of
 from opvet.audit.int32.frame import Walk
-from opvet.audit.int32.hazards import LAUNCH, PRODUCT, Hazard, Target
+from opvet.audit.int32.hazards import LAUNCH, PRODUCT, Hazard, Memory
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.findings import Severity
 
@@ -57,7 +57,7 @@ def _no_data(hazard: Hazard, words: Vocabulary) -> str:
     return reasons[0] if reasons and all(reasons) else ""
 
 
-def _why_no_data(target: Target, words: Vocabulary) -> str:
+def _why_no_data(target: Memory, words: Vocabulary) -> str:
     if words.calls(target.name, "table") or words.calls(target.name, "shared-memory"):
         return f"`{target.name}` is named like a table, which is far smaller than its data"
     if words.calls(target.name, "weight"):
@@ -89,7 +89,8 @@ def _is_a_long_axis(hazard: Hazard) -> bool:
     """Whether a grid's axis runs over a tensor's elements or its rows."""
     atoms = hazard.value.atoms
     is_told = (
-        all(not a.over and (a.extent is Extent.ROW or a.key == a.tensor) for a in atoms) or len(atoms) > 2
+        all(not a.over and (a.axis_kind is AxisKind.ROW or a.key == a.tensor) for a in atoms)
+        or len(atoms) > 2
     )
     return is_told and hazard.value.usual >= min(4 * hazard.limit, WHOLE_TENSOR)
 
@@ -112,9 +113,9 @@ def _unproven(hazard: Hazard) -> str:
         return ""
     if hazard.rule == PRODUCT and hazard.is_thread_index:
         # A block's number times a constant may be a head's or a tile's place in a small table.
-        is_sure = hazard.targets and ("lockDim" in hazard.subject or atoms[0].extent is Extent.ROW)
+        is_sure = hazard.targets and ("lockDim" in hazard.subject or atoms[0].axis_kind is AxisKind.ROW)
     elif hazard.rule == PRODUCT:
-        sized = sum(atom.kind >= Scale.GRID or atom.extent is not None for atom in atoms)
+        sized = sum(atom.kind >= Scale.GRID or atom.axis_kind is not None for atom in atoms)
         is_index = hazard.value.varies or any("stride" in atom.key for atom in atoms)
         is_sure = (sized >= 2 or (sized == 1 and is_index)) and _is_kernel_code(hazard)
     else:

@@ -15,7 +15,7 @@ from opvet.audit.int32.bounds import (
     USUAL,
     WHOLE_TENSOR,
     Atom,
-    Extent,
+    AxisKind,
     Fact,
     Scale,
     Step,
@@ -170,9 +170,9 @@ def _usual_axis(position: str, *, is_stride: bool, from_inside: bool) -> float:
     elif position.lstrip("-").isdecimal():
         is_outer = position == "0"
     else:
-        return _OUTER_STRIDE if is_stride else USUAL[Extent.SEQUENCE]
+        return _OUTER_STRIDE if is_stride else USUAL[AxisKind.SEQUENCE]
     if is_stride:
-        return _OUTER_STRIDE if is_outer else USUAL[Extent.INNER]
+        return _OUTER_STRIDE if is_outer else USUAL[AxisKind.INNER]
     return ROWS if is_outer else ROW_LENGTH
 
 

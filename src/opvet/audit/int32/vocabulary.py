@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from functools import cache
 
 from opvet.audit.config import shipped_sizes
-from opvet.audit.int32.bounds import Extent
+from opvet.audit.int32.bounds import AxisKind
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
-_EXTENTS = {extent.name.lower().replace("_", "-"): extent for extent in Extent}
+_AXIS_KINDS = {axis_kind.name.lower().replace("_", "-"): axis_kind for axis_kind in AxisKind}
 _LAST_WORD = re.compile(r"(\w+)\W*$")
 _ACCESSORS = ("counts", "dimensions", "shapes", "strides", "parts", "offsets", "guards")
 
@@ -41,7 +41,7 @@ class Vocabulary:
             if key.endswith("-names") and (globs := table.get(key))
         ]
         self._roles: dict[str, str] = {}
-        self._extents: dict[str, Extent | None] = {}
+        self._axis_kinds: dict[str, AxisKind | None] = {}
         self._meanings: dict[str, tuple[str, ...]] = {}
 
     def meanings(self, name: str) -> tuple[str, ...]:
@@ -64,13 +64,13 @@ class Vocabulary:
             self._roles[name] = next((_ROLES[key] for key in self.meanings(name) if key in _ROLES), "")
         return self._roles[name]
 
-    def extent(self, name: str) -> Extent | None:
+    def axis_kind(self, name: str) -> AxisKind | None:
         """What kind of axis a size or an index is named for."""
-        if name not in self._extents:
-            self._extents[name] = next(
-                (_EXTENTS[key] for key in self.meanings(name) if key in _EXTENTS), None
+        if name not in self._axis_kinds:
+            self._axis_kinds[name] = next(
+                (_AXIS_KINDS[key] for key in self.meanings(name) if key in _AXIS_KINDS), None
             )
-        return self._extents[name]
+        return self._axis_kinds[name]
 
     def calls(self, spelled: str, meaning: str) -> bool:
         """Whether a list has the last word of something like `params.page_table[]`."""
