@@ -95,16 +95,19 @@ class Unit(_Shared):
         return self._catalogs.around(function.path)
 
     @contextmanager
-    def contained(self, first: int, last: int) -> Iterator[None]:
-        """Lines that defeat a rule are listed as not read, and the run goes on."""
+    def contained(self, function: Function | None = None) -> Iterator[None]:
+        """A function, or else the file, that defeats a rule is listed as not read, and the run goes on."""
         try:
             yield
+            return
         except RecursionError:
-            self.unread.append((first, last, "nested too deeply"))
+            reason = "nested too deeply"
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}:{frame.lineno}"
-            self.unread.append((first, last, f"{INTERNAL_ERROR}: {error!r} at {place}"))
+            reason = f"{INTERNAL_ERROR}: {error!r} at {Path(frame.filename).name}:{frame.lineno}"
+        file = self.scope.file
+        first, last = function.lines if function else (1, file.line_of(len(file.content) - 1))
+        self.unread.append((first, last, reason))
 
 
 class Project(_Shared):

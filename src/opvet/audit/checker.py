@@ -78,14 +78,14 @@ class Checker:
         unit, file = Unit(scope, self.config, self.rules, self.catalogs), scope.file
         unit.unread += [(file.line_of(start), file.line_of(end - 1), why) for start, end, why in file.unread]
         for rule in self._chosen("file"):
-            with unit.contained(1, file.line_of(len(file.content) - 1)):
+            with unit.contained():
                 for diagnostic in rule.check(unit):
                     result.add(rule, diagnostic)
         function_rules = self._chosen("function")
         for function in scope.functions:
             unit.unread += function.unread()
             for rule in function_rules:
-                with unit.contained(*function.lines):
+                with unit.contained(function):
                     for diagnostic in rule.check(function):
                         result.add(rule, _identified(diagnostic, function))
         result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)

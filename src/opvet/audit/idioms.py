@@ -59,7 +59,7 @@ def _never_returns(name: str) -> bool:
 def requirement(call: Node) -> Requirement | None:
     """None unless the call is a check that stops the function when it fails."""
     name = call.text
-    if len(call.children) < 2 or not _is_check(name):
+    if not _is_check(name) or len(call.children) < 2:
         return None
     first, *rest = call.call_arguments
     for ending, limit in _LIMITS.items():

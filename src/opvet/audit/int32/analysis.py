@@ -19,7 +19,7 @@ from opvet.source.syntax import Node
 # A test makes its own tensors, so their sizes are fixed.
 _UNIT_TEST = re.compile(r"(?:TYPED_)?TEST(?:_[FP]|_CASE)?")
 _EVALUATORS: dict[str, Callable[[Frame, Node], Value]] = {
-    "name": expressions.name,
+    "name": names.free_name,
     "number": expressions.number,
     "string": expressions.nothing,
     "empty": expressions.nothing,
@@ -70,7 +70,7 @@ def analyse(unit: Unit) -> Analysis:
     words = vocabulary(tuple(unit.config.sizes.items()))
     for function in _roots(unit):
         walk = Walk(unit, words, _EVALUATORS, Paths, analysis.bodies.argument_types)
-        with unit.contained(*function.lines):
+        with unit.contained(function):
             callees.run_alone(walk, function)
             analysis.overflows += _causes(walk, function)
     # A step that wraps near the limit is no second defect in a counter that must be widened anyway.

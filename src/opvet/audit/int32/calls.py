@@ -1,7 +1,7 @@
 """Calls and launches: those known by name, and those whose declaration says what they take."""
 
 from opvet.audit import idioms
-from opvet.audit.int32 import callees, compounds, conditions, lambdas, launches, sizes
+from opvet.audit.int32 import callees, compounds, conditions, lambdas, launches, sizes, unseen
 from opvet.audit.int32.arithmetic import as_number
 from opvet.audit.int32.bounds import TYPICAL
 from opvet.audit.int32.conversions import store
@@ -56,7 +56,7 @@ def call(frame: Frame, node: Node) -> Value:
         return _made(frame, made, node, arguments)
     record = receiver.record if isinstance(receiver, Thing) and receiver.record not in frame.types else ""
     if record and not _is_record(frame, record):
-        return callees.opaque(frame, node, arguments)
+        return unseen.opaque(frame, node, arguments)
     overloads = frame.scope.callees(frame.function, node, record)
     return callees.invoke(frame, node, overloads, arguments, receiver or frame.this)
 
@@ -117,7 +117,7 @@ def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> 
     elif node.kind == "list" and node.text == "{":
         callees.fill_fields(frame, node, made, arguments)
     elif made.record not in ("vector", "string"):
-        callees.opaque(frame, node, arguments, made.record)
+        unseen.opaque(frame, node, arguments, made.record)
 
 
 def _use_as_counts(frame: Frame, node: Node, arguments: list[Value]) -> None:
@@ -127,7 +127,7 @@ def _use_as_counts(frame: Frame, node: Node, arguments: list[Value]) -> None:
 
 def _call_object(frame: Frame, node: Node, target: Value, arguments: list[Value]) -> Value:
     if not isinstance(target, Thing):
-        return callees.opaque(frame, node, arguments)
+        return unseen.opaque(frame, node, arguments)
     if target.closure and target.closure.kind == "lambda":
         return lambdas.called(frame, target, node, arguments)
     scope = frame.scope

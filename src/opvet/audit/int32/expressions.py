@@ -29,11 +29,6 @@ _ELEMENT_BYTES = 4.0
 _FEW_OF_THEM = re.compile(r"Tensor$|_ptr$")  # what a list holds, when it cannot be as long as the data
 
 
-def name(frame: Frame, node: Node) -> Value:
-    variable = frame.variables.get(node.text)
-    return variable.value if variable else names.free_name(frame, node)
-
-
 def number(frame: Frame, node: Node) -> Value:
     return names.literal(node.text)
 

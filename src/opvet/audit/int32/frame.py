@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from opvet.audit.api import Unit
@@ -68,6 +67,8 @@ class Walk:
 
 
 class Frame:
+    flow: ControlFlow[PathState]  # set while its body is walked
+
     def __init__(self, walk: Walk, function: Function, caller: "Frame | None" = None) -> None:
         self.walk = walk
         self.words = walk.words
@@ -91,11 +92,9 @@ class Frame:
         self._equal: dict[object, tuple[Atom, ...]] = {}
         self._evaluators = walk.evaluators
 
-    @cached_property
-    def flow(self) -> ControlFlow[PathState]:
-        return ControlFlow(self.walk.domain(self))
-
     def evaluate(self, node: Node) -> Value:
+        if node.kind == "name" and (variable := self.variables.get(node.text)):
+            return variable.value
         return self._evaluators[node.kind](self, node)
 
     def type_of(self, written: TypeRef | None) -> IntType | None:

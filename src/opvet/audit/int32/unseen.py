@@ -1,0 +1,79 @@
+"""What a call gives, and does to its arguments, when its body is not walked."""
+
+import re
+from functools import lru_cache
+
+from opvet.audit.int32 import names
+from opvet.audit.int32.bounds import TYPICAL, Scale
+from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.hazards import Usage
+from opvet.audit.int32.values import (
+    FLOAT,
+    UNKNOWN,
+    Items,
+    Number,
+    Shape,
+    Thing,
+    Value,
+    vague,
+)
+from opvet.source.function import Function
+from opvet.source.integers import (
+    INT32,
+    INT64,
+    UNKNOWN_WIDTH,
+    builtin_type,
+    integer_type,
+)
+from opvet.source.syntax import Node, TypeRef, parse_type
+
+_HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
+
+
+def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") -> Value:
+    """A call into code that cannot be seen, which may well take `int`."""
+    spelled = spelled or (node.children[0].text if node.children else "")
+    for value in arguments:
+        if isinstance(value, Number) and value.hazards and frame.exceeds(value, INT32):
+            frame.use(value, Usage.PASSED, node)
+            if node.text in frame.words.wide_calls or _HARMLESS.search(spelled):
+                continue
+            for hazard in value.hazards:
+                hazard.obstacle = (
+                    hazard.obstacle or f"it is passed to `{spelled}`, whose parameters are not known"
+                )
+    if arguments and isinstance(arguments[0], Number) and arguments[0].varies:
+        return Number(UNKNOWN_WIDTH, 1.0, vague(INT32).atoms, varies=True)  # an index, mapped to another
+    return Number(INT32, TYPICAL) if frame.words.role(node.text) == "small" and not arguments else UNKNOWN
+
+
+def declared_result(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Value:
+    """What a call gives, from the callee's return type alone."""
+    written = _return_type(callee.head.partition(callee.name)[0])
+    if written.pointers:
+        return Thing(pointer=True)
+    if not (type := integer_type(written, callee, {})):
+        if written.last_name in frame.words.shape_types:
+            return Shape(node.text + "()", Scale.DIMENSION, INT64)
+        made = names.described(frame, written, None, "")
+        is_named = len(written.last_name) > 1
+        return (
+            made
+            if made is FLOAT or isinstance(made, Items)
+            else Thing(record=written.last_name if is_named else "")
+        )
+    role = frame.words.role(node.text)
+    if role and role != "small" and node.kind == "call" and not arguments:
+        return names.named_size(frame, type, node.text, frame.function.source(node))
+    result = Number(type, TYPICAL) if role == "small" else vague(type, node.text)
+    result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _return_type(before_name: str) -> TypeRef:
+    """Reading it from the text, past words such as `static`, spares a parse."""
+    written = parse_type(re.sub(r"(?:\w+(?:<[^<>]*>)?::)+$", "", before_name))
+    words = written.name.split()
+    builtin = " ".join(word for word in words if builtin_type(word))
+    return written._replace(name=builtin or "".join(words[-1:]))
