@@ -176,7 +176,7 @@ def test_a_file_that_is_all_comment_by_mistake_is_not_clean(tmp_path, opvet):
     assert opvet("audit", "a.cc").returncode == 2
 
 
-def test_the_headers_of_the_wheel(tmp_path):
+def test_real_headers_of_the_wheel(tmp_path):
     root = Path(importlib.util.find_spec("paddle").origin).parent / "include" / "paddle"
     found, excused, listed, silent = tally(planted_copy(find_sources([root]).files[::12], root, tmp_path))
     assert silent == []
