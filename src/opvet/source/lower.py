@@ -218,7 +218,8 @@ class Lowering:
         return Node("block", "case", self._all(parts), *raw.byte_range)
 
     def _label(self, raw: Raw) -> Node:
-        return Node("block", "label", (self._inner(raw),), *raw.byte_range)
+        name = self._text(raw.child_by_field_name("label"))
+        return Node("block", "label", (self._inner(raw),), *raw.byte_range, None, (name,))
 
     def _try(self, raw: Raw) -> Node:
         blocks = [
@@ -256,7 +257,9 @@ class Lowering:
         return Node("return", "", self._all(raw.named_children[:1]), *raw.byte_range)
 
     def _jump(self, raw: Raw) -> Node:
-        return Node("jump", self._kinds[raw.kind_id].removesuffix("_statement"), (), *raw.byte_range)
+        word = self._kinds[raw.kind_id].removesuffix("_statement")
+        label = (self._text(raw.child_by_field_name("label")),) if word == "goto" else ()
+        return Node("jump", word, (), *raw.byte_range, None, label)
 
     def _alias(self, raw: Raw) -> Node:
         name = raw.child_by_field_name("name") or raw.child_by_field_name("declarator")

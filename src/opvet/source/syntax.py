@@ -29,6 +29,7 @@
 | `other` | tree-sitter's name for it | whatever is inside |
 | `empty` | stands for a part that is left out, such as an `else` | |
 
+A `label` block and a `goto` have the label's name in `arguments`.
 An expression that is a statement stands for itself, and parentheses leave no node.
 `hipLaunchKernelGGL(...)` is a `launch`.
 """
