@@ -4,12 +4,13 @@
 business of its `Domain`.
 """
 
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import reduce
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from opvet.audit.idioms import gives_up
-from opvet.source.branches import Branches
+from opvet.audit.exits import gives_up, is_guess
+from opvet.source.branches import Branches, covers
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
@@ -19,13 +20,15 @@ State = TypeVar("State")
 class Exit(IntEnum):
     """How a path stops before the end of its block. A higher one leaves more behind."""
 
-    CONTINUE = 1
-    BREAK = 2
-    RETURN = 3
-    THROW = 4  # or an abort, or anything else that gives up
+    GUESS = 1  # a call that seems to give up; a statement after it shows that it does not
+    CONTINUE = 2
+    BREAK = 3
+    GOTO = 4
+    RETURN = 5
+    THROW = 6  # or an abort, or anything else that gives up
 
 
-_JUMPS = {"continue": Exit.CONTINUE, "break": Exit.BREAK, "goto": Exit.BREAK, "throw": Exit.THROW}
+_JUMPS = {"continue": Exit.CONTINUE, "break": Exit.BREAK, "goto": Exit.GOTO, "throw": Exit.THROW}
 
 
 class Domain(Protocol[State]):
@@ -70,29 +73,45 @@ class ControlFlow(Generic[State]):
         self._domain = domain
         self.exit: Exit | None = None  # how the current path has stopped
         self._jumped: list[_Path[State]] = []  # the paths that left the innermost loop or switch
+        self._gotos: dict[str, list[State]] = {}  # the paths on their way to each label
 
     def block(self, node: Node) -> None:
-        """After an exit, only a label or another arm of an `#if` is still reached."""
+        if node.text == "label":
+            self._arrive(node.arguments[0])
         statements = iter(node.children)
         for statement in statements:
             self._statement(statement)
             if self.exit:
-                break
-        else:
-            return
-        stopped = {self._arms(statement): self.exit}
-        for statement in statements:
+                self._after_exit(node, {self._arms(statement): self.exit}, statements)
+                return
+
+    def _after_exit(self, block: Node, stopped: dict[Branches, Exit], rest: Iterator[Node]) -> None:
+        """Run what is still reached. `stopped` has the `#if` arms in which the path has ended, and how."""
+        for statement in rest:
             arms = self._arms(statement)
-            if (statement.kind, statement.text) == ("block", "label"):
+            if covers(stopped, arms):
+                is_refuted = Exit.GUESS in stopped.values() and not _only_returns(statement)
+                if not is_refuted and not self._jump_into(statement):
+                    continue
                 stopped.clear()
-            if not any(arms[: len(each)] == each for each in stopped):
-                self.exit = None
-                self._statement(statement)
-                if self.exit:
-                    stopped[arms] = self.exit
-        # One arm's exit leaves the other builds running, unless the next arm has one too.
-        if len(stopped) == 1 and node.text != "label" and len(next(iter(stopped))) > len(self._arms(node)):
             self.exit = None
+            self._statement(statement)
+            if self.exit:
+                stopped[arms] = self.exit
+        self.exit = min(stopped.values()) if covers(stopped, self._arms(block)) else None
+
+    def _jump_into(self, statement: Node) -> bool:
+        """Whether a label leads into a statement. If so, it starts from the state of a `goto`."""
+        labels = list(_labels(statement))
+        waiting = [state for label in labels for state in self._gotos.get(label, ())]
+        if waiting:
+            self._domain.resume(waiting[0])
+            self._domain.resume(self._domain.copy())  # the label itself needs the original
+        return bool(labels)
+
+    def _arrive(self, label: str) -> None:
+        if waiting := self._gotos.pop(label, None):
+            self._domain.resume(reduce(self._domain.join, waiting, self._domain.current()))
 
     def branch(self, node: Node) -> None:
         holds, fails = self._domain.split(node)
@@ -151,21 +170,28 @@ class ControlFlow(Generic[State]):
 
     def jump(self, node: Node) -> None:
         self.exit = _JUMPS[node.text]
-        if self.exit is not Exit.THROW:
+        if self.exit is Exit.GOTO:
+            self._gotos.setdefault(node.arguments[0], []).append(self._domain.copy())
+        elif self.exit is not Exit.THROW:
             self._jumped.append(_Path(self._domain.copy(), self.exit))
 
     def lambda_body(self, node: Node) -> Exit | None:
         """Run a lambda's body where it is written. Its exit is its own, and is given back."""
-        outer, self._jumped = self._jumped, []
+        outer = self._jumped, self._gotos
+        self._jumped, self._gotos = [], {}
         self._domain.evaluate(node.children[-1])
-        own, self.exit, self._jumped = self.exit, None, outer
+        self._jumped, self._gotos = outer
+        own, self.exit = self.exit, None
         return own
 
     def _statement(self, node: Node) -> None:
-        if node.kind in ("call", "binary") and gives_up(node):
-            self.exit = Exit.THROW
-        else:
+        if node.kind not in ("call", "binary") or not gives_up(node):
             self._domain.evaluate(node)
+        elif is_guess(node):
+            self._domain.evaluate(node)
+            self.exit = Exit.GUESS
+        else:
+            self.exit = Exit.THROW
 
     def _run(self, state: State, node: Node) -> _Path[State]:
         self.exit = None
@@ -191,3 +217,19 @@ class ControlFlow(Generic[State]):
         function = self._domain.function
         origin = function.expanded.origin(node.start)
         return function.file.branches_at(origin.offset if origin.use < 0 else origin.use)
+
+
+def _only_returns(statement: Node) -> bool:
+    """People write such a `return` after a throwing macro, to quiet the compiler."""
+    return statement.kind == "return" and not any(value.children for value in statement.children)
+
+
+def _labels(node: Node, *, in_switch: bool = False) -> Iterator[str]:
+    """The labels through which a statement is entered. A `case` of a switch around it is one with no name."""
+    if node.kind == "block" and node.text == "label":
+        yield node.arguments[0]
+    elif node.kind == "block" and node.text == "case" and not in_switch:
+        yield ""
+    if node.kind in ("block", "if", "for", "foreach", "switch", "try"):
+        for child in node.children:
+            yield from _labels(child, in_switch=in_switch or node.kind == "switch")

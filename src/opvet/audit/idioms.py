@@ -19,11 +19,6 @@ DATA_POINTERS = frozenset({"data", "data_ptr", "const_data_ptr", "mutable_data_p
 MINIMA = frozenset({"min", "MIN", "Min", "umin", "llmin"})
 MAXIMA = frozenset({"max", "MAX", "Max", "umax", "llmax"})
 
-_ENDS_THE_PROGRAM = frozenset({"abort", "exit", "_Exit", "quick_exit", "terminate", "__trap"})
-_ENDS_THE_PROGRAM |= {"__builtin_trap", "__builtin_unreachable", "unreachable"}
-_THROWING_MACRO = re.compile(r"THROW|ABORT|_ERROR$|_ERROR_|FATAL|UNREACHABLE")
-# These test or log an error, and come back.
-_CONDITIONAL_MACRO = re.compile(r"CHECK|ENFORCE|ASSERT|_IF|_ON_|LOG_ERROR")
 _CHECKING_MACRO = re.compile(r"ENFORCE|ASSERT|CHECK")
 _RELATIONS = {"EQ": "==", "NE": "!=", "LE": "<=", "LT": "<", "GE": ">=", "GT": ">"}
 _LIMITS = {"LE_INT_MAX": 2**31 - 1, "LE_INT32_MAX": 2**31 - 1, "LE_UINT32_MAX": 2**32 - 1}
@@ -35,25 +30,6 @@ class Requirement(NamedTuple):
     left: Node
     relation: str = ""  # none: `left` is a condition
     right: Node | None = None
-
-
-def gives_up(node: Node) -> bool:
-    """Whether a statement throws, or ends the program."""
-    if node.kind == "binary" and node.text == "<<":
-        return gives_up(node.children[0])  # LOG(FATAL) << "why"
-    if node.kind != "call":
-        return (node.kind, node.text) == ("jump", "throw")
-    if node.children[0].kind != "name":
-        return False
-    return _never_returns(node.text) or (node.text, node.children[-1].text) == ("LOG", "FATAL")
-
-
-@lru_cache(maxsize=1 << 14)
-def _never_returns(name: str) -> bool:
-    is_throwing_macro = (
-        name.isupper() and _THROWING_MACRO.search(name) and not _CONDITIONAL_MACRO.search(name)
-    )
-    return name in _ENDS_THE_PROGRAM or bool(is_throwing_macro)
 
 
 def requirement(call: Node) -> Requirement | None:

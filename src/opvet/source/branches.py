@@ -1,7 +1,7 @@
 """A file's `#if` groups: which branches are open at each place, and which can be read side by side."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -134,6 +134,22 @@ class Conditionals:
 
 def excludes(these: Branches, those: Branches) -> bool:
     return any(this.group == that.group and this.arm != that.arm for this in these for that in those)
+
+
+def covers(places: Collection[Branches], here: Branches) -> bool:
+    """Whether every build that has the code `here` has that of one of the `places`."""
+    if any(here[: len(place)] == place for place in places):
+        return True
+    return len(places) > 1 and _implies(_test(here), tuple(map(_test, places)))
+
+
+def _test(branches: Branches) -> str:
+    return conditions.conjoin(branch.test for branch in branches)
+
+
+@cache
+def _implies(premise: str, conclusions: tuple[str, ...]) -> bool:
+    return conditions.implies([premise], conclusions)
 
 
 def is_switched_off(branches: Branches) -> bool:

@@ -5,7 +5,7 @@ Where paths meet, a variable holds the larger of its bounds, and a fact must hol
 
 from functools import reduce
 
-from opvet.audit.idioms import gives_up
+from opvet.audit.exits import gives_up
 from opvet.audit.int32 import loops
 from opvet.audit.int32.bounds import INT32_MAX, Fact, is_limit_check, upper
 from opvet.audit.int32.conditions import truth
