@@ -148,3 +148,11 @@ def test_entries_of_the_first_release_cover_the_finding_that_they_became():
     Path("baseline.json").write_text(json.dumps({"version": 1, "accepted": entries}))
     outcome = Baseline.read("baseline.json").apply(check()).summary["baseline"]
     assert (outcome["new"], outcome["accepted"], outcome["fixed"]) == (0, 1, [])
+
+
+def test_the_same_mistake_on_another_tensor_is_new():
+    code = "void Run(const Tensor& x, const Tensor& y) {{ int {name} = {tensor}.numel(); }}\n"
+    write(k_cu=code.format(name="n", tensor="x"))
+    baseline = accept_all()
+    write(k_cu=code.format(name="total", tensor="y"))
+    assert len(baseline.apply(check()).findings) == 1

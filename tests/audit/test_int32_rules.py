@@ -106,10 +106,10 @@ def test_a_project_adds_its_own_sizes(tmp_path):
 
 def test_the_helpers_in_a_file_of_tests_are_passed_over(tmp_path):
     code = "void Check(const Tensor& x) { int n = x.numel(); }\nTEST(Copy, Small) { Check(Make(3)); }"
-    for name in ("copy_test.cc", "copy.cc"):
+    for name in ("copy_test.cc", "latest.cc"):
         (tmp_path / name).write_text(code)
     [finding] = audit([tmp_path], rules=["int32-*"]).findings
-    assert finding.locations[0].path.endswith("copy.cc")
+    assert finding.locations[0].path.endswith("latest.cc")
 
 
 def test_a_project_can_call_a_name_small(tmp_path):

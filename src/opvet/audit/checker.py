@@ -156,7 +156,7 @@ def _keys(checker: Checker) -> dict[str, str]:
 def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterable[tuple[str, str]]:
     # Files of one name, such as a kernel's header and its CPU and GPU sources, share the most headers.
     files = sorted(filter(None, paths), key=lambda path: path.rpartition("/")[2])
-    tasks = [[PROJECT]] * (PROJECT in paths)
+    tasks = [[PROJECT]] if PROJECT in paths else []
     tasks += [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
     order = [path for task in tasks for path in task]
     if jobs == 1 or len(files) <= _FILES_PER_TASK or multiprocessing.current_process().daemon:

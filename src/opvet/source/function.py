@@ -17,6 +17,7 @@ from opvet.source.syntax import EMPTY, Node, TypeRef, split_template
 from opvet.source.tree import SourceTree
 
 _LONGEST = 500_000
+VARIADIC = 999  # the most arguments that a function with `...` takes
 _INNER_BRACKETS = re.compile(r"\([^()]*\)|\{[^{}]*\}")
 
 
@@ -112,7 +113,7 @@ class Function(Fragment):
         listed = split_template(head[opening + 1 : end - 1])[0] if end else ""
         parts = [] if listed in ("", "void") else _INNER_BRACKETS.sub("", listed).split(",")
         if "..." in listed:
-            return len(parts) - 1, 999
+            return len(parts) - 1, VARIADIC
         return sum("=" not in part for part in parts), len(parts)
 
     def takes(self, count: int) -> bool:

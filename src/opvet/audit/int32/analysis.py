@@ -13,7 +13,7 @@ from opvet.audit.int32.paths import Paths
 from opvet.audit.int32.rewriter import Bodies
 from opvet.audit.int32.severity import Grade, grade
 from opvet.audit.int32.values import Value
-from opvet.audit.int32.vocabulary import vocabulary
+from opvet.audit.int32.vocabulary import Vocabulary, vocabulary
 from opvet.source.syntax import Node
 
 # A test makes its own tensors, so their sizes are fixed.
@@ -68,7 +68,7 @@ class Analysis:
 def analyse(unit: Unit) -> Analysis:
     analysis = Analysis()
     words = vocabulary(tuple(unit.config.sizes.items()))
-    for function in _roots(unit):
+    for function in _roots(unit, words):
         walk = Walk(unit, words, _EVALUATORS, Paths, analysis.bodies.argument_types)
         with unit.contained(function):
             callees.run_alone(walk, function)
@@ -81,10 +81,10 @@ def analyse(unit: Unit) -> Analysis:
     return analysis
 
 
-def _roots(unit: Unit) -> Iterator[Function]:
+def _roots(unit: Unit, words: Vocabulary) -> Iterator[Function]:
     """Callers come after callees in a file. Taking them first spares a walk of each callee by itself."""
     is_header = unit.scope.file.is_header
-    functions = _without_tests(unit)
+    functions = _without_tests(unit, words)
     waiting = []
     for function in reversed(functions):
         if callees.key_of(function) in unit.followed and (function.on_device or not is_header):
@@ -95,11 +95,11 @@ def _roots(unit: Unit) -> Iterator[Function]:
     yield from unit.scope.kernel_macros
 
 
-def _without_tests(unit: Unit) -> list[Function]:
+def _without_tests(unit: Unit, words: Vocabulary) -> list[Function]:
     """The file's functions, less those of its tests, which are listed as not checked."""
     functions = unit.scope.functions
     tests = [function for function in functions if not function.head and _UNIT_TEST.fullmatch(function.name)]
-    if tests and "test" in unit.scope.file.path.rpartition("/")[2].lower():
+    if tests and words.is_test_file(unit.scope.file.path):
         # The rest of such a file is the tests' helpers.
         unit.unread.append((functions[0].lines[0], max(each.lines[1] for each in functions), TEST_CODE))
         return []

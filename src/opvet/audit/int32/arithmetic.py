@@ -71,9 +71,8 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
             for value, part in zip((left, right), node.children, strict=True)
         )
     if type.bits == 64:
-        for operand, child in zip((left, right), node.children, strict=False):
-            if operand.hazards and operand.type.bits == 32:
-                frame.use(operand, Usage.WIDENED, child)
+        _widen(frame, left, node.children[0], factor=right if symbol == "*" else None)
+        _widen(frame, right, node.children[1], factor=left if symbol == "*" else None)
     if symbol in ("<<", ">>"):
         right = Number(
             right.type, 2.0 ** min(max(right.exact, 0), 63) if right.exact is not None else TYPICAL
@@ -86,6 +85,15 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
         _note_low_bits(left, right, node)
         return _remainder(left, right, type, is_mask=symbol == "&")
     return _subtract(left, right, type) if symbol == "-" else _add(left, right, type)
+
+
+def _widen(frame: Frame, operand: Number, node: Node, factor: Number | None) -> None:
+    """An operand of 64-bit arithmetic. `factor` is what it is multiplied by."""
+    if operand.hazards and operand.type.bits == 32:
+        frame.use(operand, Usage.WIDENED, node)
+    if factor and any(atom.kind >= Scale.DIMENSION for atom in factor.atoms):
+        for hazard in operand.hazards:
+            hazard.is_scaled_up = hazard.is_scaled_up or not hazard.targets
 
 
 def _is_named_as_pointer(frame: Frame, thing: Thing) -> bool:
@@ -296,7 +304,7 @@ def _unchecked_sizes(frame: Frame, product: Number) -> list[Atom]:
     for fact in frame.facts:
         if fact.bound < 2**16:
             atoms = uncovered(atoms, fact)
-    return [atom for atom in atoms if atom.tensor]
+    return [atom for atom in atoms if atom.tensor and not atom.small_name]
 
 
 def _may_be_offset(frame: Frame, product: Number) -> bool:

@@ -67,6 +67,16 @@ class Atom(NamedTuple):
     over: tuple[str, ...] = ()  # the keys that it has been divided by
     axis: int | None = None  # which of its tensor's dimensions it is
     axis_kind: AxisKind | None = None  # set once a name has said what it is
+    small_name: str = ""  # the 64-bit variable whose name says that it is small
+
+    @property
+    def is_element_count(self) -> bool:
+        """Whether it is all of its tensor's."""
+        return self.key == self.tensor and not self.over
+
+    @property
+    def is_stride(self) -> bool:
+        return self.key.startswith(f"{self.tensor}.stride[")
 
     @property
     def is_fixed(self) -> bool:

@@ -38,7 +38,8 @@ def breaking_size(hazard: Hazard) -> str:
     if len(value.atoms) == 1 and not value.varies and (what := _one_axis(hazard)):
         return f"{what} of {needed:,}, at least {_in_bytes(hazard, needed)}"
     # An offset is one less than the count that it indexes.
-    needed += value.varies
+    if value.varies:
+        needed += 1
     size = f"{needed:,} elements, {_in_bytes(hazard, needed)}"
     if (
         len(sized) > 1
@@ -53,7 +54,7 @@ def _one_axis(hazard: Hazard) -> str:
     [atom] = hazard.value.atoms
     if atom.kind is Scale.DIMENSION or atom.over:
         return "a dimension"
-    return "a stride" if ".stride[" in atom.key else ""
+    return "a stride" if atom.is_stride else ""
 
 
 def _in_bytes(hazard: Hazard, elements: int) -> str:

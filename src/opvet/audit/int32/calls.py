@@ -31,7 +31,10 @@ def call(frame: Frame, node: Node) -> Value:
     callee, name = node.children[0], node.text
     if required := idioms.requirement(node):
         return _require(frame, required)
-    if len(node.children) > 2 and (launch := launches.as_launch(frame, node)):
+    if name in launches.RUNTIME_LAUNCHES and len(node.children) > 3:
+        grid = node.call_arguments[1]
+        launches.checked_grid(frame, frame.evaluate(grid), grid, node)
+    elif len(node.children) > 2 and (launch := launches.as_launch(frame, node)):
         return launches.launch(frame, launch)
     receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
     arguments = [frame.evaluate(argument) for argument in node.children[1:]]

@@ -130,7 +130,8 @@ def _first_value(frame: Frame, node: Node) -> Node:
 def _parts(frame: Frame, node: Node) -> list[Number]:
     """The sizes that a sum or a maximum is made of."""
     if (node.kind, node.text) in (("binary", "+"), ("call", "max"), ("list", "{")):
-        return [part for child in node.children[node.kind == "call" :] for part in _parts(frame, child)]
+        terms = node.call_arguments if node.kind == "call" else node.children
+        return [part for term in terms for part in _parts(frame, term)]
     value = frame.evaluate(node)
     return [value] if isinstance(value, Number) and value.atoms else []
 

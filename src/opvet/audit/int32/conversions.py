@@ -31,8 +31,7 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
     if not value.atoms:
         return value.typed(slot.type)
     if not value.hazards and _is_small(frame, slot) and _may_be_small(value, slot):
-        _note_small_name(frame, value, slot, node)
-        return Number(slot.type, TYPICAL, varies=value.varies)
+        return _as_small(frame, value, slot, node)
     if len(value.atoms) == 1 and slot.role in ("variable", "parameter", "field"):
         value = _as_named(frame, value, slot)
     stored = value.typed(slot.type)
@@ -44,6 +43,11 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
         frame.use(value, Usage.PASSED, node)
     if slot.type.bits == 32 and frame.exceeds(value, slot.type):
         stored.hazards = _narrow(frame, value, slot, node)
+        if all(atom.small_name for atom in value.atoms):
+            return Number(slot.type, TYPICAL, varies=value.varies)
+        if not value.hazards and slot.role != "cast" and frame.words.role(slot.name) == "count":
+            for hazard in stored.hazards:
+                hazard.usages.add(Usage.COUNT)
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:
         verb = "passed as" if slot.role == "parameter" else "kept in"
         stored.trail += (Step(frame.function, node, f"{verb} `{slot.name}`"),)
@@ -84,7 +88,7 @@ def _as_named(frame: Frame, value: Number, slot: Slot) -> Number:
 
 
 def _name_tells(atom: Atom, axis_kind: AxisKind, name: str) -> bool:
-    if atom.kind is Scale.COUNT and ".stride[" in atom.key:
+    if atom.kind is Scale.COUNT and atom.is_stride:
         return axis_kind in (AxisKind.INNER, AxisKind.SAMPLE)
     if atom.kind is Scale.COUNT and atom.usual != ROWS:
         return axis_kind in _ONE_ENTRY_EACH and name != "m" and USUAL[axis_kind] < atom.usual
@@ -94,11 +98,16 @@ def _name_tells(atom: Atom, axis_kind: AxisKind, name: str) -> bool:
     return axis_kind is not AxisKind.SIDE or not atom.key.endswith("[0]")
 
 
-def _note_small_name(frame: Frame, value: Number, slot: Slot, node: Node) -> None:
-    """The value is taken to be small from here on, so this is the one place to say that it may not be."""
-    if value.atoms[0].tensor and slot.type.bits == 32 and frame.exceeds(value, slot.type):
+def _as_small(frame: Frame, value: Number, slot: Slot, node: Node) -> Number:
+    """The name is believed. A tensor's size still gets a note at the one place where it is cut."""
+    size = value.atoms[0]
+    if size.tensor and slot.type.bits == 64:
+        size = size._replace(usual=TYPICAL, axis_kind=AxisKind.INNER, small_name=slot.name)
+        return value.typed(slot.type).over((size,))
+    if size.tensor and slot.type.bits == 32 and frame.exceeds(value, slot.type):
         for hazard in _narrow(frame, value, slot, node):
             hazard.presumed_safe = f"`{slot.name}` is named like a small number"
+    return Number(slot.type, TYPICAL, varies=value.varies)
 
 
 def _is_small(frame: Frame, slot: Slot) -> bool:
@@ -177,9 +186,9 @@ def describe(value: Number) -> str:
         return f"the size `{atom.key}`"
     if atom.kind is Scale.DIMENSION and atom.key != atom.tensor:
         return f"a dimension of `{atom.tensor}`"
-    if ".stride[" in atom.key and value.factor == 1:
+    if atom.is_stride and value.factor == 1:
         return f"a stride of `{atom.tensor}`"
     if atom.key.endswith(".item()"):
         return f"a 64-bit number read from `{atom.tensor}`"
-    whole = atom.key == atom.tensor and not atom.over and value.factor == 1
+    whole = atom.is_element_count and value.factor == 1
     return f"the element count of `{atom.tensor}`" if whole else f"a count that grows with `{atom.tensor}`"

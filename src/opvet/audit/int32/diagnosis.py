@@ -58,7 +58,7 @@ def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
         details=details,
         fix=fix,
         identity=(lead.function.qualified_name, "".join(_name(lead).split())),
-        shape=parameter or (lead.function.qualified_name, *_without_names(_anchor(lead))),
+        shape=parameter or (lead.function.qualified_name, *_without_names(_anchor(lead)), *_sources(lead)),
         is_shared=bool(parameter),
         unless_followed=key_of(overflow.root, parameters_only=not seen),
     )
@@ -84,6 +84,12 @@ def _parameter_at_fault(hazard: Hazard) -> tuple[str, ...]:
 def _without_names(code: Node) -> list[str]:
     """Its operators, calls and constants, which renaming a variable leaves as they are."""
     return [node.kind if node.kind in ("name", "member", "decl") else node.text for node in code.walk()]
+
+
+def _sources(hazard: Hazard) -> list[str]:
+    """The places of the parameters that it is made from, which tell the same mistake on two tensors apart."""
+    used = {atom.tensor or atom.key for atom in hazard.value.atoms}
+    return [str(at) for at, parameter in enumerate(hazard.function.parameters) if parameter.text in used]
 
 
 def _home(hazard: Hazard) -> Node | None:
@@ -126,16 +132,15 @@ def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
     steps = steps if overflow.grade.severity is Severity.ERROR else list(lead.steps.values())[:1]
     after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
     after += [site for other in overflow.others for step in other.value.trail for site in _sites(*step)]
+    # Past the limit, only the size's way here and the repeats of the mistake are still shown.
+    room, essential = _MOST_LOCATIONS + min(len(again), _MOST_LOCATIONS), {*before, *again}
     kept = {primary[:2]: primary}
     for site in cuts + before + here + again + after:
-        if (
-            len(kept) < _MOST_LOCATIONS + min(len(again), _MOST_LOCATIONS)
-            or site.label == LIKEWISE
-            or site in before
-        ):
+        if len(kept) < room or site in essential:
             kept.setdefault(site[:2], site)
-    order = {site[:2]: at for at, site in reversed(list(enumerate(before + here + after + again)))}
-    return tuple(sorted(list(kept.values())[1:], key=lambda site: order[site[:2]]))
+    del kept[primary[:2]]
+    in_reading_order = dict.fromkeys(site[:2] for site in before + here + after + again)
+    return tuple(kept[line] for line in in_reading_order if line in kept)
 
 
 def _sites(where: Fragment, node: Node, label: str) -> list[Site]:

@@ -82,6 +82,7 @@ class Frame:
         self.result_slot: Slot | None = None
         self.short_tensors: set[str] = set()  # made here, with a 32-bit length
         self.loops = 0
+        self.partial_counters: set[str] = set()  # of loops that leave out the start or the end of a list
         self.references: dict[Slot | None, tuple[Frame, str]] = {}  # the variable that each one stands for
         self.assigned: set[str] = set()
         self.shadowed: list[tuple[str, Local | None]] = []

@@ -61,6 +61,8 @@ class Hazard:
     products: dict[Node, Function] = field(default_factory=dict)  # to compute in 64 bits
     obstacle: str = ""  # why widening them would not be enough
     targets: dict[Memory, None] = field(default_factory=dict)
+    usages: set[Usage] = field(default_factory=set)
+    is_scaled_up: bool = False  # it is multiplied by another size in 64 bits
     presumed_safe: str = ""  # the name that says that it cannot happen, in words
     only_low_bits: bool = False  # the wrapped value is as good as the true one
 
@@ -103,6 +105,7 @@ class Hazard:
         self.note(other.function, other.node, "a 32-bit thread index")
 
     def use(self, use: Usage, where: Fragment, node: Node, varies: bool) -> None:
+        self.usages.add(use)
         if not self.proven and self._is_convincing(use, varies):
             self.proven, self.used = not self.value.is_thread_index, True
             self.note(where, node, use.value)

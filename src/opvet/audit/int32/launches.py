@@ -14,8 +14,13 @@ from opvet.source.syntax import EMPTY, Node
 
 AXES = ("x", "y", "z")
 _MINOR_AXIS = IntType(16, signed=False)  # CUDA allows 65,535 blocks along y and z
+# These take a kernel, its grid, its block, and then its arguments in an array.
+RUNTIME_LAUNCHES = frozenset(
+    f"{runtime}Launch{kind}Kernel" for runtime in ("cuda", "hip") for kind in ("", "Cooperative")
+)
 # These are handed a kernel, and not its arguments.
-_NO_LAUNCH = re.compile(r"Occupancy|Attribute|Func[GS]et|^(?:cuda|hip)Launch(?:Cooperative)?Kernel(?:ExC)?$")
+_NO_LAUNCH = re.compile(r"Occupancy|Attribute|Func[GS]et|LaunchKernelExC$")
+_GRID_NAME = re.compile(r"(?i)grid|blocks|block_?(?:num|count)|num_?block")
 
 
 def launch(frame: Frame, node: Node) -> Value:
@@ -24,12 +29,8 @@ def launch(frame: Frame, node: Node) -> Value:
     parts = node.children[1].children
     grid, block = [*(frame.evaluate(part) for part in parts), UNKNOWN, UNKNOWN][:2]
     arguments = [frame.evaluate(argument) for argument in node.call_arguments]
-    if isinstance(grid, Number):
-        grid = dim3(frame, [grid], parts[:1])
-    if isinstance(grid, Items):
-        for extent in grid.values:
-            frame.use(extent, Usage.COUNT, parts[0])
-        _check_minor_axes(frame, grid, node)
+    if parts:
+        grid = checked_grid(frame, grid, parts[0], node)
     outer, most = frame.launch, Launch()
     frame.launch = Launch(
         _extents(frame, grid, most.blocks), _extents(frame, block, most.threads), _usual(grid)
@@ -37,6 +38,16 @@ def launch(frame: Frame, node: Node) -> Value:
     callees.invoke(frame, node, frame.scope.callees(frame.function, node), arguments, UNKNOWN)
     frame.launch = outer
     return UNKNOWN
+
+
+def checked_grid(frame: Frame, grid: Value, written: Node, launch: Node) -> Value:
+    if isinstance(grid, Number):
+        grid = dim3(frame, [grid], (written,))
+    if isinstance(grid, Items):
+        for extent in grid.values:
+            frame.use(extent, Usage.COUNT, written)
+        _check_minor_axes(frame, grid, launch)
+    return grid
 
 
 def as_launch(frame: Frame, call: Node) -> Node | None:
@@ -52,12 +63,22 @@ def as_launch(frame: Frame, call: Node) -> Node | None:
             (each.arity[1] for each in kernels if each.is_kernel and each.arity[1] <= len(rest)), default=0
         )
         if count:
-            shape = rest[:-count][:2]
-            # Launchers order their settings as they like, so only one that says it is a grid is taken for it.
-            is_grid = len(shape) == 2 and re.search(r"(?i)grid|block|dim3", frame.function.source(shape[0]))
-            settings = Node("list", "(", shape if is_grid else (EMPTY, EMPTY), call.start, call.end)
+            settings = Node("list", "(", _grid_and_block(frame, rest[:-count]), call.start, call.end)
             return Node("launch", "", (name, settings, *rest[-count:]), call.start, call.end)
     return None
+
+
+def _grid_and_block(frame: Frame, settings: tuple[Node, ...]) -> tuple[Node, ...]:
+    """Launchers order their settings as they like, so the grid is told by its name or its type."""
+    if len(settings) >= 2:
+        first, second = settings[:2]
+        for grid, block in ((first, second), (second, first)):
+            if _GRID_NAME.search(frame.function.source(grid)):
+                return grid, block
+        held = frame.variables.get(first.text)
+        if first.text == "dim3" or (held and isinstance(held.value, Items) and held.value.places):
+            return first, second
+    return EMPTY, EMPTY
 
 
 def _kernel_named(frame: Frame, node: Node) -> Node | None:

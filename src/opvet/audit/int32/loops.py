@@ -31,7 +31,7 @@ def enter(frame: Frame, loop: Node) -> list[str]:
         if counter in counters and test.text in ("<", "<=") and _is_below_constant(tests[0]):
             frame.evaluate(sides[1])
         elif counter in steps and variable and variable.slot and isinstance(variable.value, Number):
-            counters += _count_to(frame, loop, test, sides[1], variable.slot, steps)
+            counters += _count_to(frame, test, sides[1], variable.slot, steps)
         else:
             frame.assume(truth(frame, test).holds)
     for name in steps.keys() - set(counters):
@@ -75,14 +75,16 @@ def _steps(node: Node) -> Iterator[tuple[str, Node]]:
         yield node.children[0].text, node
 
 
-def _count_to(
-    frame: Frame, loop: Node, test: Node, limit: Node, slot: Slot, steps: dict[str, Node]
-) -> list[str]:
+def _count_to(frame: Frame, test: Node, limit: Node, slot: Slot, steps: dict[str, Node]) -> list[str]:
     first, bound = frame.variables[slot.name].value, frame.evaluate(limit)
     assert isinstance(first, Number)
     step = steps[slot.name]
     stride = frame.evaluate(step.children[1]) if step.kind == "assign" else None
     frame.use(bound, Usage.COUNT, limit)
+    if first.exact == 0 and not _stops_early(test, limit):
+        frame.partial_counters.discard(slot.name)
+    else:
+        frame.partial_counters.add(slot.name)
     index = Number(first.type, first.factor, first.atoms, None, True, first.trail, first.hazards)
     if isinstance(stride, Number) and stride.is_thread_index:
         index.hazards += stride.hazards
@@ -99,7 +101,7 @@ def _count_to(
         for each in slots:
             found += _check_counter(frame, test, each, bound, in_grid)
         if not found and isinstance(stride, Number):
-            found = _check_stride(frame, step, slot, index, stride, bound)
+            found = _check_stride(frame, step, slot, stride, bound)
     for each in slots:
         own = frame.variables[each.name].value
         for hazard in (own.hazards if isinstance(own, Number) else ()) + index.hazards:
@@ -118,6 +120,11 @@ def _count_to(
             )
         frame.set(each.name, inside)
     return [each.name for each in slots]
+
+
+def _stops_early(test: Node, limit: Node) -> bool:
+    """As `i < rank - 1` and `i < axis` do."""
+    return test.text != "<=" and ((limit.kind, limit.text) == ("binary", "-") or "axis" in limit.text)
 
 
 def _in_body(index: Number, bound: Value, found: tuple[Hazard, ...]) -> Number:
@@ -147,9 +154,7 @@ def _check_counter(frame: Frame, test: Node, slot: Slot, bound: Number, in_grid:
     return hazards
 
 
-def _check_stride(
-    frame: Frame, step: Node, slot: Slot, index: Number, stride: Number, bound: Number
-) -> tuple[Hazard, ...]:
+def _check_stride(frame: Frame, step: Node, slot: Slot, stride: Number, bound: Number) -> tuple[Hazard, ...]:
     """The last `i += blockDim.x * gridDim.x` passes the bound, and so may pass INT_MAX."""
     if slot.type.bits != 32 or not stride.is_thread_index or stride.factor < 2 or len(bound.atoms) != 1:
         return ()

@@ -65,7 +65,11 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
     role = frame.words.role(name)
     if role == "small" or type.bits < 32:
         return Number(type, TYPICAL)
-    if role == "count" and name.lower() == "n" and re.search(r"(?i)\bint\w* [mkc]\b", where.text[:1500]):
+    if (
+        role == "count"
+        and name.lower() == "n"
+        and re.search(r"(?i)\b(?:u?int\w*|size_t) [mkc]\b", where.text[:1500])
+    ):
         role = "dimension"  # as in a matrix's m, n and k
     if name.endswith("dim") and _is_used_as_axis(name, where.text):
         return Number(type, TYPICAL)
@@ -148,7 +152,7 @@ def free_name(frame: Frame, node: Node) -> Value:
     found = [d for d in found if d.owner == qualifier.rpartition("::")[2]] or [
         d for d in found if not d.owner
     ]
-    if found and (value := _constant(frame, frame.function.scope.variable(found[0]))):
+    if found and (value := _constant(frame.function.scope.variable(found[0]))):
         return value
     if _CONSTANT_NAME.fullmatch(name) or (qualifier and name != "value"):
         return Number(INT32, TYPICAL)
@@ -174,7 +178,7 @@ def _builtin(frame: Frame, variable: str, axis: str) -> Number | None:
     return None
 
 
-def _constant(frame: Frame, variable: VariableFragment) -> Number | None:
+def _constant(variable: VariableFragment) -> Number | None:
     """A constant outside any function."""
     declared = variable.node
     if not declared or not declared.type or declared.type.pointers:
@@ -295,7 +299,7 @@ def field_value(frame: Frame, owner: Value, declarations: list[Declaration], nam
     if not (found := field_slot(frame, declarations)):
         return Number(UINT32, TYPICAL) if frame.words.role(name) == "small" else Thing(key)
     variable, declared, type = found
-    if declared.children and "static" in variable.text and (value := _constant(frame, variable)):
+    if declared.children and "static" in variable.text and (value := _constant(variable)):
         return value
     value_of_field = assumed(frame, variable, declared, type, key)
     if isinstance(value_of_field, Thing) and value_of_field.local:

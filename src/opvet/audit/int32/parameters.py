@@ -16,7 +16,7 @@ from opvet.audit.int32.values import (
     Truth,
     Value,
 )
-from opvet.source.function import Function
+from opvet.source.function import VARIADIC, Function
 from opvet.source.integers import (
     INT32,
     UNKNOWN_WIDTH,
@@ -48,7 +48,7 @@ def _parameter_slot(frame: Frame, declared: Node) -> Slot | None:
 
 def accepts(frame: Frame, callee: Function, arguments: list[Value]) -> bool:
     """Rules out the overloads that take a pointer or a tensor where a number is given, or the reverse."""
-    if len(callee.parameters) < len(arguments) and callee.arity[1] < 999:
+    if len(callee.parameters) < len(arguments) and callee.arity[1] < VARIADIC:
         return False
     for declared, value in zip(callee.parameters, arguments, strict=False):
         written = declared.type
@@ -84,7 +84,7 @@ def bound_frame(frame: Frame, node: Node, callee: Function, arguments: list[Valu
         name = declared.type.name if declared.type and not declared.type.pointers else ""
         if name in inner.types and name in deduced and isinstance(value, Number):
             known = inner.types[name]
-            if not known or (value.type.bits or 99) > known.bits:
+            if not known or not value.type.bits or value.type.bits > known.bits:
                 inner.types[name] = value.type._replace(parameter=DEDUCED)
     taken = {declared.type.name for declared in callee.parameters if declared.type}
     _bind_defaults(inner, callee.declaration.template[len(given) :], taken)

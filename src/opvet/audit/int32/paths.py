@@ -66,7 +66,8 @@ class Paths:
             frame.loops += 1
             bind(frame, declared, self._one_of(items, source, declared))
         else:
-            frame.loops += loop.text != "do"
+            if loop.text != "do":  # whose body has been counted already
+                frame.loops += 1
             self._counters[loop] = loops.enter(frame, loop)
 
     def _one_of(self, items: Value, source: Node, declared: Node) -> Value:
@@ -92,7 +93,8 @@ class Paths:
         self.frame.walk.budget -= loop.end - loop.start
         for name in counters:
             self.frame.variables[name] = before.variables.get(name) or self.frame.variables[name]
-        self.frame.loops -= loop.text != "do"
+        if loop.text != "do":
+            self.frame.loops -= 1
         return True
 
     def leave_loop(self, loop: Node, before: PathState) -> None:

@@ -4,18 +4,22 @@ An error needs a data tensor of a size that people run. Whatever can wrap only b
 what a name declares harmless is a note.
 """
 
-from collections.abc import Mapping
-from pathlib import PurePath
+import re
 from typing import NamedTuple
 
 from opvet.audit.int32.bounds import TYPICAL, WHOLE_TENSOR, AxisKind, Scale
 from opvet.audit.int32.breaking_size import bytes_of
+from opvet.audit.int32.coverage import why_only_a_part
 from opvet.audit.int32.frame import Walk
 from opvet.audit.int32.hazards import LAUNCH, PRODUCT, Hazard, Memory
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.findings import Severity
 
-_POSITIONS = frozenset({"int", "int32_t", "int64_t", "long", "long long", "size_t", "uint64_t"})
+_POSITIONS = frozenset(
+    {"int", "int32_t", "int64_t", "long", "long long", "size_t", "index_t", "offset_t"}
+    | {"unsigned", "unsigned int", "uint32_t", "uint64_t"}
+)
+_BLOCK_SIZE = re.compile(r"blockDim|hipBlockDim")
 
 
 class Grade(NamedTuple):
@@ -27,13 +31,21 @@ def grade(hazard: Hazard, walk: Walk) -> Grade:
     words = walk.words
     if reason := hazard.presumed_safe or _named_as_tiny(hazard, words):
         return Grade(Severity.NOTE, reason)
-    reason = _harmless(hazard) or _no_data(hazard, words) or _unusual(hazard) or _unproven(hazard)
-    reason = reason or _counts_rows(hazard, walk.ranks) or _in_a_test(hazard, words)
+    reason = (
+        _harmless(hazard)
+        or _no_data(hazard, words)
+        or _unusual(hazard, walk)
+        or _unproven(hazard)
+        or _checked_by_its_types(hazard, words)
+        or _in_a_test(hazard, words)
+    )
     return Grade(Severity.WARNING, reason) if reason else Grade(Severity.ERROR)
 
 
 def _named_as_tiny(hazard: Hazard, words: Vocabulary) -> str:
     atoms = hazard.value.atoms
+    if all(atom.small_name for atom in atoms):
+        return f"`{atoms[0].small_name}` is named like a small number"
     if len(atoms) == 1 and atoms[0].tensor and atoms[0].usual <= TYPICAL:
         return f"`{atoms[0].tensor}` is named like a tensor of a few numbers"
     if hazard.targets and all(words.calls(target.name, "shared-memory") for target in hazard.targets):
@@ -51,8 +63,9 @@ def _harmless(hazard: Hazard) -> str:
 
 def _no_data(hazard: Hazard, words: Vocabulary) -> str:
     """An offset is as large as what it points into. One use on a data tensor is enough for an error."""
-    if any(atom.key == atom.tensor and not atom.over for atom in hazard.value.atoms):
-        return ""
+    if counted := next((atom.tensor for atom in hazard.value.atoms if atom.is_element_count), ""):
+        is_table = len(hazard.value.atoms) == 1 and _holds_integers(hazard, counted)
+        return f"`{counted}` holds integers, as tables of positions do" if is_table else ""
     reasons = [_why_no_data(target, words) for target in hazard.targets]
     return reasons[0] if reasons and all(reasons) else ""
 
@@ -69,41 +82,37 @@ def _why_no_data(target: Memory, words: Vocabulary) -> str:
     return ""
 
 
-def _unusual(hazard: Hazard) -> str:
-    value = hazard.value
+def _holds_integers(hazard: Hazard, tensor: str) -> bool:
+    """Whether the code that takes its size also reads it as integers."""
+    read = re.compile(
+        rf"\b{re.escape(tensor)}(?:\.|->)(?:template )?\w*(?:data|accessor)\w*<(?:const )?(\w+)"
+    )
+    types = [type for step in hazard.value.trail[:1] for type in read.findall(step.where.text)]
+    return bool(types) and _POSITIONS.issuperset(types)
+
+
+def _checked_by_its_types(hazard: Hazard, words: Vocabulary) -> str:
+    types = [each.type for each in hazard.function.parameters if each.type]
+    checked = [type.last_name for type in types if type.last_name in words.checked_types]
+    if checked and not any(type.pointers for type in types):
+        return f"a `{checked[0]}` is made only for a tensor that fits 32 bits"
+    return ""
+
+
+def _unusual(hazard: Hazard, walk: Walk) -> str:
     if hazard.rule == LAUNCH:
         return "" if _is_a_long_axis(hazard) else "that axis is seldom so long"
-    if value.usual >= WHOLE_TENSOR:
-        return ""
-    if len(value.atoms) > 1:
-        return "its factors make a number of rows, or a part of one sample, which is seldom so large"
-    [atom] = value.atoms
-    if atom.usual >= WHOLE_TENSOR:
-        return "it is only a fraction of an element count"
-    if atom.key == atom.tensor and not atom.over:
-        return "the names suggest one entry for each row, or one layer's weights"
-    return "one dimension, row count or stride would have to reach the limit by itself"
+    return why_only_a_part(hazard, walk)
 
 
 def _is_a_long_axis(hazard: Hazard) -> bool:
     """Whether a grid's axis runs over a tensor's elements or its rows."""
     atoms = hazard.value.atoms
     is_told = (
-        all(not a.over and (a.axis_kind is AxisKind.ROW or a.key == a.tensor) for a in atoms)
+        all(not a.over and (a.axis_kind is AxisKind.ROW or a.is_element_count) for a in atoms)
         or len(atoms) > 2
     )
     return is_told and hazard.value.usual >= min(4 * hazard.limit, WHOLE_TENSOR)
-
-
-def _counts_rows(hazard: Hazard, ranks: Mapping[str, int]) -> str:
-    """Two dimensions make a tensor's size only if no axis lies further in."""
-    atoms = hazard.value.atoms
-    if hazard.targets or len(atoms) != 2 or hazard.value.factor >= TYPICAL:
-        return ""
-    inner = [atom for atom in atoms if atom.axis]
-    if inner and all(ranks[atom.tensor] > (atom.axis or 0) + 1 for atom in inner):
-        return f"it leaves out an inner axis of `{inner[0].tensor}`, so it is a number of rows"
-    return ""
 
 
 def _unproven(hazard: Hazard) -> str:
@@ -113,7 +122,9 @@ def _unproven(hazard: Hazard) -> str:
         return ""
     if hazard.rule == PRODUCT and hazard.is_thread_index:
         # A block's number times a constant may be a head's or a tile's place in a small table.
-        is_sure = hazard.targets and ("lockDim" in hazard.subject or atoms[0].axis_kind is AxisKind.ROW)
+        is_sure = hazard.targets and (
+            _BLOCK_SIZE.search(hazard.subject) or atoms[0].axis_kind is AxisKind.ROW
+        )
     elif hazard.rule == PRODUCT:
         sized = sum(atom.kind >= Scale.GRID or atom.axis_kind is not None for atom in atoms)
         is_index = hazard.value.varies or any("stride" in atom.key for atom in atoms)
@@ -130,5 +141,5 @@ def _is_kernel_code(hazard: Hazard) -> bool:
 
 
 def _in_a_test(hazard: Hazard, words: Vocabulary) -> str:
-    is_test = "test-file" in words.meanings(PurePath(hazard.function.path).stem)
+    is_test = words.is_test_file(hazard.function.path)
     return "a test or a benchmark chooses its own sizes" if is_test else ""

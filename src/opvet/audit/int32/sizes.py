@@ -41,13 +41,14 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     if meaning is None or isinstance(receiver, Number | Items | Truth):
         return None
     subject = receiver or (arguments[0] if arguments else Thing(node.text))
-    given = node.call_arguments[receiver is None :]
+    given = node.call_arguments if receiver else node.call_arguments[1:]
     if meaning == "shapes" and receiver is None:
         return _reshaped(frame, node, subject)
     if not isinstance(subject, Thing | Shape):
         return None
     tensor = subject.name if isinstance(subject, Thing) else subject.tensor
-    if not tensor or "@" in tensor:  # a temporary is known to its reader by what it is called here
+    if not tensor or "@" in tensor:
+        # An object that was made in place has only a made-up name, so messages use its variable's.
         holder = node.children[0].children[0] if receiver else node
         tensor = holder.text if holder.kind == "name" and tensor else "tensor"
     if meaning == "guards":
@@ -223,7 +224,8 @@ def running_product(frame: Frame, factor: Number, type: IntType, node: Node) -> 
         owner = factor.atoms[0].key.partition("[")[0]  # a list of 64-bit numbers that are multiplied up
     if not owner:
         return None
-    atom = Atom(Scale.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, WHOLE_TENSOR, owner)
+    is_part = any(each.kind == "name" and each.text in frame.partial_counters for each in node.walk())
+    atom = Atom(Scale.COUNT, f"{owner}[{node.start}:]", UNBOUNDED, ROWS if is_part else WHOLE_TENSOR, owner)
     return Number(type, 1.0, (atom,), None, False, factor.trail, factor.hazards)
 
 

@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Mapping
 from functools import cache
+from pathlib import PurePath
 
 from opvet.audit.config import shipped_sizes
 from opvet.audit.int32.bounds import AxisKind
@@ -11,7 +12,8 @@ from opvet.audit.int32.bounds import AxisKind
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
 _AXIS_KINDS = {axis_kind.name.lower().replace("_", "-"): axis_kind for axis_kind in AxisKind}
-_LAST_WORD = re.compile(r"(\w+)\W*$")
+# A wrapper's pointer, as in `scales.data.dptr`, is known by the wrapper's name.
+_LAST_WORD = re.compile(r"(\w+)(?:\.(?:data|dptr|ptr))*\W*$")
 _ACCESSORS = ("counts", "dimensions", "shapes", "strides", "parts", "offsets", "guards")
 
 
@@ -27,6 +29,7 @@ class Vocabulary:
         self.stride_fields = frozenset(lists["stride-fields"])
         self.shape_types = frozenset(lists["shape-types"])
         self.tensor_types = frozenset(lists["tensor-types"])
+        self.checked_types = frozenset(lists["checked-types"])
         self.wide_calls = frozenset(lists["wide-calls"])
         self.block_indices = frozenset(lists["block-indices"])
         self.thread_indices = frozenset(lists["thread-indices"])
@@ -76,6 +79,9 @@ class Vocabulary:
         """Whether a list has the last word of something like `params.page_table[]`."""
         last = _LAST_WORD.search(spelled)
         return bool(last and meaning in self.meanings(last[1]))
+
+    def is_test_file(self, path: str) -> bool:
+        return "test-file" in self.meanings(PurePath(path).name.partition(".")[0])
 
 
 def _snake(name: str) -> str:
