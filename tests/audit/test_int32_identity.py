@@ -156,3 +156,46 @@ def test_the_same_mistake_on_another_tensor_is_new():
     baseline = accept_all()
     write(k_cu=code.format(name="total", tensor="y"))
     assert len(baseline.apply(check()).findings) == 1
+
+
+def write_two_callers():
+    write(last_cuh=KERNEL, a_cu=CALLER.format(name="A", comment=""), b_cu=CALLER.format(name="B", comment=""))
+
+
+def fixed_and_unchecked(baseline, *paths):
+    outcome = baseline.apply(check(*paths)).summary["baseline"]
+    return len(outcome["fixed"]), outcome["unchecked"]
+
+
+def test_a_parameter_is_fixed_only_when_every_call_is_seen_to_be():
+    write_two_callers()
+    baseline = accept_all()
+    write(a_cu="void A() {}\n")
+    assert fixed_and_unchecked(baseline, "a.cu") == (0, 1)
+    assert not baseline.pruned(check("a.cu")).apply(check()).findings
+    write(b_cu="void B() {}\n")
+    assert fixed_and_unchecked(baseline, "a.cu", "b.cu") == (1, 0)
+    Path("b.cu").unlink()
+    assert fixed_and_unchecked(baseline) == (1, 0)
+
+
+@pytest.mark.parametrize("seen", ["a.cu", "b.cu"])
+def test_a_rewrite_from_one_call_remembers_the_others(seen):
+    write_two_callers()
+    baseline = accept_all().accepting(check(seen))
+    Path(seen).write_text("void Mended() {}\n")
+    assert fixed_and_unchecked(baseline, seen) == (0, 1)
+
+
+def test_a_rewrite_from_a_milder_call_keeps_the_graver_one_accepted():
+    write_two_callers()
+    write(b_cu=Path("b.cu").read_text().replace("x.numel()", "x.size(0)"))
+    assert [finding.severity for finding in check("b.cu").findings] == ["warning"]
+    assert not accept_all().accepting(check("b.cu")).apply(check()).findings
+
+
+def test_a_lone_call_is_fixed_without_its_header():
+    write(last_cuh=KERNEL, a_cu=CALLER.format(name="A", comment=""))
+    baseline = accept_all()
+    write(a_cu="void A() {}\n")
+    assert fixed_and_unchecked(baseline, "a.cu") == (1, 0)

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from opvet.audit.api import INTERNAL_ERROR, Site
+from opvet.audit.api import INTERNAL_ERROR, Site, all_rules
 from opvet.audit.config import is_top
 from opvet.audit.engine import AuditOutcome
 from opvet.audit.gaps import all_gaps, project_gaps, scope_of, skipped_files, unparsed_lines
 from opvet.audit.job import AuditJob
 from opvet.audit.manual import rule_docs
+from opvet.audit.results import Raised
 from opvet.findings import Finding, Gap, GapKind, Location, Report, Severity
 from opvet.findings.model import finding_id
 from opvet.findings.phrases import describe_gap, gap_place, plural
@@ -44,7 +45,8 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
     anchored = is_top(outcome.tree.root)
     seen: Counter[tuple[str, ...]] = Counter()
     result = []
-    for rule, severity, found in outcome.raised:
+    for raised in outcome.raised:
+        rule, severity, found = raised
         locations = tuple(map(location, (found.site, *found.related)))
         identity = found.identity or ("".join(locations[0].source.split()),)
         key = (rule, outcome.tree.relative(found.site.path), *identity)
@@ -64,12 +66,22 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
             None,
             found.details,
             shape=shape,
+            callers=tuple(map(shown, _callers(outcome, raised))),
         )
         if "\N{REPLACEMENT CHARACTER}" in locations[0].source:
             # Baselines of opvet 0.1.0 hold a digest of such a line as GB18030.
             finding = replace(finding, former_source=_cut(line_at(found.site).decode("gb18030", "replace")))
         result.append(finding)
     return result
+
+
+def _callers(outcome: AuditOutcome, raised: Raised) -> list[str]:
+    found, rule = raised.diagnostic, all_rules().get(raised.rule)
+    others = {site.path for site in found.related} - {found.site.path}
+    # A rule for the whole project reads the same files, whichever are named.
+    if not others or not rule or rule.subject == "project":
+        return []
+    return sorted(others - outcome.tree.closure(found.site.path))
 
 
 def _cut(text: str) -> str:
