@@ -154,6 +154,72 @@ def test_what_is_not_analysed_is_listed(tmp_path, code, expected):
     assert expected in unparsed(tmp_path, f"void First() {{}}\n{code}")
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "int n = x.numel();\nUse(n);",
+        "Use(static_cast<int>(x.numel()));\nRun();",
+        "int n = Count();\nout[n] = 0;",
+        "int n = Count();\nWork<T><<<n, 1>>>();",
+        "case 1: Run();\nbreak;",
+        "int n = Count();\nif (n) { Run(); }",
+        "auto f = [&] { Run(); };\nLAUNCH(f, x.numel());",
+    ],
+)
+def test_a_file_of_statements_is_listed(tmp_path, code):
+    (tmp_path / "body.inc").write_text(code + "\n")
+    [gap] = audit([tmp_path], rules=["int32-*"], cache=False).gaps
+    assert (gap.line, gap.end_line, gap.reason) == (1, 2, "statements outside any function")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "ENTRY(add, 2)\nENTRY(neg, 1)",
+        "void Run(int n);\nconstexpr int kBlock = Twice(64);\nextern int table[4];",
+        "instantiate(float);\ntemplate void Run<float>(int n);",
+        "auto f = [](Tensor x) { Use(x.numel()); };",
+        "struct Features { int a; } features = {0};",
+        "static int count = registry.size();\nvoid Run() {}",
+    ],
+)
+def test_a_file_of_declarations_is_not_listed(tmp_path, code):
+    (tmp_path / "table.inc").write_text(code + "\n")
+    assert not audit([tmp_path], rules=["int32-*"], cache=False).gaps
+
+
+@pytest.mark.parametrize(
+    "call", ["REGISTER(a);", "static int r = ADD(a);", "TAKE(a, KERNEL);", "WRAP(a, [] { Run(); });"]
+)
+def test_a_lambda_that_a_macro_writes_outside_functions_is_analysed_at_the_call(tmp_path, call):
+    (tmp_path / "macros.h").write_text(
+        "#define KERNEL [](const Tensor& x) { int n = x.numel(); Use(n); }\n"
+        "#define ADD(name) Add(#name, KERNEL)\n"
+        "#define REGISTER(name) static int name##_added = ADD(name)\n"
+        "#define WRAP(name, f) static auto name = [](Tensor x) { f(); int n = x.numel(); Use(n); }\n"
+    )
+    (tmp_path / "a.cc").write_text(f'#include "macros.h"\nnamespace a {{\n{call}\n}}\n')
+    report = audit([tmp_path], rules=["int32-*"], cache=False)
+    [finding] = report.findings
+    assert (Path(finding.subject).name, finding.locations[0].line, report.gaps) == ("a.cc", 3, ())
+
+
+def test_a_lambda_in_a_function_that_a_macro_defines_is_analysed_once(tmp_path):
+    macro = "#define DEFINE(name) void name(Tensor x) { Run([&] { int n = x.numel(); Use(n); }); }"
+    (tmp_path / "a.cc").write_text(f"{macro}\nDEFINE(A)\nDEFINE(B)\n")
+    assert len(audit([tmp_path], rules=["int32-*"], cache=False).findings) == 1
+
+
+def test_a_long_chain_of_macros_outside_functions_does_no_harm(tmp_path):
+    chain = "".join(f"#define STEP{number} STEP{number + 1}\n" for number in range(5000))
+    assert unparsed(tmp_path, f"{chain}int n = STEP0;\n") == []
+
+
+def test_a_lambda_in_a_row_of_lower_case_macro_calls_is_analysed(tmp_path):
+    (tmp_path / "a.cc").write_text(with_defects("add(a)\nadd(b, [](Tensor x) {@})\nint f() { return 0; }"))
+    assert tally(tmp_path) == (1, 0, 0, [])
+
+
 def test_a_quote_that_hides_nothing_is_not_listed(tmp_path):
     assert unparsed(tmp_path, '#if 0\n5" disks\n#endif\n#warning 5" disks\nvoid f() {}\n') == []
 

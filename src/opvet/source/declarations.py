@@ -14,6 +14,7 @@ from typing import NamedTuple
 from opvet.source.blocks import defines_functions, has_code, lambdas, local_records, without_lambdas
 from opvet.source.heads import Declarator, after_templates, declarator, is_record, record_name
 from opvet.source.lexer import Span, UnreadSpan, blanked, bracket_end, trimmed
+from opvet.source.loose_code import loose_code
 from opvet.source.outline import Construct, Statement, is_requirements, statements
 
 _DECLARED = re.compile(r"\b([A-Za-z_]\w*+)\s*+(?=[=,\[{]|$)")
@@ -21,6 +22,7 @@ _NOT_DECLARATIONS = re.compile(r"(?:template|extern\s+template|friend|static_ass
 _ALIAS = re.compile(r"using\s+(\w+)\s*=|typedef\b.*\b(\w+)\s*$", re.DOTALL)
 _NOT_CODE = re.compile(r"[@$`\\#]")
 _ASSIGNED = re.compile(r"\b(\w+)\s*=\s*\+?$")
+_INITIALIZERS = re.compile(r"\)[\w\s]*:(?!:)")
 _UNNAMED = "(unnamed)"  # which no call can spell
 _MAX_NESTING = 16
 _LONGEST_HEAD = 2000
@@ -67,11 +69,16 @@ class Outline:
         self._path, self._code = path, code
         self._scopes = [_OpenScope("", None, (0, 0))]
         self._nesting = 0  # of local classes
+        outermost: list[Statement] = []
         for statement in statements(code):
             self.statements.append((statement.start, statement.end))
+            if len(self._scopes) == 1:
+                outermost.append(statement)
             self._take(statement)
         if len(self._scopes) > 1:
             self._never_closed()
+        for span in loose_code(path, code, outermost):
+            self._list(span, "statements outside any function")
 
     def _take(self, statement: Statement) -> None:
         construct = statement.construct
@@ -158,7 +165,8 @@ class Outline:
             self._give_body(self._function(found, start, end, template), body)
             if blocks:
                 # A lambda among a constructor's initializers is parsed with its body.
-                self._add_lambdas(first, bracket_end(code, found.parameters, body) or body)
+                colon = _INITIALIZERS.search(without_lambdas(code, first, body), found.parameters - first)
+                self._add_lambdas(first, first + colon.end() if colon else body)
                 self._list_code(first, body, blocks)
         elif code.startswith("(", start) and not any(lambdas(code, start, end)):
             self._other_blocks(first, body, blocks)

@@ -1,6 +1,7 @@
 """A file's functions, parsed on first use, and the scope in which their calls lead to one another."""
 
 import re
+from bisect import insort
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from opvet.source.heads import is_lambda
 from opvet.source.index import DeclarationIndex, VisibleNames
 from opvet.source.lexer import bracket_end
 from opvet.source.lower import Lowering, Signature
+from opvet.source.macro_lambdas import MacroLambdas
 from opvet.source.macros import Macro
 from opvet.source.origins import MappedText, Origin
 from opvet.source.signature import parse
@@ -183,6 +185,7 @@ class Scopes:
 
     def __init__(self, tree: SourceTree) -> None:
         self.index = DeclarationIndex(tree)
+        self.macro_lambdas = MacroLambdas(self.scope)
         self._scopes: dict[str, FileScope] = {}
 
     def scope(self, path: str) -> "FileScope":
@@ -209,7 +212,12 @@ class FileScope(VisibleNames):
     @cached_property
     def functions(self) -> list[Function]:
         """The functions that this file defines, in source order."""
-        return [self.function(declaration) for declaration in self.file.declarations if declaration.body]
+        found = [self.function(declaration) for declaration in self.file.declarations if declaration.body]
+        for declaration, block in self._scopes.macro_lambdas.written_in(self):
+            function = self.function(declaration)
+            function.text, function.expanded = block.text, block
+            insort(found, function, key=lambda each: each.declaration.start)
+        return found
 
     @cached_property
     def kernel_macros(self) -> list[Function]:
