@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opvet.source import conditions
+from opvet.source.file import SourceFile
 from opvet.source.lexer import mask
 from opvet.source.macros import expand, parse_macro
 
@@ -81,3 +82,49 @@ def test_tests_combine_as_in_logic(first, second):
 )
 def test_current_gpu_builds(test, cuda, rocm):
     assert [conditions.in_build(test, build) for build in ("CUDA", "ROCm")] == [cuda, rocm]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        '#include /* why */ "x.h"',
+        "# /* a */ include /* b\nc */ <x.h>",
+        '#include \\\n  "x.h"',
+        '/*/ a */\n#include "x.h"',
+        '/* a */ #include "x.h"',
+        '// a \\ b\n#include "x.h"',
+        'auto s = R"(*/)";\n#include "x.h"',
+    ],
+)
+def test_an_include_is_found_among_comments(code):
+    assert [include.name for include in SourceFile("a.cc", code.encode()).includes] == ["x.h"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        '/*/\n#include "x.h"\n*/',
+        '/* a */ /*/\n#include "x.h"\n*/',
+        '// a \\\n#include "x.h"',
+        '// a \\\r\n#include "x.h"',
+        '#define A \\\n#include "x.h"',
+        'auto s = R"(/* a */\n#include "x.h"\n)";',
+        '#include /* "x.h" */ NAME',
+    ],
+)
+def test_what_only_looks_like_an_include_is_none(code):
+    assert SourceFile("a.cc", code.encode()).includes == []
+
+
+@pytest.mark.parametrize("before", ["u8", "case", "else", "a and", "L", "return", "= "])
+@pytest.mark.parametrize("character", ['"', "{", "a", "\\'"])
+def test_a_character_is_masked_whatever_word_it_touches(before, character):
+    blank = " " * len(character)
+    assert mask(f"{before}'{character}'; f('(');") == f'{before}"{blank}"; f(" ");'
+
+
+@pytest.mark.parametrize(
+    "number", ["1'000'000", "0xA'B'C", "0xff'ff'ff", "0b1'0'1", "1.5'5e1'0", "0x1p1'0'0"]
+)
+def test_a_digit_separator_starts_no_character(number):
+    assert mask(f"f({number}, {number});") == f"f({number}, {number});"

@@ -15,7 +15,8 @@ from opvet.source.inventory import Inventory, take_inventory
 from opvet.source.lexer import Directive, Lexed, Span, UnreadSpan, blanked, directives, lex, one_line
 from opvet.source.macros import Macro, parse_macro
 
-_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)')
+_GAP = rb"(?:[ \t]|\\\r?\n|/\*(?s:.{0,400}?)\*/)*+"
+_INCLUDE = re.compile(rb'#%binclude%b(?:"([^"\n]+)"|<([^>\n]+)>)' % (_GAP, _GAP))
 _NAME = re.compile(r"\s*(\w*)")
 
 
@@ -97,9 +98,11 @@ class SourceFile:
     def _starts_directive(self, offset: int) -> bool:
         """A run that the cache covers reads only includes, so the file is lexed only where there is doubt."""
         content = self.content
-        starts_line = content[offset - 1 : offset] in (b"", b"\n")
-        may_be_hidden = max(content.rfind(b"/*", 0, offset), content.rfind(b'R"', 0, offset))
-        if starts_line and may_be_hidden <= content.rfind(b"*/", 0, offset):
+        starts_line = offset == 0 or content.endswith(b"\n", 0, offset)
+        is_continued = content[max(offset - 20, 0) : offset].rstrip().endswith(b"\\")
+        comment = content.rfind(b"/*", 0, offset)
+        in_comment = comment >= 0 and content.find(b"*/", comment + 2, offset) < 0
+        if starts_line and not is_continued and not in_comment and content.find(b'R"', 0, offset) < 0:
             return True
         index = self.directive_after(offset)
         return index < len(self.directives) and self.directives[index].start == offset

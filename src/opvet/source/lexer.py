@@ -12,10 +12,12 @@ Span = tuple[int, int]
 
 BOM = "\xef\xbb\xbf"
 WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# After a hexadecimal digit, a quote is a digit separator, unless a letter before shows a word: `u8`, `case`.
+_NO_SEPARATOR = r"(?:(?<![0-9a-fA-F]')|(?<=[g-oq-wyzG-OQ-WYZ_].'))"
 LITERAL = (
     r'"(?<=R")(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)(?:\)(?P=fence)"|\Z(?P<open_raw>))'
     r'|"(?:[^"\\\n]++|\\\r?(?s:.))*+(?:"|(?P<open_string>))'
-    r"|'(?<![0-9a-fA-F]')(?:[^'\\\n]|\\.){1,10}'"
+    rf"|'{_NO_SEPARATOR}(?:[^'\\\n]|\\.){{1,10}}'"
 )
 # A GBK or Shift JIS character can end in the byte of a backslash, which does not continue the comment.
 _LINE_COMMENT = r"//[^\n]*(?:(?:(?<=[^\x80-\xff]\\)|(?<=[^\x80-\xff]\\\r))\n[^\n]*)*"
