@@ -11,6 +11,7 @@ from opvet.prune.keeplist import read_keep_list
 from opvet.prune.symbols import read_commands
 from opvet.registry.ops import read_ops
 from opvet.registry.pylists import read_lists
+from opvet.source.ignores import is_ignored, rules_in
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]
 ENTRY = {"id": "a", "rule": "int32-loop", "severity": "error", "reason": "很小"}
@@ -34,6 +35,9 @@ def test_a_comment_in_any_encoding_is_passed_over(saved, encoding):
     assert (op.name, op.line) == ("relu", 2)
     [line] = read_calls(saved("# 注释\npaddle.abs(1, )\n", encoding))
     assert (line.call.api, line.number) == ("paddle.abs", 2)
+    ignores = saved("# 注释\nbuild/\n", encoding)
+    rules = rules_in(ignores.parent, ignores.name)
+    assert [is_ignored(f"{ignores.parent}/{name}/", rules) for name in ("build", "src")] == [True, False]
 
 
 @pytest.mark.parametrize("encoding", UNICODE)

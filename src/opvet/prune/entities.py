@@ -9,16 +9,14 @@ from functools import cache, cached_property, partial
 from opvet.prune.kinds import EntityKind, classify
 from opvet.registry.reader import RegisteringSite
 from opvet.source.file import SourceFile
-from opvet.source.lexer import arguments, blanked, mask
+from opvet.source.lexer import WORD, arguments, blanked, mask
 from opvet.source.macros import Macro, UnreadableError, expand
-from opvet.source.outline import Construct, Statement, statements
+from opvet.source.outline import STOP, Construct, Statement, statements
 from opvet.source.tree import SourceTree
 
 Namespace = tuple[str, ...]
 
 _SEPARATORS = re.sub(rb"\W", b" ", bytes(range(256)))
-_STOP = re.compile(r"[{};]")
-_WORD = re.compile(r"\w+")
 _DECLARES = re.compile(r"DECLARE_(bool|u?int\d+|double|string|KERNEL)$")
 _STATIC = re.compile(r"\bstatic\b")
 
@@ -85,11 +83,11 @@ class EntityReader:
 
 def _macro_end(find: Callable[[str], Macro | None], code: str, position: int) -> int | None:
     """Where the macro call that starts a statement ends, if one does."""
-    if not (match := _WORD.match(code, position)) or match[0].startswith("__"):
+    if not (match := WORD.match(code, position)) or match[0].startswith("__"):
         return None
     macro = find(match[0])
     if macro and macro.parameters is None:
-        return match.end() if _STOP.search(macro.body) else None
+        return match.end() if STOP.search(macro.body) else None
     call = arguments(code, match.end()) if macro or match[0][0].isupper() else None
     return call[1] if call else None
 

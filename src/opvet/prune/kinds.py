@@ -1,17 +1,20 @@
-"""What a namespace-level C++ statement is, judged by its text up to the first `{` or `;`."""
+"""What the compiler and the linker make of a namespace-level statement, judged by its head.
+
+`source` cuts the statements and reads their templates. Only pruning asks whether one is compiled when unused,
+or acts when the library loads.
+"""
 
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from opvet.source.heads import ATTRIBUTE, without_angles
+from opvet.source.heads import ATTRIBUTE, LONE_COLON, TEMPLATE_HEAD, without_angles
 from opvet.source.lexer import arguments
 
-_TEMPLATE_HEAD = re.compile(r"template\s*<")
 _SPECIALISATION = re.compile(r"template\s*<\s*>(?!\s*template)")
 _KEYWORDS = re.compile(r"(?:\s*template\b)*\s*")
 _RECORD = re.compile(r"(?:typedef\s+)?(?:struct|class|union|enum)\b")
-_AFTER_NAME = re.compile(r"(?<!:):(?!:)|[=\[]|\bfinal\b")
+_AFTER_NAME = re.compile(rf"{LONE_COLON.pattern}|[=\[]|\bfinal\b")
 _NAME = re.compile(r"::|\w+")
 _OPERATOR = re.compile(r"\boperator\b")
 _PARAMETER = re.compile(
@@ -35,8 +38,8 @@ def classify(head: str, *, has_body: bool) -> Iterator[tuple[EntityKind, str, bo
 
     `A::f` is given under both names, as A may be a class or a namespace.
     """
-    is_template = bool(_TEMPLATE_HEAD.match(head)) and not _SPECIALISATION.match(head)
-    instantiates = head.startswith("template") and not _TEMPLATE_HEAD.match(head)
+    is_template = bool(TEMPLATE_HEAD.match(head)) and not _SPECIALISATION.match(head)
+    instantiates = head.startswith("template") and not TEMPLATE_HEAD.match(head)
     plain = _KEYWORDS.sub("", without_angles(ATTRIBUTE.sub(" ", head)), count=1)
     if re.match(r"static_assert|using\s+namespace\b|namespace\b", plain):
         return

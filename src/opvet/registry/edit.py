@@ -20,10 +20,6 @@ def newline_of(file: SourceFile) -> str:
     return match[0] if (match := re.search(r"\r\n?|\n", file.written)) else "\n"
 
 
-def removes(site: RegisteringSite, changes: Changes) -> bool:
-    return all(changes.get(registration, ()) is None for registration in site.registrations)
-
-
 def can_rewrite(site: RegisteringSite) -> bool:
     """Whether a part of the site can change. One that shares its body can only go whole."""
     return not site.tangled and (len(site.spans) == 1 or _direct_arguments(site) is not None)

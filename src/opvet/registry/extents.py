@@ -80,6 +80,7 @@ def read_call(file: SourceFile, start: int, choose: Choose) -> CallExtent:
 
 
 def _past(marks: Iterator[re.Match[str]], opening: str, closing: str) -> int:
+    """`lexer.bracket_end` reads one stretch of text. These marks skip the `#if` arms that are not taken."""
     depth = 1
     for mark in marks:
         depth += (mark[0] == opening) - (mark[0] == closing)

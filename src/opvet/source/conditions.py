@@ -11,7 +11,7 @@ from opvet.source.lexer import bracket_end
 Truth = bool | None  # None: it depends on the build
 
 _DEFINED = re.compile(r"\bdefined\s*(?:\(\s*(\w+)\s*\)|\s(\w+))")
-_OPERATOR = re.compile(r"&&|\|\||[()]")
+_OPERATOR = re.compile(r"&&|\|\||\(")
 _MAX_TERMS = 12
 _NEW_ENOUGH = re.compile(r"\w*_VERSION_MIN\(.*|\w*(VERSION|ARCH)\w*\s*>=?\s*\d+")
 _TOO_OLD = re.compile(r"\w*(VERSION|ARCH)\w*\s*<=?\s*\d+")
@@ -83,12 +83,14 @@ def implies(premises: Sequence[str], conclusions: Sequence[str]) -> bool:
 
 
 def _split(test: str, operator: str) -> list[str]:
-    parts, start, depth = [], 0, 0
-    for match in _OPERATOR.finditer(test):
-        depth += (match[0] == "(") - (match[0] == ")")
-        if depth == 0 and match[0] == operator:
+    parts, start, position = [], 0, 0
+    while match := _OPERATOR.search(test, position):
+        position = match.end()
+        if match[0] == "(":
+            position = bracket_end(test, match.start()) or len(test)
+        elif match[0] == operator:
             parts.append(test[start : match.start()])
-            start = match.end()
+            start = position
     return [*parts, test[start:]]
 
 

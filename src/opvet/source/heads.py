@@ -15,13 +15,13 @@ _NESTED = r"\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\)"
 ATTRIBUTE = re.compile(rf"\[\[.*?\]\]|\b(?:{_ATTRIBUTE_NAME})\s*{_NESTED}", re.DOTALL)
 _IS_ATTRIBUTE = re.compile(_ATTRIBUTE_NAME)
 _ANGLE = re.compile(r"<<|<=|>=|->|[<>(){}]")
-_TEMPLATE = re.compile(r"template\s*<")
+TEMPLATE_HEAD = re.compile(r"template\s*<")
 _REQUIRES = re.compile(r"requires\b")
 _SPACE = re.compile(r"\s*")
 _RECORD = re.compile(r"(?:(?:typedef|static|const|constexpr|inline)\s+)*(struct|class|union)\b")
 _LEADING_MACRO = re.compile(rf"^\s*(\w+)\s*{_NESTED}")
 _NOT_IN_A_NAME = re.compile(r"[(*&]")
-_BASE_COLON = re.compile(r"(?<!:):(?!:)")
+LONE_COLON = re.compile(r"(?<!:):(?!:)")
 _MARK = re.compile(r"[(<={\[]")
 _NAME_BEFORE = re.compile(r"(?:\b(\w++)\s*::\s*)?(~?\b\w++)\s*$")
 _OPERATOR = re.compile(r"(?:\b(\w++)\s*(?:<[^()]*>)?::\s*)?(\boperator\b\s*(?:\(\s*\))?[^(]*+)(?=\()")
@@ -69,7 +69,7 @@ def without_angles(head: str) -> str:
 def after_templates(code: str, start: int, end: int) -> tuple[int, tuple[str, ...]]:
     """Where a declaration starts after its `template <...>` and `requires` heads, and their parameters."""
     parameters: tuple[str, ...] = ()
-    while template := _TEMPLATE.match(code, start, end):
+    while template := TEMPLATE_HEAD.match(code, start, end):
         close = angle_end(code, template.end(), end) or _last_angle(code, template.end(), end)
         parameters += split_template(code[start:close])[1]
         start = _skip_space(code, close, end)
@@ -116,7 +116,7 @@ def record_name(code: str, start: int, end: int) -> tuple[str, tuple[str, ...]] 
         return None
     plain = without_angles(ATTRIBUTE.sub(" ", code[keyword.end() : min(end, start + _LONGEST)]))
     # A macro can stand before the name, for it, or among the bases. Other parentheses are a function's.
-    before, *bases = _BASE_COLON.split(_LEADING_MACRO.sub(r"\1 ", plain), maxsplit=1)
+    before, *bases = LONE_COLON.split(_LEADING_MACRO.sub(r"\1 ", plain), maxsplit=1)
     if _NOT_IN_A_NAME.search(before) or "=" in plain:
         return None
     words = [word for word in WORD.findall(before) if word != "final"]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from opvet.files import read_text
+
 Rules = tuple[tuple[str, GitIgnoreSpec], ...]  # (folder with a closing slash, its patterns), outermost first
 
 # A git hook sets these for its own repository.
@@ -46,8 +48,8 @@ def inherited_rules(folder: Path) -> Rules:
 
 def rules_in(folder: Path, name: str) -> Rules:
     try:
-        lines = (folder / name).read_text("utf-8-sig", "surrogateescape").splitlines()
-    except OSError:
+        lines = read_text(folder / name, "surrogateescape").split("\n")
+    except (OSError, UnicodeError):
         return ()
     try:
         spec = GitIgnoreSpec.from_lines(lines)

@@ -26,7 +26,7 @@ _UNCLOSED = {"open_comment": "a comment", "open_raw": "a raw string", "open_stri
 _LONE_RETURN = re.compile(r"\r(?!\n)")
 _DIRECTIVE = re.compile(r"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t\r]*\n?)*+)")
 _SPLICE = re.compile(r"\\[ \t\r]*\n")
-_OPENING = re.compile(r"\s*\(")
+OPENING = re.compile(r"\s*\(")
 _PUNCTUATION = re.compile(rf"[(),]|{LITERAL}")
 _PAIRS = {"(": re.compile(r"[()]"), "{": re.compile(r"[{}]"), "[": re.compile(r"[\[\]]")}
 _IN_WORD = frozenset(string.ascii_letters + string.digits + "_")
@@ -145,13 +145,13 @@ def bracket_end(code: str, opening: int, end: int | None = None) -> int | None:
 
 def call_end(code: str, position: int) -> int:
     """The offset past the parentheses that follow `position`, if any do. Unclosed ones take all the rest."""
-    opening = _OPENING.match(code, position)
+    opening = OPENING.match(code, position)
     return (bracket_end(code, opening.end() - 1) or len(code)) if opening else position
 
 
 def arguments(text: str, position: int) -> tuple[list[Span], int] | None:
     """The arguments in the parentheses that follow `position`, and the offset past them."""
-    if not (opening := _OPENING.match(text, position)):
+    if not (opening := OPENING.match(text, position)):
         return None
     spans, start, depth = [], opening.end(), 1
     for match in _PUNCTUATION.finditer(text, start):

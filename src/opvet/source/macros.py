@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from opvet.source.lexer import LITERAL, Span, arguments, one_line
+from opvet.source.lexer import LITERAL, OPENING, Span, arguments, one_line
 from opvet.source.origins import MappedText, Origin, Piece
 
 _HEAD = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?\s*")
@@ -14,7 +14,6 @@ _CONTINUATION = re.compile(r"\\(?=[ \t\r]*\n)")
 _WORD = re.compile(rf"\w+|{LITERAL}")
 _TOKEN = re.compile(rf"\w+|\s*##\s*|#\s*\w+|{LITERAL}")
 _LAST_WORD = re.compile(r"\b(\w+)\s*$")
-_OPENING = re.compile(r"\s*\(")
 _MAX_DEPTH = 60
 
 
@@ -80,7 +79,7 @@ class Expander:
         self, result: MappedText, end: int, source: MappedText, start: int, active: frozenset[str], depth: int
     ) -> tuple[MappedText, int]:
         """An expansion can end in the name of a macro whose brackets follow the call."""
-        while _OPENING.match(source.text, end):
+        while OPENING.match(source.text, end):
             last = _LAST_WORD.search(result.text, max(len(result.text) - 200, 0))
             macro = self.find(last[1]) if last else None
             if not last or not macro or macro.parameters is None:
@@ -101,7 +100,7 @@ class Expander:
                 raise UnreadableError(f"macros nest more than {_MAX_DEPTH} deep")
             given: dict[str, Span] = {}
             if macro.parameters is not None:
-                if not _OPENING.match(source.text, end):
+                if not OPENING.match(source.text, end):
                     return None
                 call = arguments(source.text, end)
                 self._spend(((call[1] if call else len(source.text)) - end) // 8)

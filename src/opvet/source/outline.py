@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opvet.source.heads import after_templates, record_name
 from opvet.source.lexer import Span, bracket_end, call_end
 
-_STOP = re.compile(r"[{};]")
+STOP = re.compile(r"[{};]")
 _LEAD = re.compile(r"[\s;]*+(?:(?:public|private|protected)\s*:(?!:)[\s;]*+)*+")
 _MACRO_CALL = re.compile(
     r"""[A-Z_][A-Z0-9_]{2,}+(?=\s*\()|[A-Z]{2,}_\w++(?=\s*\()|\w*NAMESPACE\w*+(?!\s*::)
@@ -111,7 +111,7 @@ def _macro(code: str, start: int, end: int, name: str) -> Statement:
 def _statement(code: str, start: int, members: bool) -> Statement:
     blocks: tuple[Span, ...] = ()
     position, parentheses, body = start, 0, 0
-    while stop := _STOP.search(code, position):
+    while stop := STOP.search(code, position):
         at = stop.start()
         if stop[0] == ";":
             return Statement(Construct.PLAIN, start, at, 0, blocks)
