@@ -15,6 +15,7 @@ from opvet.audit.config import Config
 from opvet.audit.operators import OpCatalog, OpCatalogs
 from opvet.findings import Gap, GapKind, KernelRef, Severity
 from opvet.source.function import FileScope, Function, Site
+from opvet.source.lexer import TOO_DEEP
 from opvet.source.patch import Edit
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 INTERNAL_ERROR = "internal error, please report it"
+UNREAD_REGISTRATION = "a registration was not read"
 TEST_CODE = "test code, which the int32 rules pass over"
 LIKEWISE = "likewise"  # labels a related site that has the same fault as the first
 # These label the lines where 32 bits run out. When findings are merged, every such line is kept.
@@ -53,7 +55,7 @@ class Diagnostic:
     # What tells it from the rule's other findings in this file. Never a line number. By default, the
     # enclosing function's name and the site's code.
     identity: tuple[str, ...] = ()
-    # The same, with no variable's name in it, so that it outlasts a renaming.
+    # Like `identity`, with no variable's name in it, so that it outlasts a renaming.
     shape: tuple[str, ...] = ()
     # All that have this shape are one finding, whichever files they are in.
     is_shared: bool = False
@@ -101,7 +103,7 @@ class Unit(_Shared):
             yield
             return
         except RecursionError:
-            reason = "nested too deeply"
+            reason = TOO_DEEP
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"{INTERNAL_ERROR}: {error!r} at {Path(frame.filename).name}:{frame.lineno}"

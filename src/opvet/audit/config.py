@@ -17,7 +17,7 @@ _LISTS = ("select", "ignore", "exclude", "include-dirs")
 _KEYS = (*_LISTS, "check-dispatch", "sizes")
 _NAME = re.compile(r"(?:::)?(?:\w+::)*([^\W\d]\w*)")
 _GLOB = re.compile(r"(?:[\w*?]|\[!?[\w-]+\])+")
-# .gitignore escapes these characters with a backslash. Before any other, it was meant to part folders.
+# In .gitignore a backslash escapes these characters. Any other backslash is a Windows path separator.
 _WINDOWS_SEPARATOR = re.compile(r"\\(?![#! \[\]])")
 
 

@@ -81,7 +81,7 @@ def _suppress(job: AuditJob, outcome: AuditOutcome, raised: list[Raised]) -> Non
             comments[path] = {}
     for each in raised:
         path, line, _ = each.diagnostic.site
-        # Every comment on the line is asked, so that each learns whether it is of use.
+        # `covers` marks a comment as used, so it is called on every comment of the line.
         covering = [comment for comment in comments[path].get(line, ()) if comment.covers(each.rule)]
         if covering:
             outcome.suppressed += 1

@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from opvet.audit.api import Edit, Project, Site
+from opvet.audit.api import UNREAD_REGISTRATION, Edit, Project, Site
 from opvet.registry.edit import can_rewrite, site_edits
 from opvet.registry.folders import paddle_root, read_sources
 from opvet.registry.ops import YAML_FOLDERS, only_ops, yaml_files
@@ -83,7 +83,7 @@ def audited_trees(project: Project) -> list[AuditedTree]:
     for tree in trees:
         for name, unread in tree.registry.unread:
             if name in tree.registry.sources.files and tree.audits(Site(tree.registry.sources.path(name), 1)):
-                reason = f"a registration was not read: {unread.reason}"
+                reason = f"{UNREAD_REGISTRATION}: {unread.reason}"
                 project.not_read(tree.registry.sources.path(name), unread.line, reason)
     return trees
 

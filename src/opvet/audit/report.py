@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from opvet.audit.api import INTERNAL_ERROR, Site, all_rules
+from opvet.audit.api import INTERNAL_ERROR, UNREAD_REGISTRATION, Site, all_rules
 from opvet.audit.config import is_top
 from opvet.audit.engine import AuditOutcome
 from opvet.audit.gaps import all_gaps, project_gaps, scope_of, skipped_files, unparsed_lines
@@ -18,9 +18,10 @@ from opvet.findings import Finding, Gap, GapKind, Location, Report, Severity
 from opvet.findings.model import finding_id
 from opvet.findings.phrases import describe_gap, gap_place, plural
 from opvet.source.files import UnreadableSource
+from opvet.source.lexer import TOO_DEEP, TOO_LONG
 
 _LONGEST_LINE = 240
-_ALWAYS_LISTED = (INTERNAL_ERROR, "nested", "too ", "a registration")
+_ALWAYS_LISTED = (INTERNAL_ERROR, TOO_DEEP, TOO_LONG, UNREAD_REGISTRATION)
 
 
 def findings(outcome: AuditOutcome) -> list[Finding]:

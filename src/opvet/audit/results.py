@@ -24,7 +24,7 @@ class FileResult:
     followed: list[str] = field(default_factory=list)
     unfollowed: list[str] = field(default_factory=list)
     unread: list[tuple[int, int, str]] = field(default_factory=list)
-    # The state of each path that the project consulted or, for a file, of the ops of each function.
+    # What else the result depends on, with its state then: paths for the project, functions' ops for a file.
     watched: dict[str, str] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)  # of the project's rules, with absolute paths
 

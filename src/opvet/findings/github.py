@@ -14,7 +14,7 @@ def to_github(report: Report) -> str:
     lines = [_annotation(finding) for finding in sorted(report.findings, key=lambda f: f.severity.rank)]
     if report.nothing_checked:
         lines.append(_command("error", {"title": "opvet"}, NOTHING_CHECKED))
-    # A rule that did not run, or a skipped file, leaves more unchecked than a few lines do.
+    # Whole rules and files come first, since they leave more unchecked than a few lines do.
     gaps = sorted(report.gaps, key=lambda gap: bool(gap.line or gap.api))
     lines += map(_gap_annotation, gaps[:_MOST_GAPS])
     if more := len(gaps[_MOST_GAPS:]):

@@ -99,7 +99,7 @@ class Matches:
         for number, finding in enumerate(self._findings):
             for place, rule in product(finding.locations if finding.shape else (), rules):
                 for entry in by_file.get(real(place.path), {}).get(line_digest(rule, place.source), ()):
-                    # On the first line, only an entry from before shapes may have gone by another id.
+                    # An entry with a shape would have matched by now, had this been its own first line.
                     if place is finding.locations[0] and (number in matched or "shape" in entry):
                         continue
                     alive.add(id(entry))

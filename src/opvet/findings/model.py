@@ -51,7 +51,7 @@ class Finding:
     details: Mapping[str, str] = field(default_factory=dict)  # labelled lines, in display order
     former_ids: tuple[str, ...] = ()  # what opvet 0.1.0, which grouped failures otherwise, may have called it
     former_source: str = ""  # the first location's line as opvet 0.1.0 decoded it, where that differs
-    shape: str = ""  # a digest that, unlike the id, outlasts a variable's renaming; twins share it
+    shape: str = ""  # a digest that, unlike the id, outlasts a variable's renaming; like faults share it
     callers: tuple[str, ...] = ()  # its files that an audit of the first location's file alone would not read
 
     @property

@@ -59,9 +59,9 @@ def _in_full(finding: Finding) -> Text:
         text.append(one_line(f"  {location.path}:{location.line}"), "blue")
         text.append(one_line(f"  {location.label}").rstrip() + "\n")
         if source := one_line(location.source.strip()):
-            text.append(
-                f"      {source[:_LONGEST_SOURCE]}{' ...' * (len(source) > _LONGEST_SOURCE)}\n", "dim"
-            )
+            if len(source) > _LONGEST_SOURCE:
+                source = f"{source[:_LONGEST_SOURCE]} ..."
+            text.append(f"      {source}\n", "dim")
     for label, value in labelled_lines(finding).items():
         text.append(f"  {label:<{_LABEL_WIDTH}} ", "dim")
         text.append(value.replace("\n", "\n" + " " * (_LABEL_WIDTH + 3)) + "\n")

@@ -113,7 +113,8 @@ def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
         if name not in (*CHECKS, REPLAY):
             close = "".join(f" did you mean {match}?" for match in difflib.get_close_matches(name, CHECKS, 1))
             raise OpvetError(f"unknown check {name!r};{close} The checks are {', '.join(CHECKS)}")
-    return (REPLAY,) * replay + tuple(name for name in CHECKS if name in checks or not checks)
+    chosen = tuple(name for name in CHECKS if name in checks or not checks)
+    return (REPLAY, *chosen) if replay else chosen
 
 
 def _open_pool(settings: Settings, jobs: int | None, scheduler: str | None) -> Pool:

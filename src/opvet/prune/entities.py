@@ -139,7 +139,7 @@ class _Collector:
             # Whoever loads the library may look such a function up.
             is_entry = name == "main" or None in self._scopes or head.startswith('extern "')
             kind = EntityKind.EFFECT if kind is EntityKind.SYMBOL and is_entry and not is_local else kind
-            # A definition's own name is no call.
+            # Blank a definition's own name, which would otherwise count as a call.
             text = head.replace(f" {name}(", " " * len(name) + " (", 1) if rest.startswith("{") else head
             self.found.append(
                 Entity(

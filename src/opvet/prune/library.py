@@ -16,9 +16,9 @@ from opvet.prune.symbols import Command, read_commands, verify_symbols
 from opvet.prune.verify import Entry, entry, verify_registry
 from opvet.registry.dtypes import checked, ordered
 from opvet.registry.folders import is_test_path, paddle_root
-from opvet.registry.listing import check_backends
 from opvet.registry.model import Kernel
 from opvet.registry.ops import read_renames
+from opvet.registry.query import check_backends
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, existing, is_under, read_tree
 

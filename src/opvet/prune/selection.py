@@ -53,7 +53,7 @@ class KernelSelection:
 
     def has_backend(self, registration: Registration) -> bool:
         # cuDNN kernels are a part of what a GPU build runs.
-        wanted = [*self.backends, *["GPUDNN"] * on_backend("GPU", self.backends)]
+        wanted = [*self.backends, "GPUDNN"] if on_backend("GPU", self.backends) else self.backends
         return not self.backends or any(on_backend(backend, wanted) for backend, _ in registration.backends)
 
     def _listed(self, registry: TreeRegistry, registration: Registration) -> tuple[str, list[KeptKernel]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from opvet.source.branches import NEXT_BRANCH, OPENS_GROUP, Branch, Group
 from opvet.source.conditions import negate
 from opvet.source.file import SourceFile
-from opvet.source.lexer import Span, one_line
+from opvet.source.lexer import Span, flattened
 from opvet.source.macros import UnreadableError
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ class _Walk:
 
     def leave_head(self, end: int) -> tuple[str, tuple[str, ...]]:
         self._in_head = False
-        pieces = [one_line(self._file.written[start : min(stop, end)]) for start, stop in self._read]
+        pieces = [flattened(self._file.written[start : min(stop, end)]) for start, stop in self._read]
         return " ".join(pieces), tuple(self._tests)
 
     def spans(self, end: int) -> list[Span]:

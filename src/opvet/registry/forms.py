@@ -47,6 +47,6 @@ LOOKS_LIKE_A_FORM = re.compile(
     r"\bPD_(?:BUILD|REGISTER)_(?!BASE_KERNEL_NAME)(?:\w*KERNEL\w*|(?:\w*_)?OP(?:S|ERATOR)?(?:_\w*)?\b)"
     r"|\bPD_CUSTOM_KERNEL_REGISTER\w*"
 )
-GRADIENT_SUFFIXES = ("", "_grad", "_grad_grad")  # what a custom op's name gains, by its order
+GRADIENT_SUFFIXES = ("", "_grad", "_grad_grad")  # of a custom op, its gradient and its second gradient
 # Every form has one of these in its name, so a file with none needs no closer look.
 MARKERS = ("PD_REGISTER_", "PD_BUILD_", "PD_CUSTOM_KERNEL_REGISTER")

@@ -13,7 +13,7 @@ from opvet.registry.model import Unread
 from opvet.source import conditions
 from opvet.source.branches import excludes
 from opvet.source.file import Definition, SourceFile
-from opvet.source.lexer import WORD, Span, arguments, bracket_end, mask, one_line
+from opvet.source.lexer import WORD, Span, arguments, bracket_end, flattened, mask
 from opvet.source.macros import Macro, UnreadableError, expand
 from opvet.source.tree import SourceTree
 
@@ -169,7 +169,7 @@ class Reader:
             return KNOWN_WRAPPERS.get(name)
         chosen = candidates[choose(name, len(candidates))]
         here = file.branches_at(at)
-        # Where the `#ifndef` around a known wrapper fails, another copy of the same definition holds.
+        # A known wrapper's `#ifndef` is no condition: if it fails, an equal definition is already there.
         guard = f"!defined({name})" if name in KNOWN_WRAPPERS else None
         tests += [branch.test for branch in chosen.branches if branch not in here and branch.test != guard]
         for later in candidates[candidates.index(chosen) + 1 :]:
@@ -212,7 +212,7 @@ class Reader:
             pattern = re.compile(rf"\busing\s+{alias}\s*=([^;]+);|\btypedef\s([^;]+)\b{alias}\s*;")
             searched = (other for other in (file, *self._tree.reached(file)) if alias in other.written)
             found = next(filter(None, (pattern.search(other.code) for other in searched)), None)
-            if found is None or (meaning := one_line(found[1] or found[2])) in seen:
+            if found is None or (meaning := flattened(found[1] or found[2])) in seen:
                 raise UnreadableError(f"{spelled or 'an empty argument'} is not a known dtype")
             seen.append(meaning)
         return dtype

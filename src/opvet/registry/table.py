@@ -22,7 +22,7 @@ def dtype_table(kernels: Sequence[Kernel]) -> Iterator[str]:
     """A row for each kernel. A dtype is written out in its own column, so no row needs the heading."""
     columns = {dtype: _short(dtype) for dtype in ordered(d for kernel in kernels for d in kernel.dtypes)}
     has_places = any(kernel.path for kernel in kernels)
-    rows = [["kernel", "backend", "role", "dtypes", "place" * has_places]]
+    rows = [["kernel", "backend", "role", "dtypes", "place" if has_places else ""]]
     for kernel in kernels:
         cells = (
             short if dtype in kernel.dtypes else ".".ljust(len(short)) for dtype, short in columns.items()
@@ -37,7 +37,7 @@ def dtype_table(kernels: Sequence[Kernel]) -> Iterator[str]:
             [
                 kernel.name,
                 backend,
-                kernel.role + "*" * _is_guessed(kernel),
+                f"{kernel.role}*" if _is_guessed(kernel) else kernel.role,
                 " ".join(cells) if kernel.dtypes else "at run time",
                 f"{place}  if {kernel.condition}" if kernel.condition else place,
             ]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opvet.source.blocks import defines_functions, has_code, lambdas, local_records, without_lambdas
 from opvet.source.heads import Declarator, after_templates, declarator, is_record, record_name
-from opvet.source.lexer import Span, UnreadSpan, blanked, bracket_end, trimmed
+from opvet.source.lexer import TOO_DEEP, Span, UnreadSpan, blanked, bracket_end, trimmed
 from opvet.source.loose_code import loose_code
 from opvet.source.outline import Construct, Statement, is_requirements, statements
 
@@ -23,7 +23,7 @@ _ALIAS = re.compile(r"using\s+(\w+)\s*=|typedef\b.*\b(\w+)\s*$", re.DOTALL)
 _NOT_CODE = re.compile(r"[@$`\\#]")
 _ASSIGNED = re.compile(r"\b(\w+)\s*=\s*\+?$")
 _INITIALIZERS = re.compile(r"\)[\w\s]*:(?!:)")
-_UNNAMED = "(unnamed)"  # which no call can spell
+_UNNAMED = "(unnamed)"  # not a valid name, so no call matches it
 _MAX_NESTING = 16
 _LONGEST_HEAD = 2000
 
@@ -220,7 +220,7 @@ class Outline:
         for start, (opening, close) in local_records(self._code, body, function.end):
             function.local += ((opening + 1, close - 1),)
             if self._nesting == _MAX_NESTING:
-                self._list((start, close), "nested too deeply")
+                self._list((start, close), TOO_DEEP)
                 continue
             self._nesting += 1
             outer = self._scopes.copy()

@@ -12,7 +12,7 @@ from opvet.source.branches import Branches, Conditionals, is_switched_off
 from opvet.source.declarations import Declaration
 from opvet.source.files import is_header
 from opvet.source.inventory import Inventory, take_inventory
-from opvet.source.lexer import Directive, Lexed, Span, UnreadSpan, blanked, directives, lex, one_line
+from opvet.source.lexer import Directive, Lexed, Span, UnreadSpan, blanked, directives, flattened, lex
 from opvet.source.macros import Macro, parse_macro
 
 _GAP = rb"(?:[ \t]|\\\r?\n|/\*(?s:.{0,400}?)\*/)*+"
@@ -158,7 +158,7 @@ class SourceFile:
                 Definition(
                     start,
                     self.branches_at(start),
-                    parse_macro(one_line(self.written[rest:end])) if kind == "define" else None,
+                    parse_macro(flattened(self.written[rest:end])) if kind == "define" else None,
                 )
                 for start, end, kind, rest in self.macro_lines.get(name, ())
             ]
@@ -186,7 +186,7 @@ class SourceFile:
         if directive.kind == "else":
             return ""
         if not directive.kind.endswith("def"):
-            return conditions.normalise(one_line(self.code[directive.rest : directive.end]))
+            return conditions.normalise(flattened(self.code[directive.rest : directive.end]))
         name = self._name_after(directive)
         if directive.kind.endswith("ifdef"):
             return f"defined({name})"

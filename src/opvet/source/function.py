@@ -9,7 +9,7 @@ from opvet.source import parsable
 from opvet.source.declarations import Declaration
 from opvet.source.heads import is_lambda
 from opvet.source.index import DeclarationIndex, VisibleNames
-from opvet.source.lexer import bracket_end
+from opvet.source.lexer import TOO_DEEP, TOO_LONG, bracket_end
 from opvet.source.lower import Lowering, Signature
 from opvet.source.macro_lambdas import MacroLambdas
 from opvet.source.macros import Macro
@@ -139,12 +139,12 @@ class Function(Fragment):
     def _signature(self) -> Signature:
         text = self.expanded.text
         if len(text) > _LONGEST:
-            self._failure = f"too long ({len(text):,} characters; the limit is {_LONGEST:,})"
+            self._failure = f"{TOO_LONG} ({len(text):,} characters; the limit is {_LONGEST:,})"
             return Signature(None, (), EMPTY)
         try:
             signature, self._errors = parse(text, self._body_position)
         except RecursionError:
-            self._failure = "nested too deeply"
+            self._failure = TOO_DEEP
             return Signature(None, (), EMPTY)
         return signature
 

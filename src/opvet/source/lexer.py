@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 Span = tuple[int, int]
 
+# Code that is past one of the reader's limits is left unread for these reasons.
+TOO_DEEP = "nested too deeply"
+TOO_LONG = "too long"
+
 BOM = "\xef\xbb\xbf"
 WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-# After a hexadecimal digit, a quote is a digit separator, unless a letter before shows a word: `u8`, `case`.
+# A quote after a hexadecimal digit is a digit separator, unless the digit ends a word: `u8`, `case`.
 _NO_SEPARATOR = r"(?:(?<![0-9a-fA-F]')|(?<=[g-oq-wyzG-OQ-WYZ_].'))"
 LITERAL = (
     r'"(?<=R")(?P<fence>[^\s()\\"]{0,16})\((?s:.*?)(?:\)(?P=fence)"|\Z(?P<open_raw>))'
@@ -79,7 +83,7 @@ def mask(text: str) -> str:
     return lex(text).code
 
 
-def one_line(text: str) -> str:
+def flattened(text: str) -> str:
     """`text` without comments and line breaks. Literals stay as they are."""
     pieces, position = [], 0
     for match in _COMMENT_OR_LITERAL.finditer(text):

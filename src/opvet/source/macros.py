@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from opvet.source.lexer import LITERAL, OPENING, Span, arguments, one_line
+from opvet.source.lexer import LITERAL, OPENING, Span, arguments, flattened
 from opvet.source.origins import MappedText, Origin, Piece
 
 _HEAD = re.compile(r"\s*(\w+)(?:\(([^)]*)\))?\s*")
@@ -139,7 +139,7 @@ class Expander:
             elif role == "comma":
                 added = [own(",", offset)] if given[text][0] < given[text][1] else []
             elif role == "quoted":
-                value = one_line(source.text[slice(*given[text])]).replace("\\", "\\\\").replace('"', '\\"')
+                value = flattened(source.text[slice(*given[text])]).replace("\\", "\\\\").replace('"', '\\"')
                 added = [own(f'"{value}"', offset)]
             elif role == "pasted":
                 added = source.pieces(*given[text])

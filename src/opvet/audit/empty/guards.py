@@ -15,7 +15,7 @@ _AXES_THAT_CAN_BE_ZERO = (WHOLE, "0", ANY_AXIS, "-1", "-2", "1")
 
 class UnguardedWork(NamedTuple):
     hazard: ZeroHazard
-    extent: Extent  # the likeliest way to fail it
+    extent: Extent  # the size whose being zero most likely sets off the hazard
     confidence: Confidence
 
 

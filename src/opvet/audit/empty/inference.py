@@ -13,7 +13,8 @@ from opvet.registry.ops import Op
 from opvet.source.function import Function
 
 _ANY_TENSOR = re.compile(r"Tensor|SelectedRows")
-_HIGHEST_ORDER = 4  # of a gradient. It ends a circle of `forward:` fields in a broken YAML.
+# No gradient has a higher order. The limit matters when a broken YAML's `forward:` fields form a circle.
+_HIGHEST_ORDER = 4
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Inference:
         others = [each for each in origins - MARKS if each.owner != full and not self._is_refused(each)]
         if origins - {CONSTANT} == {OPEN}:  # a selection, whose size depends on the data
             return True
-        # Inference often leaves an input out because it takes that one's shape to match another's.
+        # An input that inference never reads may still have to match another, so that proves nothing.
         if origins & {SETTING, OPEN} or all(each.owner != full for each in origins):
             return None
         return any(frozenset({each.owner, full}) not in self.same_size for each in others)

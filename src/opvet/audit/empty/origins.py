@@ -126,7 +126,8 @@ class ShapeOrigins:
         name, holder = call.text, call.children[0].children[0]
         if name in ("set_dims", "share_dims", "share_meta"):
             shape = self._shapes(given)
-            if holder.kind == "index":  # an axis that each output of a list lacks is the length of that list
+            # For a list of outputs, the axis that was cut becomes the list's length and no output's size.
+            if holder.kind == "index":
                 shape = frozenset(each for each in shape if each.axis != CUT)
             self._shape(self._outputs & _tensors(owner), shape)
         elif name == "dims":

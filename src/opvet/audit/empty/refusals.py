@@ -19,7 +19,8 @@ Definitions = Callable[[str], Function | None]
 _MOST_AXES = 9  # of a DDim
 _IMPOSSIBLE = Extent("<this path is never taken when a kernel is about to run>")
 _NEVER = Test(if_true=frozenset({_IMPOSSIBLE}))
-# Stands for the counter of a loop over axes, so that a check of that axis can be told from one of `axis`.
+# The value given to the counter of a loop over axes. It tells `dims[i]`, which checks every axis, from
+# `dims[axis]`, which checks one.
 _EACH_AXIS = 1_000_003
 
 
@@ -114,7 +115,7 @@ class _InferenceReader(FunctionReader):
     def _at_most(self, relation: str, size: Size, limit: int) -> Test:
         """`size == limit`, `size <= limit` or `size < limit`."""
         highest = limit - 1 if relation == "<" else limit
-        if size.rank_of:  # an axis that is not there is not empty
+        if size.rank_of:  # axes past the highest rank do not exist, so they cannot be empty
             absent = _axes(size.rank_of, range(highest, _MOST_AXES))
             return Test(absent if highest else frozenset({Extent(size.rank_of)}))
         if size.from_shape and size.zero_with and highest < 0:  # -1 marks a size that is not known yet

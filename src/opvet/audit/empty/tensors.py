@@ -90,7 +90,7 @@ class KernelTensors:
         if has_indices and self._role(empty) is UPDATE:
             return Confidence.NONE
         confidence = self._alone_by_source(empty, other)
-        # The roles are those of a first gradient's tensors.
+        # The roles describe a first gradient's tensors, so they are weak evidence for a higher one.
         return min(confidence, Confidence.WEAK) if names.is_higher_order(self.function) else confidence
 
     def _alone_by_source(self, empty: str, other: str) -> Confidence:
@@ -115,7 +115,7 @@ class KernelTensors:
         parameters = {parameter.text for parameter in self.function.parameters}
         has_update_gradient = any(self._role(name) is UPDATE for name in self.summary.outputs)
         if parameters & {"keep_dim", "keepdim"}:
-            # With indices, it picks elements, and there are none to pick from an empty input.
+            # A reduction with indices, such as kthvalue, picks elements, so its input cannot be empty.
             return frozenset() if self._inputs(INDEX) else _REDUCTION
         if self._inputs(INDEX):
             return _INDEXED_UPDATE if self._inputs(UPDATE) or has_update_gradient else _SELECTION

@@ -30,7 +30,7 @@ class Size(NamedTuple):
     from_shape: bool = False  # computed from some tensor's shape, in whatever way
     constant: int | None = None
     rank: bool = False  # the rank, or the rank less `-constant`: as a subscript it names an axis from the end
-    rank_of: str = ""  # the tensor, where shape inference reads its rank
+    rank_of: str = ""  # in shape inference, the tensor whose rank this is
 
 
 class Tensor(NamedTuple):

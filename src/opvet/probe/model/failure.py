@@ -56,6 +56,10 @@ class Failure(Storable):
         return self.kind not in ("wrong", "raises")
 
     @property
+    def is_abort(self) -> bool:
+        return self.kind == "signal" and self.happened == "SIGABRT"
+
+    @property
     def in_backward(self) -> bool:
         return self.stage in ("backward", "gradients")
 

@@ -51,7 +51,7 @@ def _evidence(worker: Worker, build: Build, cause: str, failure: Failure, script
 def _with_frame(worker: Worker, failure: Failure) -> Failure:
     if failure.kind != "signal" or not failure.recurs:
         return failure
-    if failure.happened == "SIGABRT":  # it may be a canary's, which says nothing of the culprit
+    if failure.is_abort:  # a damaged canary aborts too, long after the write at fault
         before = run_case(worker, failure.case, traced=True, guarded_side="start").failure
         if before and before.overrun:
             return before
@@ -66,7 +66,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
         not failure.recurs,
         not sole_kernel(failure),
         isinstance(failure.case.check, Survives),
-        failure.happened == "SIGABRT",  # often late damage to the heap, which says little
+        failure.is_abort,  # often late damage to the heap, which says little
         len(failure.launched),
         not any(spec.dtype in ("float32", "float64") for spec in call.tensors),
         short_name(call.api) not in failure.launched,
@@ -97,7 +97,7 @@ def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[s
             failure, trial=replace(failure.trial, program=replace(program, rounds=ROUNDS_TO_DIE))
         )
         # Without guard pages, damage that kills late is seldom shown by one round.
-        is_late = not described.guarded and (failure.happened == "SIGABRT" or not failure.frame)
+        is_late = not described.guarded and (failure.is_abort or not failure.frame)
         attempts.insert(0 if is_late else len(attempts), (repeated, replace(plain, poison=described.poisons)))
     return ((write_script(shown, worker.settings, aids), aids) for shown, aids in attempts)
 

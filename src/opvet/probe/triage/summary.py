@@ -64,7 +64,7 @@ def gaps_of(run: Run, summary: dict[str, Any]) -> tuple[Gap, ...]:
     gaps = [Gap(GapKind.UNPARSED, at[3], os.path.relpath(at[1]), int(at[2]), int(at[2])) for at in places]
     if more := bad["count"] - len(gaps):
         gaps.append(Gap(GapKind.UNPARSED, f"{plural(more, 'more line')} could not be read"))
-    # A line that is refused leaves the other checks with no case. To a replay alone it is an answer.
+    # A call that Paddle refuses leaves the other checks with no case. For a replay alone, that is a result.
     if summary["checks"] != [REPLAY]:
         gaps += [Gap(GapKind.NOT_RUN, problem, api=api) for api, problem in summary["uncovered"].items()]
     query = f"""SELECT api, rule, status, min(reason) FROM cases WHERE {_STATUS} = 'not_run'
@@ -105,7 +105,7 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
     def counts(numbers: dict[str, int]) -> str:
         return ", ".join(f"{numbers[status]} {status.replace('_', ' ')}" for status in STATUSES)
 
-    found = [f"{n} {name}{'s' * (n != 1)}" for name, n in summary["findings"].items() if n]
+    found = [plural(count, name) for name, count in summary["findings"].items() if count]
     yield f"Paddle {summary['paddle']} on {summary['device']}: {', '.join(found) or 'no findings'}"
     idle = summary["apis"]["not_applicable"]
     yield f"  APIs   {counts(summary['apis'])}" + (f"; the checks do not apply to {idle}" if idle else "")

@@ -94,7 +94,7 @@ def _draw_slice(api: str, dtype: str, chance: random.Random) -> tuple[Call, dict
     ]
     # The same places, some of them counted from the end.
     bounds = [
-        [b - shape[axis] * (b < shape[axis] and chance.random() < 0.4) for b in pair]
+        [b - shape[axis] if b < shape[axis] and chance.random() < 0.4 else b for b in pair]
         for axis, pair in zip(axes, bounds)
     ]
     attributes = {
