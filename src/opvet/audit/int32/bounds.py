@@ -39,6 +39,7 @@ class AxisKind(Enum):
     SEQUENCE = auto()
     ROW = auto()
     PLANE = auto()
+    CHANNEL = auto()
     SIDE = auto()
 
 
@@ -52,6 +53,7 @@ USUAL = {
     AxisKind.SEQUENCE: 2.0**17,
     AxisKind.ROW: 2.0**20,
     AxisKind.PLANE: 2.0**20,
+    AxisKind.CHANNEL: 2.0**12,
     AxisKind.SIDE: 2.0**12,
 }
 ROWS, ROW_LENGTH, SHORT_AXIS = USUAL[AxisKind.ROW], USUAL[AxisKind.ROW_LENGTH], USUAL[AxisKind.SIDE]
@@ -73,6 +75,11 @@ class Atom(NamedTuple):
     def is_element_count(self) -> bool:
         """Whether it is all of its tensor's."""
         return self.key == self.tensor and not self.over
+
+    @property
+    def is_data_count(self) -> bool:
+        """Whether it is all of a tensor that is not taken for a table or for weights."""
+        return self.is_element_count and self.usual >= WHOLE_TENSOR
 
     @property
     def is_stride(self) -> bool:

@@ -95,7 +95,7 @@ def _name_tells(atom: Atom, axis_kind: AxisKind, name: str) -> bool:
     if atom.kind is Scale.COUNT:
         return False  # a flattened tensor's rows are often called its batch
     # A matrix's rows are often called its height.
-    return axis_kind is not AxisKind.SIDE or not atom.key.endswith("[0]")
+    return axis_kind not in (AxisKind.SIDE, AxisKind.CHANNEL) or not atom.key.endswith("[0]")
 
 
 def _as_small(frame: Frame, value: Number, slot: Slot, node: Node) -> Number:

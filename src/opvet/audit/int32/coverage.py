@@ -7,7 +7,7 @@ from opvet.audit.int32.frame import Walk
 from opvet.audit.int32.hazards import Hazard, Usage
 from opvet.audit.int32.vocabulary import Vocabulary
 
-_IMAGE_AXES = (AxisKind.SIDE, AxisKind.PLANE)
+_IMAGE_AXES = (AxisKind.SIDE, AxisKind.CHANNEL, AxisKind.PLANE)
 _SIZING_USES = frozenset({Usage.OFFSET, Usage.COUNT, Usage.WIDENED})
 
 
@@ -15,14 +15,15 @@ def why_only_a_part(hazard: Hazard, walk: Walk) -> str:
     """In words, or nothing where it may well cover a whole tensor."""
     if hazard.value.usual < WHOLE_TENSOR:
         return _seldom_so_large(hazard)
-    if any(atom.is_element_count or atom.is_fixed for atom in hazard.value.atoms):
+    if any(atom.is_data_count or atom.is_fixed for atom in hazard.value.atoms):
         return ""
     return (
         _named_as_a_part(hazard, walk.words)
         or _one_sample(hazard)
         or _rows_by_rank(hazard, walk.ranks)
         or _rows_by_name(hazard)
-        or _sizes_nothing(hazard)
+        or _pixels(hazard, walk.words)
+        or _sizes_nothing(hazard, walk.words)
     )
 
 
@@ -40,15 +41,15 @@ def _seldom_so_large(hazard: Hazard) -> str:
 def _named_as_a_part(hazard: Hazard, words: Vocabulary) -> str:
     if hazard.is_scaled_up:
         return "it is multiplied by another size in 64 bits, so it is a number of rows"
-    slot = next(iter(hazard.slots.values()), None)
-    if not slot or hazard.value.varies:
-        return ""
-    if words.calls(slot.name, "stride"):
-        return f"`{slot.name}` is named like a stride"
-    is_rows = words.axis_kind(slot.name) in (AxisKind.ROW, AxisKind.BATCH) and len(slot.name) > 1
-    if is_rows and not words.calls(slot.name, "feature"):
-        return f"`{slot.name}` is named like a number of rows"
-    return ""
+    name = "" if hazard.value.varies else _kept_in(hazard)
+    if words.calls(name, "stride"):
+        return f"`{name}` is named like a stride"
+    is_rows = len(name) > 1 and words.axis_kind(name) in (AxisKind.ROW, AxisKind.BATCH)
+    return f"`{name}` is named like a number of rows" if is_rows and not words.calls(name, "feature") else ""
+
+
+def _kept_in(hazard: Hazard) -> str:
+    return next((slot.name for slot in hazard.slots.values()), "")
 
 
 def _one_sample(hazard: Hazard) -> str:
@@ -88,14 +89,27 @@ def _beside_a_sequence(atom: Atom) -> AxisKind | None:
     return AxisKind.INNER if atom.key.rpartition(".")[2].lower() == "h" else atom.axis_kind
 
 
-def _sizes_nothing(hazard: Hazard) -> str:
+def _pixels(hazard: Hazard, words: Vocabulary) -> str:
+    if words.role(_kept_in(hazard)) == "count":
+        return ""
+    others = [atom for atom in hazard.value.atoms if atom.axis_kind is not AxisKind.SIDE]
+    if len(hazard.value.atoms) != 3 or len(others) != 1 or hazard.value.factor > 1:
+        return ""
+    is_batch = others[0].axis == 0 or others[0].axis_kind is AxisKind.BATCH
+    return "it leaves out the channels, so it is a number of pixels" if is_batch else ""
+
+
+def _sizes_nothing(hazard: Hazard, words: Vocabulary) -> str:
+    is_size = _is_plainly_a_size(hazard, words) or bool(hazard.usages & _SIZING_USES)
+    if hazard.function.on_device and hazard.value.varies and not hazard.value.is_thread_index:
+        is_size = bool(hazard.targets) or Usage.WIDENED in hazard.usages
+    return "" if is_size else "it is not seen to be an offset or a count of elements"
+
+
+def _is_plainly_a_size(hazard: Hazard, words: Vocabulary) -> bool:
     atoms = hazard.value.atoms
     if len(atoms) == 1 and atoms[0].kind is Scale.COUNT:
-        # A lone number that is cut to an unsigned one is as often a seed or a mask.
-        is_size = bool(atoms[0].tensor) or hazard.type.signed
-    else:
-        tensors = {atom.tensor for atom in atoms}
-        is_size = all(tensors) and (len(tensors) == 1 or len(atoms) > 2) and not hazard.function.on_device
-    if is_size or hazard.usages & _SIZING_USES:
-        return ""
-    return "it is not seen to be an offset or a count of elements"
+        return bool(atoms[0].tensor) or not words.calls(atoms[0].key, "plain-count")
+    tensors = {atom.tensor for atom in atoms}
+    is_a_shape = len(atoms) > 2 or (len(tensors) == 1 and bool(hazard.slots))
+    return all(tensors) and is_a_shape and not hazard.function.on_device

@@ -63,7 +63,7 @@ def _harmless(hazard: Hazard) -> str:
 
 def _no_data(hazard: Hazard, words: Vocabulary) -> str:
     """An offset is as large as what it points into. One use on a data tensor is enough for an error."""
-    if counted := next((atom.tensor for atom in hazard.value.atoms if atom.is_element_count), ""):
+    if counted := next((atom.tensor for atom in hazard.value.atoms if atom.is_data_count), ""):
         is_table = len(hazard.value.atoms) == 1 and _holds_integers(hazard, counted)
         return f"`{counted}` holds integers, as tables of positions do" if is_table else ""
     reasons = [_why_no_data(target, words) for target in hazard.targets]
