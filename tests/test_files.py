@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from opvet import OpvetError
+from opvet.files import decode_text
 from opvet.findings import Baseline
 from opvet.probe.calls import read_calls
 from opvet.prune.keeplist import read_keep_list
@@ -50,3 +53,22 @@ def test_json_keeps_its_text(saved, encoding):
 def test_a_baseline_is_refused_where_a_rewrite_would_lose_its_text(saved):
     with pytest.raises(OpvetError, match="save it as UTF-8"):
         Baseline.read(saved(BASELINE, "gbk"))
+
+
+LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")), max_size=4)
+
+
+@given(
+    lines=LINES,
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]),
+    mark=st.sampled_from(["", "\ufeff"]),
+)
+def test_unicode_text_comes_back_whole(lines, newline, encoding, mark):
+    lines = ["# ", *lines]  # without a byte order mark, the first characters must be ASCII
+    assert decode_text((mark + newline.join(lines)).encode(encoding), "strict") == "\n".join(lines)
+
+
+@given(st.sampled_from([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"\0\0", b"a\0"]), st.binary(max_size=20))
+def test_no_bytes_stop_the_decoder(start, rest):
+    assert "\r" not in decode_text(start + rest)

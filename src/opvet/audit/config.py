@@ -144,9 +144,9 @@ def _exclude_pattern(path: Path, pattern: str) -> str:
     elif not body.strip("./"):
         problem = "it names no file or folder"
     else:
-        anchor = "/" if body.startswith("./") else ""
+        anchor = "/" if body.startswith(("./", "/")) else ""
         closing = "/" if body.endswith("/") else ""
-        return f"{sign}{anchor}{posixpath.normpath(body)}{closing}"
+        return f"{sign}{anchor}{posixpath.normpath(body).lstrip('/')}{closing}"
     raise OpvetError(f"{path}: exclude has '{pattern}', which can never match: {problem}")
 
 
