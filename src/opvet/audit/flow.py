@@ -215,6 +215,8 @@ class ControlFlow(Generic[State]):
     def _arms(self, node: Node) -> Branches:
         """The `#if` arms that a statement stands in."""
         function = self._domain.function
+        if not function.has_directives:
+            return ()
         origin = function.expanded.origin(node.start)
         return function.file.branches_at(origin.offset if origin.use < 0 else origin.use)
 

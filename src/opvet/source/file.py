@@ -5,6 +5,8 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from functools import cached_property
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from opvet.source import conditions
@@ -121,7 +123,7 @@ class SourceFile:
 
     def directive_after(self, offset: int) -> int:
         """The index of the first directive that ends after `offset`."""
-        return bisect_right(self.directives, offset, key=lambda directive: directive.end)
+        return bisect_right(self.directives, offset, key=attrgetter("end"))
 
     @cached_property
     def conditionals(self) -> Conditionals:
@@ -174,7 +176,7 @@ class SourceFile:
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in re.finditer(b"\n", self.content))]
+        return [0, *accumulate([len(line) + 1 for line in self.content.split(b"\n")[:-1]])]
 
     def _name_after(self, directive: Directive) -> str:
         match = _NAME.match(self.code, directive.rest, directive.end)

@@ -51,6 +51,16 @@ class Fragment:
     def expanded(self) -> MappedText:
         return parsable.expanded(self.text, Origin(self.path, self.declaration.start), self.scope)
 
+    @cached_property
+    def key(self) -> str:
+        """Names the declaration among those of its tree, in any process."""
+        return f"{self.scope.index.tree.relative(self.path)}:{self.declaration.start}"
+
+    @cached_property
+    def has_directives(self) -> bool:
+        after = self.file.directive_after
+        return after(self.declaration.start) != after(self.declaration.end)
+
     @property
     def lines(self) -> tuple[int, int]:
         """Its first and last."""
@@ -123,7 +133,7 @@ class Function(Fragment):
 
     def callees(self, call: Node) -> list["Function"]:
         """What a `call` or `launch` may reach, among this file and its includes. Definitions come first."""
-        return self.scope.callees(self, call)
+        return list(self.scope.callees(self, call))
 
     def unread(self) -> list[tuple[int, int, str]]:
         """The first line, last line and reason of each part that could not be parsed."""
@@ -207,6 +217,7 @@ class FileScope(VisibleNames):
         super().__init__(scopes.index, path)
         self._scopes = scopes
         self._functions: dict[Declaration, Function] = {}
+        self._callees: dict[object, list[Function]] = {}
         self._variables: dict[Declaration, VariableFragment] = {}
 
     @cached_property
@@ -237,9 +248,9 @@ class FileScope(VisibleNames):
 
     def function(self, declaration: Declaration) -> Function:
         home = self._home(declaration)
-        if declaration not in home._functions:
-            home._functions[declaration] = Function(declaration, home)
-        return home._functions[declaration]
+        if not (found := home._functions.get(declaration)):
+            found = home._functions[declaration] = Function(declaration, home)
+        return found
 
     def variable(self, declaration: Declaration) -> VariableFragment:
         home = self._home(declaration)
@@ -252,10 +263,19 @@ class FileScope(VisibleNames):
 
     def callees(self, caller: Function, call: Node, record: str = "") -> list[Function]:
         """The overloads that fit a call's number of arguments. `record` is the object's type, if known."""
+        if not self.lookup(call.text):
+            return []
+        callee, owner = call.children[0], caller.declaration.owner
+        question = (callee.kind, callee.text, len(call.call_arguments), record, owner)
+        if (found := self._callees.get(question)) is None:
+            found = self._callees[question] = self._find_callees(owner, call, record)
+        return found
+
+    def _find_callees(self, owner: str, call: Node, record: str) -> list[Function]:
         callee = call.children[0]
         qualifier = callee.text.rpartition("::")[0].rpartition("::")[2]
         found = self.lookup(call.text)
-        if not found or qualifier in ("std", "thrust"):
+        if qualifier in ("std", "thrust"):
             return []
         if callee.kind == "member":
             found = self.members(record, call.text) if record else [d for d in found if d.owner]
@@ -264,7 +284,6 @@ class FileScope(VisibleNames):
                 d for d in found if not d.owner
             ]
         else:
-            owner = caller.declaration.owner
             found = (self.members(owner, call.text) if owner else []) or [d for d in found if not d.owner]
         return self.overloads(found, len(call.call_arguments))
 

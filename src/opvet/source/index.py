@@ -60,6 +60,8 @@ class VisibleNames:
         self.visible = index.add(path)
         self.file: SourceFile = index.tree.file(path)
         self._found: dict[str, list[Declaration]] = {}
+        self._aliases: dict[str, list[Declaration]] = {}
+        self._has_record: dict[str, bool] = {}
         self._members: dict[tuple[str, str], list[Declaration]] = {}
         self._macros: dict[str, Macro | None] = {}
 
@@ -73,6 +75,16 @@ class VisibleNames:
                 for path in sorted(paths - {self.file.path}):
                     found += files[path]
             self._found[name] = found
+        return found
+
+    def aliases(self, name: str) -> list[Declaration]:
+        if (found := self._aliases.get(name)) is None:
+            found = self._aliases[name] = [each for each in self.lookup(name) if each.kind == "alias"]
+        return found
+
+    def has_record(self, name: str) -> bool:
+        if (found := self._has_record.get(name)) is None:
+            found = self._has_record[name] = any(each.kind == "record" for each in self.lookup(name))
         return found
 
     def members(self, record: str, name: str, depth: int = 0) -> list[Declaration]:

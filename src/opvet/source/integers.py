@@ -89,18 +89,18 @@ def integer_type(written: TypeRef, where: Fragment, bindings: Bindings, depth: i
         return bindings[name]
     if name in _NOT_INTEGERS or depth > 6:
         return None
-    if builtin := builtin_type(name):
-        return builtin
     if name not in where.alias_meanings:
         where.alias_meanings[name] = None  # which also ends an alias that leads back to itself
-        where.alias_meanings[name] = _alias_type(name, where, depth)
+        where.alias_meanings[name] = builtin_type(name) or _alias_type(name, where, depth)
     meaning: IntType | None = where.alias_meanings[name]
     return meaning
 
 
 def _alias_type(name: str, where: Fragment, depth: int) -> IntType | None:
+    if not (aliases := where.scope.aliases(name.rpartition("::")[2])):
+        return None
     found: list[IntType] = []
-    for declaration in _aliases(name, where)[:8]:
+    for declaration in _meant(name, aliases, where)[:8]:
         alias = where.scope.variable(declaration)
         if not alias.node or not alias.node.type or alias.node.type.pointers:
             return None
@@ -115,12 +115,9 @@ def _alias_type(name: str, where: Fragment, depth: int) -> IntType | None:
     return max(found, key=lambda each: each.bits, default=None)
 
 
-def _aliases(name: str, where: Fragment) -> list[Declaration]:
+def _meant(name: str, aliases: list[Declaration], where: Fragment) -> list[Declaration]:
     qualifier, _, last = name.rpartition("::")
     qualifier = qualifier.rpartition("::")[2]
-    aliases = [declaration for declaration in where.scope.lookup(last) if declaration.kind == "alias"]
-    if not aliases:
-        return []
     owner = qualifier or where.declaration.owner
     members = [d for d in where.scope.members(owner, last) if d.kind == "alias"] if owner else []
     if members:
@@ -128,5 +125,8 @@ def _aliases(name: str, where: Fragment) -> list[Declaration]:
     if qualifier and qualifier in (parameter for _, parameter in enclosing_parameters(where.declaration)):
         # `Traits::index_t` may be any record's. For a name as common as `type`, that says nothing.
         return aliases if _ABOUT_INDICES.search(last) else []
-    is_record = any(declaration.kind == "record" for declaration in where.scope.lookup(qualifier))
-    return [] if is_record else [declaration for declaration in aliases if not declaration.owner]
+    return (
+        []
+        if where.scope.has_record(qualifier)
+        else [declaration for declaration in aliases if not declaration.owner]
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opvet.audit.api import TEST_CODE, Function, Unit
 from opvet.audit.int32 import callees, calls, expressions, lambdas, launches, names, statements
 from opvet.audit.int32.bounds import Scale, keys_of
-from opvet.audit.int32.frame import Frame, Walk
+from opvet.audit.int32.frame import Answers, Frame, Walk
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, PRODUCT, Hazard
 from opvet.audit.int32.paths import Paths
 from opvet.audit.int32.rewriter import Bodies
@@ -68,8 +68,9 @@ class Analysis:
 def analyse(unit: Unit) -> Analysis:
     analysis = Analysis()
     words = vocabulary(tuple(unit.config.sizes.items()))
+    answers = Answers()
     for function in _roots(unit, words):
-        walk = Walk(unit, words, _EVALUATORS, Paths, analysis.bodies.argument_types)
+        walk = Walk(unit, words, answers, _EVALUATORS, Paths, analysis.bodies.argument_types)
         with unit.contained(function):
             callees.run_alone(walk, function)
             analysis.overflows += _causes(walk, function)

@@ -20,6 +20,7 @@ from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Usage, can_be_large
 from opvet.audit.int32.values import FLOAT, UNKNOWN, Number, Thing, Value, constant, fixed_size, joined, vague
+from opvet.audit.int32.vocabulary import SIZE_LISTS
 from opvet.source.integers import INT32, UNKNOWN_WIDTH, IntType, common_type
 from opvet.source.syntax import Node
 
@@ -208,7 +209,11 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
 
 def _least(frame: Frame, divisor: Number, node: Node) -> float:
     """A tile's size is never tiny, but a number of groups or ranks may be 1."""
-    if divisor.exact is None and not divisor.atoms and frame.words.meanings(node.text)[:1] == ("small",):
+    if (
+        divisor.exact is None
+        and not divisor.atoms
+        and frame.words.first_meaning(node.text, SIZE_LISTS) == "small"
+    ):
         return 1.0
     return max(divisor.factor, 1.0)
 

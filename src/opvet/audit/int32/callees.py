@@ -1,6 +1,5 @@
 """Choose the function that a call reaches, and walk its body where that can tell something."""
 
-import math
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from opvet.source.function import Function
 from opvet.source.syntax import Node
 
 _DEEPEST = 5
+_SMALL = 2**16  # calls that differ only in numbers up to this are walked once
 _LIMIT_WORDS = re.compile(r"INT(?:32)?_MAX|numeric_limits<\s*u?int")
 _READS_A_SIZE = re.compile(r"dim|numel|size\(|shape\(")
 _INTEGER_REFERENCE = re.compile(r"(?:int|long|_t) ?&")
@@ -31,8 +31,7 @@ _INTEGER_REFERENCE = re.compile(r"(?:int|long|_t) ?&")
 
 def key_of(function: Function, *, parameters_only: bool = False) -> str:
     """Names a function's findings for `Unit.followed`: all, or those that rest on its integer parameters."""
-    key = names.declaration_key(function)
-    return f"{key} parameters" if parameters_only else key
+    return f"{function.key} parameters" if parameters_only else function.key
 
 
 def run_alone(walk: Walk, function: Function) -> None:
@@ -65,8 +64,10 @@ def _run(frame: Frame) -> None:
 def invoke(frame: Frame, node: Node, callees: list[Function], arguments: list[Value], this: Value) -> Value:
     if not callees:
         return unseen.opaque(frame, node, arguments)
-    arguments = _constants_as_sizes(frame, node, arguments)
     numbers = [value for value in arguments if isinstance(value, Number)]
+    if numbers and _are_large_constants(numbers):
+        arguments = _as_sizes(frame, node, arguments)
+        numbers = [value for value in arguments if isinstance(value, Number)]
     if not _is_worth_reading(frame, node, callees[0], arguments, numbers):
         for callee in callees:
             if callee.has_body:
@@ -103,11 +104,17 @@ def _is_specialized(function: Function) -> bool:
     return f"{function.name}<" in function.head
 
 
-def _constants_as_sizes(frame: Frame, node: Node, arguments: list[Value]) -> list[Value]:
+def _are_large_constants(numbers: list[Number]) -> bool:
     """Constant arguments clear a callee only while they are small. `Pool(p, 46352, 46352)` is followed."""
-    numbers = [value for value in arguments if isinstance(value, Number)]
-    if any(n.atoms for n in numbers) or math.prod(max(n.exact or 1, 1) for n in numbers) < INT32_MAX / 2:
-        return arguments
+    product = 1
+    for number in numbers:
+        if number.atoms:
+            return False
+        product *= max(number.exact or 1, 1)
+    return product >= INT32_MAX / 2
+
+
+def _as_sizes(frame: Frame, node: Node, arguments: list[Value]) -> list[Value]:
     parts = node.children if node.kind == "list" else node.call_arguments
     return [
         fixed_size(value, frame.function.source(part)) if isinstance(value, Number) else value
@@ -175,9 +182,9 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
         return UNKNOWN
     situation = (
         callee,
-        inner.launch,
+        inner.launch.outline,
         inner.muted,
-        inner.facts,
+        frozenset((fact.atoms, max(fact.bound, _SMALL)) for fact in inner.facts),
         *inner.types.values(),
         *map(_summary, values),
         *inner.references.values(),
@@ -202,7 +209,12 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
 
 def _summary(value: Value) -> object:
     if isinstance(value, Number):
-        return value.atoms, value.factor if value.atoms else value.factor > 2**16, value.varies, value.hazards
+        return (
+            value.atoms,
+            value.factor if value.atoms else value.factor > _SMALL,
+            value.varies,
+            value.hazards,
+        )
     return (
         (value.name, value.local, value.target)
         if isinstance(value, Thing)

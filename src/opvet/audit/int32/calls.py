@@ -37,7 +37,7 @@ def call(frame: Frame, node: Node) -> Value:
     elif len(node.children) > 2 and (launch := launches.as_launch(frame, node)):
         return launches.launch(frame, launch)
     receiver = frame.evaluate(callee.children[0]) if callee.kind == "member" else None
-    arguments = [frame.evaluate(argument) for argument in node.children[1:]]
+    arguments = list(map(frame.evaluate, node.children[1:]))
     if name in ("push_back", "emplace_back") and isinstance(receiver, Shape):
         receiver = Thing(receiver.tensor, element=receiver.element, declared=receiver.declared)
     if size := sizes.accessor(frame, node, receiver, arguments):
@@ -55,10 +55,10 @@ def call(frame: Frame, node: Node) -> Value:
         _use_as_counts(frame, node, arguments)
     is_factory = name in ("make_unique", "make_shared") and callee.arguments
     made = parse_type(callee.arguments[0]).last_name if is_factory else name
-    if receiver is None and _is_record(frame, made):
+    if receiver is None and frame.scope.has_record(made):
         return _made(frame, made, node, arguments)
     record = receiver.record if isinstance(receiver, Thing) and receiver.record not in frame.types else ""
-    if record and not _is_record(frame, record):
+    if record and not frame.scope.has_record(record):
         return unseen.opaque(frame, node, arguments)
     overloads = frame.scope.callees(frame.function, node, record)
     return callees.invoke(frame, node, overloads, arguments, receiver or frame.this)
@@ -72,7 +72,7 @@ def items(frame: Frame, node: Node) -> Value:
             return store(frame, values[0], Slot("cast", "", type, frame.function, node, written), node)
         if written.name == "dim3":
             return launches.dim3(frame, values, node.children)
-        if _is_record(frame, written.last_name):
+        if frame.scope.has_record(written.last_name):
             return _made(frame, written.last_name, node, values)
     return Items(tuple(values))
 
@@ -87,13 +87,9 @@ def other(frame: Frame, node: Node) -> Value:
         frame.use(values[0], Usage.COUNT, node.children[0])
     elif node.text == "new_expression" and isinstance(values[-1], Items):
         record = node.children[0].text.rpartition("::")[2]
-        if _is_record(frame, record):
+        if frame.scope.has_record(record):
             _made(frame, record, node.children[-1], list(values[-1].values))
     return UNKNOWN
-
-
-def _is_record(frame: Frame, name: str) -> bool:
-    return any(declaration.kind == "record" for declaration in frame.scope.lookup(name))
 
 
 def _made(frame: Frame, record: str, node: Node, arguments: list[Value]) -> Thing:

@@ -25,10 +25,9 @@ def truth(frame: Frame, node: Node) -> Truth:
     if isinstance(value, Truth) and (value.holds.facts or value.fails.facts or node.kind != "name"):
         return value
     if node.kind in ("name", "member", "call"):
-        meanings = frame.words.meanings(node.text)
-        if "narrow-flag" in meanings:
+        if frame.words.calls(node.text, "narrow-flag"):
             return Truth(Outlook((PRESUMED_TO_FIT,)), NOTHING_KNOWN)
-        if "wide-flag" in meanings:
+        if frame.words.calls(node.text, "wide-flag"):
             return Truth(NOTHING_KNOWN, Outlook((PRESUMED_TO_FIT,)))
     return _NO_NEWS
 

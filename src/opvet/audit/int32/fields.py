@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opvet.audit.api import LIKEWISE, Diagnostic, Severity, Unit
-from opvet.audit.int32.names import declaration_key
 from opvet.source.declarations import Declaration
 from opvet.source.integers import enclosing_parameters, integer_type
 
@@ -38,7 +37,7 @@ def narrow_fields(unit: Unit) -> Iterator[Diagnostic]:
                 },
                 identity=(declaration.owner, field.name),
                 shape=(declaration.owner,),
-                unless_followed=declaration_key(field),
+                unless_followed=field.key,
             )
             found.setdefault(type.alias or declaration.parent, []).append(diagnostic)
     for first, *others in found.values():

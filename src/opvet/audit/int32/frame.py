@@ -21,7 +21,8 @@ from opvet.audit.int32.bounds import (
 from opvet.audit.int32.hazards import Hazard, Memory, Slot, Usage
 from opvet.audit.int32.values import UNKNOWN, Number, Outlook, Thing, Value
 from opvet.audit.int32.vocabulary import Vocabulary
-from opvet.source.function import Function
+from opvet.source.declarations import Declaration
+from opvet.source.function import Function, VariableFragment
 from opvet.source.integers import IntType, integer_type
 from opvet.source.syntax import Node, TypeRef, parse_type
 
@@ -32,6 +33,12 @@ class Launch(NamedTuple):
     blocks: tuple[float, ...] = (INT32_MAX, 65535, 65535)
     threads: tuple[float, ...] = (1024, 32, 8)
     usual_blocks: tuple[float, ...] = (WHOLE_TENSOR / 1024, SHORT_AXIS, SHORT_AXIS)
+
+    @property
+    def outline(self) -> tuple[object, ...]:
+        """Equal for launches that differ only in their block's size, as those of one dispatch do."""
+        sizes = zip(self.blocks, self.threads, strict=True)
+        return tuple([(blocks > 1, blocks > 65535, blocks * threads > 2**31) for blocks, threads in sizes])
 
 
 class Local(NamedTuple):
@@ -49,11 +56,28 @@ class PathState(NamedTuple):
 
 
 @dataclass
+class Answers:
+    """What has been looked up for one file, and is the same in each of its walks."""
+
+    fields: dict[tuple[Declaration, ...], "TypedField | None"] = field(default_factory=dict)
+    names: dict[tuple[str, str, str], "Number | list[Declaration] | None"] = field(default_factory=dict)
+    containers: dict[str, TypeRef | None] = field(default_factory=dict)  # what each alias stands for
+    kernels: dict[str, list[Function]] = field(default_factory=dict)
+
+
+class TypedField(NamedTuple):
+    variable: VariableFragment
+    declared: Node
+    type: IntType | None  # its own, or that of its elements
+
+
+@dataclass
 class Walk:
     """One function, and the calls that are followed from it."""
 
     unit: Unit
     words: Vocabulary
+    answers: Answers
     evaluators: Mapping[str, Callable[["Frame", Node], Value]]
     domain: Callable[["Frame"], Domain[PathState]]
     argument_types: dict[Node, list[IntType | None]]  # of each `min` and `max`, for the fixer

@@ -54,18 +54,23 @@ def as_launch(frame: Frame, call: Node) -> Node | None:
     """A project's own launcher, or its macro, is handed a kernel and ends with that kernel's arguments."""
     given = call.call_arguments
     for at, argument in enumerate(given[:-1][:6]):
-        if not (name := _kernel_named(frame, argument)) or _NO_LAUNCH.search(call.text):
+        name = _kernel_named(frame, argument)
+        if not name or not (kernels := _kernels(frame, name.text)) or _NO_LAUNCH.search(call.text):
             continue
-        declarations = frame.scope.lookup(name.text.rpartition("::")[2])
-        kernels = [frame.scope.function(each) for each in declarations if "__global__" in each.text[:300]]
         rest = given[at + 1 :]
-        count = max(
-            (each.arity[1] for each in kernels if each.is_kernel and each.arity[1] <= len(rest)), default=0
-        )
-        if count:
+        if count := max((each.arity[1] for each in kernels if each.arity[1] <= len(rest)), default=0):
             settings = Node("list", "(", _grid_and_block(frame, rest[:-count]), call.start, call.end)
             return Node("launch", "", (name, settings, *rest[-count:]), call.start, call.end)
     return None
+
+
+def _kernels(frame: Frame, name: str) -> list[Function]:
+    known = frame.walk.answers.kernels
+    if name not in known:
+        declarations = frame.scope.lookup(name.rpartition("::")[2])
+        functions = [frame.scope.function(each) for each in declarations if each.kind == "function"]
+        known[name] = [each for each in functions if each.is_kernel]
+    return known[name]
 
 
 def _grid_and_block(frame: Frame, settings: tuple[Node, ...]) -> tuple[Node, ...]:
@@ -83,7 +88,7 @@ def _grid_and_block(frame: Frame, settings: tuple[Node, ...]) -> tuple[Node, ...
 
 def _kernel_named(frame: Frame, node: Node) -> Node | None:
     """The function in `Scale<T>` or `&Scale<T>`, or in a variable that was set to it."""
-    if (node.kind, node.text) == ("unary", "&") or node.kind == "cast":
+    if node.kind == "cast" or (node.kind == "unary" and node.text == "&"):
         node = node.children[0]
     if node.kind != "name":
         return None

@@ -17,7 +17,7 @@ from opvet.audit.int32.bounds import (
     Scale,
     Step,
 )
-from opvet.audit.int32.frame import Frame
+from opvet.audit.int32.frame import Frame, TypedField
 from opvet.audit.int32.hazards import Slot
 from opvet.audit.int32.values import FLOAT, UNKNOWN, Items, Number, Shape, Thing, Value, constant, vague
 from opvet.source.declarations import Declaration
@@ -73,7 +73,7 @@ def assumed(frame: Frame, where: Fragment, declared: Node, type: IntType | None,
         role = "dimension"  # as in a matrix's m, n and k
     if name.endswith("dim") and _is_used_as_axis(name, where.text):
         return Number(type, TYPICAL)
-    is_index = not role and "index" in frame.words.meanings(name)
+    is_index = not role and frame.words.calls(name, "index")
     axis_kind = frame.words.axis_kind(name)
     usual = USUAL[axis_kind] if axis_kind else ROWS if is_index else _USUAL_BY_ROLE[role]
     atom = Atom(_KINDS[role], key or name, min(type.largest, UNBOUNDED), usual, axis_kind=axis_kind)
@@ -99,56 +99,76 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
     """Something that is not an integer, from its declared type. `element` is what it points to."""
     if written is None or written.name == "auto":
         return Thing(name, pointer=written.pointers if written else 0)
-    written = _without_alias(frame, written)
     record = written.last_name
-    if record in ("tuple", "pair") and written.arguments and not written.pointers:
+    if record in frame.words.shape_types:
+        return Shape(name, Scale.COUNT if "stride" in name else Scale.DIMENSION, INT64)
+    if written.pointers:
+        return Thing(
+            name, record, element if written.pointers == 1 else None, written.pointers, written.array
+        )
+    if written.arguments:
+        return _template_instance(frame, written, name)
+    if record in _FLOATS:
+        return FLOAT
+    if record not in frame.types and (container := _container_called(frame, record)):
+        return described(frame, container, element, name)
+    return Thing(name, record, None, 0, written.array)
+
+
+def _template_instance(frame: Frame, written: TypeRef, name: str) -> Value:
+    record = written.last_name
+    if record in ("tuple", "pair"):
         types = [frame.type_of(parse_type(argument)) for argument in written.arguments]
         return Items(
             tuple(vague(type, f"{name}[{at}]") if type else UNKNOWN for at, type in enumerate(types))
         )
-    if written.pointers == 0 and record in _FLOATS:
-        return FLOAT
-    if record in frame.words.shape_types:
-        return Shape(name, Scale.COUNT if "stride" in name else Scale.DIMENSION, INT64)
-    if written.arguments and not written.pointers:
-        inner = parse_type(written.arguments[0])
-        element = None if inner.pointers or not _CONTAINER.search(record) else frame.type_of(inner)
-        if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
-            # Plain `dims` are as often axes, so only their products are taken for sizes.
-            return Shape(
-                name, Scale.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest
-            )
-        return Thing(name, record, element, holds=inner.last_name)
-    return Thing(name, record, element if written.pointers == 1 else None, written.pointers, written.array)
+    inner = parse_type(written.arguments[0])
+    element = None if inner.pointers or not _CONTAINER.search(record) else frame.type_of(inner)
+    if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
+        # Plain `dims` are as often axes, so only their products are taken for sizes.
+        return Shape(name, Scale.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest)
+    return Thing(name, record, element, holds=inner.last_name)
 
 
-def _without_alias(frame: Frame, written: TypeRef) -> TypeRef:
+def _container_called(frame: Frame, name: str) -> TypeRef | None:
     """The container or tuple that a name such as `Lengths` stands for."""
-    name = written.last_name
-    if written.pointers or written.arguments or name in frame.types or name in frame.words.shape_types:
-        return written
-    aliases = [each for each in frame.scope.lookup(name) if each.kind == "alias"]
-    if len(aliases) != 1 or "<" not in aliases[0].text:
-        return written
-    alias = frame.scope.variable(aliases[0]).node
-    meaning = alias.type if alias and alias.type else written
-    return (
-        meaning if meaning.last_name in ("tuple", "pair") or _CONTAINER.search(meaning.last_name) else written
-    )
+    known = frame.walk.answers.containers
+    if name not in known:
+        aliases = frame.scope.aliases(name)
+        alias = (
+            frame.scope.variable(aliases[0]).node if len(aliases) == 1 and "<" in aliases[0].text else None
+        )
+        meaning = alias.type if alias and alias.type and alias.type.arguments else None
+        holds_items = meaning and (
+            meaning.last_name in ("tuple", "pair") or _CONTAINER.search(meaning.last_name)
+        )
+        known[name] = meaning if holds_items else None
+    return known[name]
 
 
 def free_name(frame: Frame, node: Node) -> Value:
     """A name that is no local variable: a built-in, a field of `this`, or a constant."""
-    qualifier, _, name = node.text.rpartition("::")
-    if name in _LIMITS:
-        return _LIMITS[name]
+    name = node.text.rpartition("::")[2]
     if name == "this":
         return frame.this
     if name[-2:-1] == "_" and (builtin := _builtin(frame, name[:-2], name[-1])):
         return builtin
+    known, key = frame.walk.answers.names, (node.text, frame.function.path, frame.function.declaration.owner)
+    if key not in known:
+        known[key] = _fields_or_constant(frame, node.text)
+    meaning = known[key]
+    if isinstance(meaning, list):
+        return field_value(frame, frame.this, meaning, name)
+    return meaning or Thing(name)
+
+
+def _fields_or_constant(frame: Frame, spelled: str) -> list[Declaration] | Number | None:
+    qualifier, _, name = spelled.rpartition("::")
+    if name in _LIMITS:
+        return _LIMITS[name]
     found = [d for d in frame.function.scope.lookup(name) if d.kind == "variable"]
     if found and not qualifier and (fields := _fields(frame, frame.function.declaration.owner, name)):
-        return field_value(frame, frame.this, fields, name)
+        return fields
     found = [d for d in found if d.owner == qualifier.rpartition("::")[2]] or [
         d for d in found if not d.owner
     ]
@@ -156,7 +176,7 @@ def free_name(frame: Frame, node: Node) -> Value:
         return value
     if _CONSTANT_NAME.fullmatch(name) or (qualifier and name != "value"):
         return Number(INT32, TYPICAL)
-    return Thing(name)
+    return None
 
 
 def _builtin(frame: Frame, variable: str, axis: str) -> Number | None:
@@ -188,7 +208,7 @@ def _constant(variable: VariableFragment) -> Number | None:
         return None
     spelled = variable.source(declared.children[0])
     if re.search(r"INT(?:32)?_MAX|limits<\s*(?:int|int32_t)\s*>::max", spelled):
-        return constant(INT32.largest - 1024 * ("-" in spelled), type or INT32)
+        return constant(INT32.largest - 1024 if "-" in spelled else INT32.largest, type or INT32)
     value = _folded(declared.children[0])
     if value is None:
         return type and Number(type, TYPICAL)
@@ -245,7 +265,7 @@ def field_declarations(frame: Frame, owner: Value, name: str) -> list[Declaratio
         return found
     if len(name) == 1 and name in "xyzw" and (not record or record not in frame.types):
         return []
-    if record and record not in frame.types and any(d.kind == "record" for d in frame.scope.lookup(record)):
+    if record and record not in frame.types and frame.scope.has_record(record):
         return []
     return [d for d in frame.scope.lookup(name) if d.kind == "variable" and d.owner][:6]
 
@@ -254,38 +274,35 @@ def _fields(frame: Frame, record: str, name: str) -> list[Declaration]:
     return [d for d in frame.scope.members(record, name) if d.kind == "variable"] if record else []
 
 
-def field_slot(
-    frame: Frame, declarations: list[Declaration]
-) -> tuple[VariableFragment, Node, IntType | None] | None:
-    """The field that some declarations agree on, with its integer type, or that of its elements."""
+def typed_field(frame: Frame, declarations: list[Declaration]) -> TypedField | None:
+    """The field that some declarations agree on."""
+    known, key = frame.walk.answers.fields, tuple(declarations[:6])
+    if key not in known:
+        known[key] = _agreed_field(frame, key)
+    return known[key]
+
+
+def _agreed_field(frame: Frame, declarations: tuple[Declaration, ...]) -> TypedField | None:
     found = []
-    for declaration in declarations[:6]:
+    for declaration in declarations:
         variable = frame.scope.variable(declaration)
         if not variable.node or not variable.node.type:
             return None
         unbound = dict.fromkeys(name for _, name in enclosing_parameters(declaration))
-        found.append((variable, variable.node, integer_type(variable.node.type, variable, unbound)))
+        found.append(TypedField(variable, variable.node, integer_type(variable.node.type, variable, unbound)))
     widths = {(type and type.bits, node.type and node.type.pointers) for _, node, type in found}
     return found[0] if len(widths) == 1 else None
 
 
 def slot_of_field(frame: Frame, declarations: list[Declaration], *, element: bool = False) -> Slot | None:
-    found = field_slot(frame, declarations)
-    if not found or not found[2] or not found[1].type or bool(found[1].type.pointers) != element:
+    if not (found := typed_field(frame, declarations)):
         return None
     variable, declared, type = found
-    frame.walk.unit.followed.add(declaration_key(variable))
+    if not type or not declared.type or bool(declared.type.pointers) != element:
+        return None
+    frame.walk.unit.followed.add(variable.key)
     editable = len(declarations) == 1 and not element
-    return (
-        Slot("field", declared.text, found[2], variable, declared, declared.type if editable else None)
-        if type
-        else None
-    )
-
-
-def declaration_key(where: Fragment) -> str:
-    """Names a declaration for `Unit.followed`."""
-    return f"{where.scope.index.tree.relative(where.path)}:{where.declaration.start}"
+    return Slot("field", declared.text, type, variable, declared, declared.type if editable else None)
 
 
 def field_key(owner: Value, name: str) -> str:
@@ -296,7 +313,7 @@ def field_value(frame: Frame, owner: Value, declarations: list[Declaration], nam
     key = field_key(owner, name)
     if key in frame.walk.fields:
         return frame.walk.fields[key]
-    if not (found := field_slot(frame, declarations)):
+    if not (found := typed_field(frame, declarations)):
         return Number(UINT32, TYPICAL) if frame.words.role(name) == "small" else Thing(key)
     variable, declared, type = found
     if declared.children and "static" in variable.text and (value := _constant(variable)):

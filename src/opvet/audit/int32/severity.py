@@ -14,11 +14,13 @@ from opvet.audit.int32.frame import Walk
 from opvet.audit.int32.hazards import LAUNCH, PRODUCT, Hazard, Memory
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.findings import Severity
+from opvet.source.lexer import occurrences
 
 _POSITIONS = frozenset(
     {"int", "int32_t", "int64_t", "long", "long long", "size_t", "index_t", "offset_t"}
     | {"unsigned", "unsigned int", "uint32_t", "uint64_t"}
 )
+_READ_AS = re.compile(r"(?:\.|->)(?:template )?\w*(?:data|accessor)\w*<(?:const )?(\w+)")
 _BLOCK_SIZE = re.compile(r"blockDim|hipBlockDim")
 
 
@@ -84,10 +86,9 @@ def _why_no_data(target: Memory, words: Vocabulary) -> str:
 
 def _holds_integers(hazard: Hazard, tensor: str) -> bool:
     """Whether the code that takes its size also reads it as integers."""
-    read = re.compile(
-        rf"\b{re.escape(tensor)}(?:\.|->)(?:template )?\w*(?:data|accessor)\w*<(?:const )?(\w+)"
-    )
-    types = [type for step in hazard.value.trail[:1] for type in read.findall(step.where.text)]
+    texts = [step.where.text for step in hazard.value.trail[:1]]
+    reads = [_READ_AS.match(text, at + len(tensor)) for text in texts for at in occurrences(text, tensor)]
+    types = [read[1] for read in reads if read]
     return bool(types) and _POSITIONS.issuperset(types)
 
 

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import PurePath
 
@@ -12,6 +12,7 @@ from opvet.audit.int32.bounds import AxisKind
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ROLES = {"tile": "small", "small": "small", "count": "count", "dimension": "dimension"}
 _AXIS_KINDS = {axis_kind.name.lower().replace("_", "-"): axis_kind for axis_kind in AxisKind}
+SIZE_LISTS, _AXIS_LISTS = frozenset(_ROLES), frozenset(_AXIS_KINDS)
 # A wrapper's pointer, as in `scales.data.dptr`, is known by the wrapper's name.
 _LAST_WORD = re.compile(r"(\w+)(?:\.(?:data|dptr|ptr))*\W*$")
 _ACCESSORS = ("counts", "dimensions", "shapes", "strides", "parts", "offsets", "guards")
@@ -35,53 +36,44 @@ class Vocabulary:
         self.thread_indices = frozenset(lists["thread-indices"])
         # A project's own word for a name beats any that ships.
         self._patterns = [
-            (
-                key.removesuffix("-names"),
-                re.compile("|".join(fnmatch.translate(_snake(glob)) for glob in globs)),
-            )
+            (key.removesuffix("-names"), _any_of(globs))
             for table in (added, shipped)
             for key in shipped
             if key.endswith("-names") and (globs := table.get(key))
         ]
-        self._roles: dict[str, str] = {}
-        self._axis_kinds: dict[str, AxisKind | None] = {}
-        self._meanings: dict[str, tuple[str, ...]] = {}
+        self.first_meaning = cache(self._first_meaning)
+        self.role = cache(self._role)
+        self.axis_kind = cache(self._axis_kind)
+        self.calls = cache(self._calls)
 
-    def meanings(self, name: str) -> tuple[str, ...]:
-        """The lists of names that match, such as `small` and `count`, the deciding one first."""
-        if name not in self._meanings:
-            spelled = _snake(name)
-            plain = spelled.rstrip("_0123456789") or spelled
-            found = [
-                key
-                for word in dict.fromkeys([spelled, plain])
-                for key, pattern in self._patterns
-                if pattern.match(word)
-            ]
-            self._meanings[name] = tuple(found)
-        return self._meanings[name]
+    def _first_meaning(self, name: str, among: frozenset[str]) -> str:
+        """The first of some lists of names, such as `small` and `count`, that has a name."""
+        spelled = _snake(name)
+        for word in dict.fromkeys([spelled, spelled.rstrip("_0123456789") or spelled]):
+            for key, pattern in self._patterns:
+                if key in among and pattern.match(word):
+                    return key
+        return ""
 
-    def role(self, name: str) -> str:
+    def _role(self, name: str) -> str:
         """`small`, `count`, `dimension`, or nothing."""
-        if name not in self._roles:
-            self._roles[name] = next((_ROLES[key] for key in self.meanings(name) if key in _ROLES), "")
-        return self._roles[name]
+        return _ROLES.get(self.first_meaning(name, SIZE_LISTS), "")
 
-    def axis_kind(self, name: str) -> AxisKind | None:
+    def _axis_kind(self, name: str) -> AxisKind | None:
         """What kind of axis a size or an index is named for."""
-        if name not in self._axis_kinds:
-            self._axis_kinds[name] = next(
-                (_AXIS_KINDS[key] for key in self.meanings(name) if key in _AXIS_KINDS), None
-            )
-        return self._axis_kinds[name]
+        return _AXIS_KINDS.get(self.first_meaning(name, _AXIS_LISTS))
 
-    def calls(self, spelled: str, meaning: str) -> bool:
+    def _calls(self, spelled: str, meaning: str) -> bool:
         """Whether a list has the last word of something like `params.page_table[]`."""
         last = _LAST_WORD.search(spelled)
-        return bool(last and meaning in self.meanings(last[1]))
+        return bool(last and self._first_meaning(last[1], frozenset({meaning})))
 
     def is_test_file(self, path: str) -> bool:
-        return "test-file" in self.meanings(PurePath(path).name.partition(".")[0])
+        return bool(self.first_meaning(PurePath(path).name.partition(".")[0], frozenset({"test-file"})))
+
+
+def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(_snake(glob)) for glob in globs))
 
 
 def _snake(name: str) -> str:
