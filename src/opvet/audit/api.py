@@ -74,6 +74,10 @@ class _Shared:
         result: T = self._results[compute]
         return result
 
+    def release(self) -> None:
+        """Results refer back to their subject, and the cycle collector is paused."""
+        self._results.clear()
+
 
 class Unit(_Shared):
     """One audited file, with all that it includes."""

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from opvet.audit import cache
@@ -47,12 +48,13 @@ class Checker:
         self.scopes = Scopes(tree)
         self.catalogs = OpCatalogs(self.scopes)
 
-    def check(self, paths: Sequence[str]) -> list[str]:
+    def check(self, paths: Sequence[str]) -> list[tuple[str, str]]:
+        """Each path, and its result as the cache stores it."""
         with _deep_stack():
-            results = [(self._file(path) if path else self._project()).dumps(self.tree) for path in paths]
-        # Only the young objects: what has survived an earlier task is the headers' index.
-        gc.collect(0)
-        return results
+            results = [self._file(path) if path else self._project() for path in paths]
+        if PROJECT in paths:
+            gc.collect(0)  # the registry is made of cycles, and the files that follow can use its memory
+        return [(path, result.dumps(self.tree)) for path, result in zip(paths, results, strict=True)]
 
     def still_holds(self, path: str, result: FileResult) -> bool:
         """Whether all that a cached result consulted, beyond what its key covers, is as it was."""
@@ -91,6 +93,7 @@ class Checker:
         result.followed, result.unfollowed = sorted(unit.followed), sorted(unit.unfollowed)
         result.watched = {name: self.catalogs.state(path, name) for name in sorted(unit.consulted)}
         result.unread = sorted(set(unit.unread))
+        unit.release()
         if not is_header(path) and not self.tree.is_included(path):
             self.scopes.forget(path)
         return result
@@ -135,10 +138,11 @@ def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[d
     }
     results = {path: result for path, result in results.items() if checker.still_holds(path, result)}
     cached = len(results.keys() & set(checker.files))
-    fresh = dict(_compute(checker, [path for path in keys if path not in results], jobs or _cores()))
+    fresh = {}
+    for path, text in _compute(checker, [path for path in keys if path not in results], jobs or _cores()):
+        fresh[keys[path]], results[path] = text, FileResult.loads(text, checker.tree)
     if use_cache and fresh:
-        cache.store({keys[path]: text for path, text in fresh.items()})
-    results |= {path: FileResult.loads(text, checker.tree) for path, text in fresh.items()}
+        cache.store(fresh)
     return {path: results[path] for path in keys}, cached
 
 
@@ -153,18 +157,18 @@ def _keys(checker: Checker) -> dict[str, str]:
     return project | (keys if subjects["file"] or subjects["function"] else {})
 
 
-def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterable[tuple[str, str]]:
+def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterator[tuple[str, str]]:
     # Files of one name, such as a kernel's header and its CPU and GPU sources, share the most headers.
     files = sorted(filter(None, paths), key=lambda path: path.rpartition("/")[2])
     tasks = [[PROJECT]] if PROJECT in paths else []
     tasks += [files[at : at + _FILES_PER_TASK] for at in range(0, len(files), _FILES_PER_TASK)]
-    order = [path for task in tasks for path in task]
     if jobs == 1 or len(files) <= _FILES_PER_TASK or multiprocessing.current_process().daemon:
-        return zip(order, [text for task in tasks for text in checker.check(task)], strict=True)
+        yield from chain.from_iterable(map(checker.check, tasks))
+        return
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(min(jobs, len(tasks)), context, _adopt, (checker,))
     try:
-        return zip(order, [text for texts in pool.map(_check, tasks) for text in texts], strict=True)
+        yield from chain.from_iterable(pool.map(_check, tasks))
     except BrokenProcessPool as error:
         raise OpvetError("a worker process died, perhaps for want of memory; try fewer --jobs") from error
     finally:
@@ -181,7 +185,8 @@ _adopted: list[Checker] = []
 def _adopt(checker: Checker) -> None:
     _adopted.append(checker)
     gc.disable()
+    gc.freeze()  # so that no collection copies the pages that it shares with its parent
 
 
-def _check(paths: Sequence[str]) -> list[str]:
+def _check(paths: Sequence[str]) -> list[tuple[str, str]]:
     return _adopted[0].check(paths)

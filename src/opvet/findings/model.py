@@ -17,7 +17,10 @@ class Severity(StrEnum):
     @property
     def rank(self) -> int:
         """0 for the most severe."""
-        return list(Severity).index(self)
+        return _RANKS[self]
+
+
+_RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Finding:
             "message": self.message,
             "apis": list(self.apis),
             "kernels": [asdict(kernel) for kernel in self.kernels],
-            "locations": [asdict(location) for location in self.locations],
+            "locations": [dict(vars(location)) for location in self.locations],
             "repro": self.repro,
             "details": dict(self.details),
         }

@@ -34,6 +34,7 @@ OPENING = re.compile(r"\s*\(")
 _PUNCTUATION = re.compile(rf"[(),]|{LITERAL}")
 _PAIRS = {"(": re.compile(r"[()]"), "{": re.compile(r"[{}]"), "[": re.compile(r"[\[\]]")}
 _IN_WORD = frozenset(string.ascii_letters + string.digits + "_")
+_WORDS_APART = bytes(code if chr(code) in _IN_WORD else ord(" ") for code in range(256))
 
 
 class UnreadSpan(NamedTuple):
@@ -125,6 +126,11 @@ def directives(code: str) -> Iterator[Directive]:
         start, position = match.span()
         if not code[code.rfind("\n", 0, start) + 1 : start].strip():
             yield Directive(start, position, match[1], match.start(2))
+
+
+def words_in(text: str) -> set[str]:
+    """Its names and numbers. This is several times quicker than a search for `WORD`."""
+    return set(text.encode("latin-1").translate(_WORDS_APART).decode("latin-1").split())
 
 
 def occurrences(text: str, word: str) -> Iterator[int]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from opvet.source.heads import declarator, is_lambda
 from opvet.source.index import VisibleNames
-from opvet.source.lexer import WORD, blanked, bracket_end, call_end, mask, occurrences
+from opvet.source.lexer import blanked, bracket_end, call_end, mask, occurrences, words_in
 from opvet.source.macros import Expander, Macro
 from opvet.source.origins import MappedText, Origin
 
@@ -38,14 +38,14 @@ def expanded(text: str, origin: Origin, names: VisibleNames) -> MappedText:
         return names.macro(word) if word in known and not _is_kept(word) else None
 
     known = names.index.macros
-    words = set(WORD.findall(text))
+    words = words_in(text)
     written = MappedText([(_undecorated(text, words), origin)])
     if not any(find(word) for word in words & known.keys() if not _decoration(word)):
         return written
     result = Expander(find, 4 * len(text) + 80_000, lenient=True, padding=" ", unless=_LAMBDA).expand(written)
     if result is not written:
         code = mask(result.text)
-        result.text = _undecorated(code, set(WORD.findall(code)))
+        result.text = _undecorated(code, words_in(code))
     return result
 
 

@@ -1,6 +1,8 @@
 """Evaluate expressions, noting the work that fails at zero and what becomes of each output."""
 
+import sys
 from collections.abc import Callable
+from functools import cache
 
 from opvet.audit.empty import values, vocabulary
 from opvet.audit.empty.declared import converted
@@ -28,6 +30,12 @@ from opvet.source.syntax import Node
 _MOST_HAZARDS = 24
 
 
+@cache
+def _method_for(kind: str) -> str:
+    """Interned, since only then is its lookup cached."""
+    return sys.intern(f"_{kind}")
+
+
 class Evaluator:
     """Runs through one function's expressions. Subclasses add calls and statements."""
 
@@ -42,7 +50,7 @@ class Evaluator:
         kind = node.kind
         if kind == "name":
             return self.state.variables.get(node.text)
-        if method := getattr(self, f"_{kind}", None):
+        if method := getattr(self, _method_for(kind), None):
             result: Value = method(node)
             return result
         for child in node.children:

@@ -79,6 +79,7 @@ class FunctionReader(CallEvaluator):
                 summary.result = values.merge(summary.result, NOTHING, value, facts)
             summary.enforced = self.at_every_exit([facts for _, facts in self._exits])
         self._drop_one_element_tensors()
+        del self._flow  # it refers back to this reader, and the cycle collector is paused
         return summary
 
     def parameter_value(self, parameter: Node) -> Value:

@@ -13,9 +13,11 @@ from opvet.audit.int32.hazards import Slot, Usage
 from opvet.audit.int32.values import (
     FLOAT,
     UNKNOWN,
+    Items,
     Number,
     Shape,
     Thing,
+    Truth,
     Value,
     fixed_size,
 )
@@ -189,6 +191,9 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
         *map(_summary, values),
         *inner.references.values(),
     )
+    is_common = not walk.fields and not inner.references and all(map(_is_anyones, values))
+    if is_common and situation in walk.answers.returned:
+        walk.returned.setdefault(situation, walk.answers.returned[situation])
     if situation not in walk.returned:
         if len(walk.stack) >= _DEEPEST or walk.budget < len(callee.text):
             walk.unit.unfollowed.update(keys)
@@ -197,6 +202,8 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
         walk.unit.followed.update(keys)
         _run(inner)
         walk.returned[situation] = UNKNOWN if inner.result is None else inner.result
+        if is_common and _left_no_trace(inner):
+            walk.answers.returned[situation] = UNKNOWN
         if not inner.dispatched and "return" not in callee.text[: callee.text.rfind("return")]:
             frame.facts += tuple(
                 fact for fact in inner.facts if is_limit_check(fact) and fact not in frame.facts
@@ -205,6 +212,24 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
     if isinstance(result, Thing) and result is not FLOAT:
         return unseen.declared_result(frame, node, callee, values)
     return result
+
+
+def _is_anyones(value: Value) -> bool:
+    """Whether an argument has no history that the callee's findings would show, or add to."""
+    if isinstance(value, Number):
+        return not value.hazards and not any(atom.tensor for atom in value.atoms)
+    return not isinstance(value, Thing) or not (value.target or value.closure)
+
+
+def _left_no_trace(inner: Frame) -> bool:
+    """Then another caller in this file would learn nothing by walking it again.
+
+    A header's functions are left out, since what each finds is dropped if another file calls it.
+    """
+    has_effect = (
+        isinstance(inner.result, Number | Shape | Items | Truth) or inner.walk.fields or inner.checked
+    )
+    return not has_effect and not inner.scope.file.is_header
 
 
 def _summary(value: Value) -> object:
