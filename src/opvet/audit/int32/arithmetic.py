@@ -14,6 +14,7 @@ from opvet.audit.int32.bounds import (
     Atom,
     AxisKind,
     Scale,
+    lowered,
     uncovered,
 )
 from opvet.audit.int32.conversions import describe
@@ -154,14 +155,15 @@ def _subtract(left: Number, right: Number, type: IntType) -> Number:
         room = left.factor - right.ceiling if left.factor > 2**24 else left.factor
         return Number(type, max(room, left.factor / 2), varies=varies)
     same = [atom.key for atom in left.atoms] == [atom.key for atom in right.atoms]
+    if same and left.is_thread_index and right.varies and not left.varies:
+        return Number(type, left.factor, left.atoms, varies=True)  # the blocks, in reverse order
     if not left.hazards and (same or (right.varies and right.atoms)):
         # What is left after an offset is, as a rule, a tail or one item's length.
         rest = vague(type)
         rest.varies = varies
         return rest
-    return Number(
-        type, left.factor, left.atoms, None, varies, left.trail, joined(left.hazards, right.hazards)
-    )
+    atoms = lowered(left, "-", right) if right.atoms and not varies else left.atoms
+    return Number(type, left.factor, atoms, None, varies, left.trail, joined(left.hazards, right.hazards))
 
 
 def _note_low_bits(left: Number, right: Number, node: Node) -> None:
@@ -178,7 +180,8 @@ def _remainder(left: Number, right: Number, type: IntType, *, is_mask: bool) -> 
     if is_mask and right.exact is not None and right.exact < 0:
         keeps_left = True
     small = left if keeps_left else right
-    return Number(type, small.factor, small.atoms, None, left.varies, small.trail, small.hazards)
+    atoms = small.atoms if left.varies else lowered(small, "%", right if keeps_left else left)
+    return Number(type, small.factor, atoms, None, left.varies, small.trail, small.hazards)
 
 
 def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node) -> Number:
@@ -193,10 +196,8 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
         if same := next((atom for atom in atoms if atom.key == divisor.key != "?"), None):
             atoms.remove(same)
         elif atoms and divisor.kind is Scale.COUNT and divisor.tensor and not left.varies:
-            atoms = [
-                atom._replace(kind=min(atom.kind, Scale.DIMENSION), usual=min(atom.usual, ROWS))
-                for atom in atoms[:1]
-            ]
+            kind, usual = min(atoms[0].kind, Scale.DIMENSION), min(atoms[0].usual, ROWS)
+            atoms = [atoms[0]._replace(kind=kind, usual=usual, lowered_by=f"/{divisor.key}")]
         elif atoms:
             usual = max(atoms[0].usual / divisor.usual, min(atoms[0].usual, SHORT_AXIS))
             atoms[0] = atoms[0]._replace(over=(*atoms[0].over[-6:], divisor.key), usual=usual)

@@ -70,6 +70,7 @@ class Atom(NamedTuple):
     axis: int | None = None  # which of its tensor's dimensions it is
     axis_kind: AxisKind | None = None  # set once a name has said what it is
     small_name: str = ""  # the 64-bit variable whose name says that it is small
+    lowered_by: str = ""  # a step such as `- n`, after which the value may be small though this is large
 
     @property
     def is_element_count(self) -> bool:
@@ -143,6 +144,12 @@ class Fact(NamedTuple):
     bound: float
 
 
+def lowered(value: Bound, operation: str, other: Bound) -> tuple[Atom, ...]:
+    """Its atoms, for a result that is somewhere below it. A check of that result bounds nothing else."""
+    step = operation + "*".join([atom.key for atom in other.atoms])
+    return tuple([atom._replace(lowered_by=step) for atom in value.atoms])
+
+
 def keys_of(atoms: tuple[Atom, ...]) -> tuple[tuple[str, ...], ...]:
     """Equal for products of the same quantities, whatever they have been called."""
     return tuple((atom.key, *atom.over) for atom in atoms)
@@ -173,7 +180,7 @@ def uncovered(atoms: tuple[Atom, ...], fact: Fact) -> tuple[Atom, ...]:
         return ()
     rest = list(atoms)
     for checked in fact.atoms:
-        if checked.tensor and checked.key == checked.tensor:
+        if checked.tensor and checked.is_element_count and not checked.lowered_by:
             # A tensor's element count bounds its dimensions and strides, and their products.
             whole = next((atom for atom in rest if atom.key == checked.key), None)
             whole = whole if whole and not whole.over else None
@@ -182,11 +189,14 @@ def uncovered(atoms: tuple[Atom, ...], fact: Fact) -> tuple[Atom, ...]:
                 if whole
                 else [a for a in rest if a.tensor != checked.tensor]
             )
-        elif match := next(
-            (a for a in rest if a.key == checked.key and set(checked.over) <= set(a.over)), None
-        ):
+        elif match := next((a for a in rest if a.key == checked.key and _is_within(a, checked)), None):
             rest.remove(match)
     return tuple(rest)
+
+
+def _is_within(atom: Atom, checked: Atom) -> bool:
+    """Whether it has been made smaller in every way that the checked one has."""
+    return set(checked.over) <= set(atom.over) and checked.lowered_by in ("", atom.lowered_by)
 
 
 # Holds where only a flag's name says that 32 bits are enough. It bounds nothing.

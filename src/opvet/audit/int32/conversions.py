@@ -51,6 +51,8 @@ def store(frame: Frame, value: Value, slot: Slot, node: Node) -> Number:
     elif slot.role in ("variable", "parameter") and value.trail and len(value.trail) < _LONGEST_TRAIL:
         verb = "passed as" if slot.role == "parameter" else "kept in"
         stored.trail += (Step(frame.function, node, f"{verb} `{slot.name}`"),)
+    elif slot.role == "parameter" and slot.type.bits == 32 and not value.trail and not value.hazards:
+        stored.trail = (Step(slot.where, slot.node, f"`{slot.name}` has 32 bits"),)
     elif slot.role == "variable" and slot.type.bits == 32 and not value.trail and not value.hazards:
         stored.trail = (Step(frame.function, node, f"`{slot.name}` has 32 bits"),)
     elif 0 < slot.type.bits < 32:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opvet.audit.int32 import compounds, conditions, launches, names, sizes
 from opvet.audit.int32.arithmetic import calculate
-from opvet.audit.int32.bounds import ROWS, SHORT_AXIS, TYPICAL, Scale
+from opvet.audit.int32.bounds import ROWS, SHORT_AXIS, TYPICAL, Scale, lowered
 from opvet.audit.int32.conversions import store, unknown_number
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot, Usage
@@ -125,9 +125,8 @@ def smaller(left: Number, right: Number) -> Number:
     varies = left.varies or right.varies
     if not small.atoms or all(atom.kind is Scale.VAGUE for atom in small.atoms):
         return Number(small.type, min(small.ceiling, 2.0**16) if small.atoms else small.factor, varies=varies)
-    return Number(
-        small.type, small.factor, small.atoms, None, varies, small.trail or big.trail, small.hazards
-    )
+    atoms = small.atoms if varies else lowered(small, "min ", big)
+    return Number(small.type, small.factor, atoms, None, varies, small.trail or big.trail, small.hazards)
 
 
 def cast(frame: Frame, node: Node) -> Value:

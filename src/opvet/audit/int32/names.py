@@ -1,8 +1,10 @@
 """What names and fields hold, when the function itself has not set them."""
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
+from opvet.audit.int32 import records
 from opvet.audit.int32.bounds import (
     INT32_MAX,
     ROW_LENGTH,
@@ -37,7 +39,6 @@ _AS_AXIS = (
     r"\b{name} *< *0\b|(?:size|stride|wrap_dim)\({name}[,)]|(?:dims|shape|sizes|strides)(?:\(\))?\[{name}\]"
 )
 _FLOATS = frozenset({"float", "double", "half", "float16", "bfloat16"})
-_CONTAINER = re.compile(r"(?i)vector|array|span|accessor|deque|^list$|counting_iterator")
 _AXES = {"x": 0, "y": 1, "z": 2}
 _USUAL_BY_ROLE = {"count": WHOLE_TENSOR, "dimension": ROW_LENGTH, "": SHORT_AXIS}
 _KINDS = {"count": Scale.COUNT, "dimension": Scale.DIMENSION, "": Scale.OPEN}
@@ -100,7 +101,7 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
     if written is None or written.name == "auto":
         return Thing(name, pointer=written.pointers if written else 0)
     record = written.last_name
-    if record in frame.words.shape_types:
+    if records.is_shape_type(frame, record):
         return Shape(name, Scale.COUNT if "stride" in name else Scale.DIMENSION, INT64)
     if written.pointers:
         return Thing(
@@ -110,7 +111,7 @@ def described(frame: Frame, written: TypeRef | None, element: IntType | None, na
         return _template_instance(frame, written, name)
     if record in _FLOATS:
         return FLOAT
-    if record not in frame.types and (container := _container_called(frame, record)):
+    if record not in frame.types and (container := records.container_called(frame, record)):
         return described(frame, container, element, name)
     return Thing(name, record, None, 0, written.array)
 
@@ -123,27 +124,11 @@ def _template_instance(frame: Frame, written: TypeRef, name: str) -> Value:
             tuple(vague(type, f"{name}[{at}]") if type else UNKNOWN for at, type in enumerate(types))
         )
     inner = parse_type(written.arguments[0])
-    element = None if inner.pointers or not _CONTAINER.search(record) else frame.type_of(inner)
+    element = None if inner.pointers or not records.CONTAINER.search(record) else frame.type_of(inner)
     if element and _SHAPE_NAME.fullmatch(name) and "reduce" not in name and record == "vector":
         # Plain `dims` are as often axes, so only their products are taken for sizes.
         return Shape(name, Scale.DIMENSION, element, limit=INT32_MAX if name == "dims" else element.largest)
     return Thing(name, record, element, holds=inner.last_name)
-
-
-def _container_called(frame: Frame, name: str) -> TypeRef | None:
-    """The container or tuple that a name such as `Lengths` stands for."""
-    known = frame.walk.answers.containers
-    if name not in known:
-        aliases = frame.scope.aliases(name)
-        alias = (
-            frame.scope.variable(aliases[0]).node if len(aliases) == 1 and "<" in aliases[0].text else None
-        )
-        meaning = alias.type if alias and alias.type and alias.type.arguments else None
-        holds_items = meaning and (
-            meaning.last_name in ("tuple", "pair") or _CONTAINER.search(meaning.last_name)
-        )
-        known[name] = meaning if holds_items else None
-    return known[name]
 
 
 def free_name(frame: Frame, node: Node) -> Value:
@@ -249,7 +234,10 @@ def member(frame: Frame, node: Node) -> Value:
         declared = [frame.scope.variable(d).node for d in field_declarations(frame, owner, name)]
         if all(each and each.type and each.type.array for each in declared):
             return _shape_field(frame, node, owner)
-    return field_value(frame, owner, field_declarations(frame, owner, name), name)
+    value = field_value(frame, owner, field_declarations(frame, owner, name), name)
+    if isinstance(value, Shape) and name in records.SHAPE_MEMBERS and owner.name not in ("", "this"):
+        return replace(value, tensor=owner.name)
+    return value
 
 
 def _shape_field(frame: Frame, node: Node, owner: Thing) -> Shape:

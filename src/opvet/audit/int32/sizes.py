@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from opvet.audit import idioms
+from opvet.audit.int32 import records
 from opvet.audit.int32.bounds import (
     INT32_MAX,
     ROW_LENGTH,
@@ -38,6 +39,8 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     meaning = frame.words.accessors.get(node.text)
     if isinstance(receiver, Shape):
         return _shape_method(frame, node, receiver)
+    if node.text in records.COUNT_METHODS and not arguments and isinstance(receiver, Thing):
+        meaning = meaning or ("counts" if records.is_tensor(frame, receiver) else None)
     if meaning is None or isinstance(receiver, Number | Items | Truth):
         return None
     subject = receiver or (arguments[0] if arguments else Thing(node.text))
@@ -59,7 +62,7 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
         is_tensor = isinstance(subject, Thing) and (
-            subject.record in frame.words.tensor_types or _has_shape(frame, subject)
+            records.is_tensor(frame, subject) or _has_shape(frame, subject)
         )
         # In device code a `Tensor` is CuTe's: one thread's or one block's tile.
         is_whole = is_tensor and receiver is not None and not frame.function.on_device
@@ -178,13 +181,13 @@ def _usual_axis(position: str, *, is_stride: bool, from_inside: bool) -> float:
 
 
 def _shape_method(frame: Frame, node: Node, shape: Shape) -> Value:
-    if node.text == "size":
+    if node.text in ("size", "ndim"):
         return Number(INT32, _RANK)
-    if frame.words.accessors.get(node.text) == "counts" or node.text in ("Size", "Count", "count", "Prod"):
+    if frame.words.accessors.get(node.text) == "counts" or node.text in records.COUNT_METHODS:
         return _count(frame, node, shape.tensor)
     if node.text.lower() in idioms.ONE_ITEM and shape.nested:
         return replace(shape, nested=False)
-    if node.text.lower() in idioms.ONE_ITEM:
+    if node.text.lower() in idioms.ONE_ITEM or frame.words.accessors.get(node.text) == "dimensions":
         return element(
             frame, shape, node, node.call_arguments[0] if node.call_arguments else node.children[0]
         )

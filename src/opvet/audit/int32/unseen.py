@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from opvet.audit.int32 import names
+from opvet.audit.int32 import names, records
 from opvet.audit.int32.bounds import TYPICAL, Scale
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Usage
@@ -53,7 +53,7 @@ def declared_result(frame: Frame, node: Node, callee: Function, arguments: list[
     if written.pointers:
         return Thing(pointer=True)
     if not (type := integer_type(written, callee, {})):
-        if written.last_name in frame.words.shape_types:
+        if records.is_shape_type(frame, written.last_name):
             return Shape(node.text + "()", Scale.DIMENSION, INT64)
         made = names.described(frame, written, None, "")
         is_named = len(written.last_name) > 1
