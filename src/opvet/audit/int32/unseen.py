@@ -27,6 +27,7 @@ from opvet.source.integers import (
 )
 from opvet.source.syntax import Node, TypeRef, parse_type
 
+_OWN_SHAPE = re.compile(r"(?i)(?:get_?)?(?:shape|dims)")
 _HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
 
 
@@ -54,7 +55,7 @@ def declared_result(frame: Frame, node: Node, callee: Function, arguments: list[
         return Thing(pointer=True)
     if not (type := integer_type(written, callee, {})):
         if records.is_shape_type(frame, written.last_name):
-            return Shape(node.text + "()", Scale.DIMENSION, INT64)
+            return Shape(_owner_of_shape(frame, node), Scale.DIMENSION, INT64)
         made = names.described(frame, written, None, "")
         is_named = len(written.last_name) > 1
         return (
@@ -68,6 +69,14 @@ def declared_result(frame: Frame, node: Node, callee: Function, arguments: list[
     result = Number(type, TYPICAL) if role == "small" else vague(type, node.text)
     result.varies = bool(arguments) and isinstance(arguments[0], Number) and arguments[0].varies
     return result
+
+
+def _owner_of_shape(frame: Frame, call: Node) -> str:
+    """`x.shape_view()` is the shape of `x`. Any other is known only by the call that gives it."""
+    if call.kind != "call" or call.children[0].kind != "member" or call.call_arguments:
+        return call.text + "()"
+    owner = frame.function.source(call.children[0].children[0])
+    return owner if _OWN_SHAPE.match(call.text) else f"{owner}.{call.text}()"
 
 
 @lru_cache(maxsize=4096)
