@@ -139,3 +139,13 @@ def test_real_headers():
     assert not report.summary["unparsed"]
     assert any("`i` counts up to" in finding.message for finding in report.findings)
     assert not [f for f in report.findings if re.search(r"\b(rank|axis) =", f.locations[0].source)]
+
+
+@pytest.mark.parametrize(("include", "found"), [("mini/types.h", 1), ("types.h", 0)])
+def test_angle_brackets_find_a_header_by_its_folder_and_name(tmp_path, include, found):
+    (tmp_path / "include/mini").mkdir(parents=True)
+    (tmp_path / "include/mini/types.h").write_text("typedef int extent_t;")
+    (tmp_path / "op.cc").write_text(
+        f"#include <{include}>\nvoid f(const Tensor& x) {{ extent_t n = x.numel(); }}"
+    )
+    assert len(audit([tmp_path], rules=["int32-*"]).findings) == found

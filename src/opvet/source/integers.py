@@ -35,6 +35,9 @@ _FIXED = {
 }
 _FIXED |= {"uint": UINT32, "size_t": UINT64, "uintptr_t": UINT64, "size_type": UINT64}
 _FIXED |= dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "off_t", "DenseIndex"), INT64)
+# Of libraries whose headers are seldom in the audited tree. Others give these names other widths.
+_QUALIFIED = {f"{library}::index_t": INT32 for library in ("ck", "ck_tile")}
+_QUALIFIED |= {f"{library}::long_index_t": INT64 for library in ("ck", "ck_tile")}
 _WORDS = frozenset({"int", "unsigned", "signed", "long", "short", "char"})
 _NOT_INTEGERS = frozenset({"auto", "float", "double", "bool", "void", "half", "T"})
 _ABOUT_INDICES = re.compile(r"(?i)index_?t|offset_?t")
@@ -46,7 +49,7 @@ def builtin_type(name: str) -> IntType | None:
     if words and _WORDS.issuperset(words):
         bits = 64 if "long" in words else 16 if "short" in words else 8 if "char" in words else 32
         return IntType(bits, "unsigned" not in words)
-    return _FIXED.get(name.rpartition("::")[2])
+    return _FIXED.get(name.rpartition("::")[2]) or _QUALIFIED.get(name)
 
 
 def common_type(left: IntType, right: IntType) -> IntType:
@@ -104,7 +107,7 @@ def _alias_type(name: str, where: Fragment, depth: int) -> IntType | None:
         alias = where.scope.variable(declaration)
         if not alias.node or not alias.node.type or alias.node.type.pointers:
             return None
-        if alias.node.type.last_name == declaration.name:
+        if alias.node.type.last_name == declaration.name and alias.node.type.name not in _QUALIFIED:
             continue  # it only passes on another scope's alias of the same name
         unbound = dict.fromkeys(parameter for _, parameter in enclosing_parameters(declaration))
         if not (meaning := integer_type(alias.node.type, alias, unbound, depth + 1)):

@@ -143,7 +143,7 @@ class SourceTree:
         for include in file.includes:
             if placed := self._place(file, include):
                 found.append(placed)
-            elif include.quoted:  # `<math.h>` is not the tree's own math.h
+            elif include.quoted or "/" in include.name:  # `<math.h>` is not the tree's own math.h
                 found += self._namesakes(file, include)[:1]
         self._included.update(found)
         return found

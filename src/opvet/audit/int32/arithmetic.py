@@ -19,13 +19,25 @@ from opvet.audit.int32.bounds import (
 )
 from opvet.audit.int32.conversions import describe
 from opvet.audit.int32.frame import Frame
-from opvet.audit.int32.hazards import LOOP, PRODUCT, Hazard, Usage, can_be_large
-from opvet.audit.int32.values import FLOAT, UNKNOWN, Number, Thing, Value, constant, fixed_size, joined, vague
+from opvet.audit.int32.hazards import LOOP, MULTIPLIED_FURTHER, PRODUCT, Hazard, Usage, can_be_large
+from opvet.audit.int32.values import (
+    FLOAT,
+    UNKNOWN,
+    Number,
+    Thing,
+    Value,
+    constant,
+    fixed_size,
+    joined,
+    note_part,
+    vague,
+)
 from opvet.audit.int32.vocabulary import SIZE_LISTS
 from opvet.source.integers import INT32, UNKNOWN_WIDTH, IntType, common_type
 from opvet.source.syntax import Node
 
 _MOST_ATOMS = 8
+_USUAL_PARTS = 2.0
 _INDEX_TYPE = re.compile(r"I(?:d|dx|ndex)(?![a-z])|index_t")
 _EXACT: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -95,7 +107,8 @@ def _widen(frame: Frame, operand: Number, node: Node, factor: Number | None) -> 
         frame.use(operand, Usage.WIDENED, node)
     if factor and any(atom.kind >= Scale.DIMENSION for atom in factor.atoms):
         for hazard in operand.hazards:
-            hazard.is_scaled_up = hazard.is_scaled_up or not hazard.targets
+            if not hazard.targets:
+                hazard.only_a_part = "it is multiplied by another size in 64 bits, so it is a number of rows"
 
 
 def _is_named_as_pointer(frame: Frame, thing: Thing) -> bool:
@@ -142,11 +155,22 @@ def _add(left: Number, right: Number, type: IntType) -> Number:
     if not left.atoms and not right.atoms:
         return Number(type, left.factor + right.factor, varies=varies)
     big, small = (left, right) if left.weight >= right.weight else (right, left)
+    _note_column(left, right)
+    _note_column(right, left)
     # Beside a larger term, `blockIdx.x * 32` is a place in one row, not in the whole tensor.
     lesser = (
         small.hazards if big.is_thread_index else tuple(h for h in small.hazards if not h.is_thread_index)
     )
     return Number(type, big.factor, big.atoms, None, varies, big.trail, joined(big.hazards, lesser))
+
+
+def _note_column(index: Number, row_start: Number) -> None:
+    """In `row * width + i`, a thread's index `i` runs along one row."""
+    if not (index.hazards and index.is_thread_index and row_start.varies and row_start.factor > 1):
+        return
+    if [atom.kind for atom in row_start.atoms] == [Scale.DIMENSION]:
+        for hazard in index.hazards:
+            hazard.only_a_part = "it is added to the start of a row, so it is a place in one row"
 
 
 def _subtract(left: Number, right: Number, type: IntType) -> Number:
@@ -189,9 +213,14 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
     rounds_up = bool(rounded_up(node))
     if rounds_up:
         _check_rounding(frame, left, node)
-    atoms, factor = list(left.atoms), left.factor / _least(frame, right, node.children[1])
+    is_split = _is_a_number_of_parts(frame, right, node.children[1])
+    atoms, factor = list(left.atoms), left.factor / (1.0 if is_split else max(right.factor, 1.0))
     if not atoms:
         return Number(type, max(factor, 1.0) if right.exact else left.factor, varies=left.varies)
+    if right.hazards and not left.varies and any(atom.is_element_count for atom in atoms):
+        note_part(right, "an element count is divided by it, so it is one part of a tensor")
+    if is_split and not left.varies:
+        atoms[0] = atoms[0]._replace(usual=atoms[0].usual / _USUAL_PARTS)
     for divisor in right.atoms:
         if same := next((atom for atom in atoms if atom.key == divisor.key != "?"), None):
             atoms.remove(same)
@@ -208,15 +237,10 @@ def _divide(frame: Frame, left: Number, right: Number, type: IntType, node: Node
     return Number(type, max(factor, 2.0**-80), tuple(atoms), None, left.varies, left.trail, left.hazards)
 
 
-def _least(frame: Frame, divisor: Number, node: Node) -> float:
+def _is_a_number_of_parts(frame: Frame, divisor: Number, node: Node) -> bool:
     """A tile's size is never tiny, but a number of groups or ranks may be 1."""
-    if (
-        divisor.exact is None
-        and not divisor.atoms
-        and frame.words.first_meaning(node.text, SIZE_LISTS) == "small"
-    ):
-        return 1.0
-    return max(divisor.factor, 1.0)
+    is_open = divisor.exact is None and not divisor.atoms
+    return is_open and frame.words.first_meaning(node.text, SIZE_LISTS) == "small"
 
 
 def _check_rounding(frame: Frame, top: Number, node: Node) -> None:
@@ -294,7 +318,7 @@ def _extend(frame: Frame, hazard: Hazard, product: Number, node: Node, proven: b
     if not hazard.proven or (encloses and hazard.rule == PRODUCT):
         hazard.value, hazard.proven = product, proven or hazard.proven
     if not encloses:
-        hazard.note(frame.function, node, "multiplied further in 32 bits")
+        hazard.note(frame.function, node, MULTIPLIED_FURTHER)
     elif hazard.rule == PRODUCT:
         hazard.subject = frame.function.source(node)
         hazard.follows_from(other for other in product.hazards if not other.is_grave)

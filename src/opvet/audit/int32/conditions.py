@@ -12,7 +12,7 @@ from opvet.audit.int32.bounds import (
 )
 from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import Hazard, Usage, can_be_large
-from opvet.audit.int32.values import NOTHING_KNOWN, UNKNOWN, Number, Outlook, Truth, Value
+from opvet.audit.int32.values import NOTHING_KNOWN, UNKNOWN, Number, Outlook, Truth, Value, note_part
 from opvet.source.syntax import Node
 
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
@@ -63,6 +63,8 @@ def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[N
         ):
             frame.use(value, Usage.WIDENED, node)
     if symbol in ("==", "!="):
+        _note_dimension(left[1], right[1])
+        _note_dimension(right[1], left[1])
         facts = _at_most(frame, left, right, 0).facts + _at_most(frame, right, left, 0).facts
         equal = Outlook(facts + _round_trip(left[1], right[1]))
         return Truth(equal, NOTHING_KNOWN) if symbol == "==" else Truth(NOTHING_KNOWN, equal)
@@ -72,6 +74,13 @@ def compared(frame: Frame, symbol: str, left: tuple[Node, Value], right: tuple[N
     _hold_index(frame, left[1], right)
     _hold_index(frame, right[1], left)
     return Truth(_at_most(frame, left, right, strict), _at_most(frame, right, left, not strict))
+
+
+def _note_dimension(product: Value, other: Value) -> None:
+    if not isinstance(product, Number) or not isinstance(other, Number) or len(other.atoms) != 1:
+        return
+    if other.atoms[0].axis is not None and other.factor == 1 and not other.varies:
+        note_part(product, "it is meant to equal one dimension")
 
 
 def _round_trip(left: Value, right: Value) -> tuple[Fact, ...]:

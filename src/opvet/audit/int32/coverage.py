@@ -18,7 +18,8 @@ def why_only_a_part(hazard: Hazard, walk: Walk) -> str:
     if any(atom.is_data_count or atom.is_fixed for atom in hazard.value.atoms):
         return ""
     return (
-        _named_as_a_part(hazard, walk.words)
+        hazard.only_a_part
+        or _named_as_a_part(hazard, walk.words)
         or _one_sample(hazard)
         or _rows_by_rank(hazard, walk.ranks)
         or _rows_by_name(hazard)
@@ -39,8 +40,6 @@ def _seldom_so_large(hazard: Hazard) -> str:
 
 
 def _named_as_a_part(hazard: Hazard, words: Vocabulary) -> str:
-    if hazard.is_scaled_up:
-        return "it is multiplied by another size in 64 bits, so it is a number of rows"
     name = "" if hazard.value.varies else _kept_in(hazard)
     if words.calls(name, "stride"):
         return f"`{name}` is named like a stride"

@@ -6,7 +6,16 @@ from opvet.audit.api import CUT, LIKEWISE, MULTIPLIED, WRAPS, Diagnostic, Edit, 
 from opvet.audit.int32.analysis import Analysis, Overflow, analyse
 from opvet.audit.int32.breaking_size import breaking_size
 from opvet.audit.int32.callees import key_of
-from opvet.audit.int32.hazards import ARGUMENT, LAUNCH, LOOP, NARROWING, PRODUCT, Hazard, Usage
+from opvet.audit.int32.hazards import (
+    ARGUMENT,
+    LAUNCH,
+    LOOP,
+    MULTIPLIED_FURTHER,
+    NARROWING,
+    PRODUCT,
+    Hazard,
+    Usage,
+)
 from opvet.audit.int32.remedy import widen
 from opvet.audit.int32.rewriter import Unsafe
 from opvet.source.function import Fragment, Function
@@ -128,8 +137,10 @@ def _related(overflow: Overflow, primary: Site) -> tuple[Site, ...]:
         here.append(lead.type.alias)
     again = [site for other in overflow.others for site in _sites(other.function, _anchor(other), LIKEWISE)]
     steps = [step for hazard in (lead, *overflow.others) for step in hazard.steps.values()]
-    # A dimension goes many places. Where it is first cut is what a reader needs.
-    steps = steps if overflow.grade.severity is Severity.ERROR else list(lead.steps.values())[:1]
+    if overflow.grade.severity is not Severity.ERROR:
+        # A dimension goes many places. A reader needs the first, and those where a product grows.
+        grown = [step for step in steps if step.label == MULTIPLIED_FURTHER and lead.rule == PRODUCT]
+        steps = [*list(lead.steps.values())[:1], *grown]
     after = [site for step in steps[: 2 * _MOST_LOCATIONS] for site in _sites(*step)]
     after += [site for other in overflow.others for step in other.value.trail for site in _sites(*step)]
     # Past the limit, only the size's way here and the repeats of the mistake are still shown.

@@ -12,6 +12,7 @@ from opvet.source.syntax import Node, TypeRef
 
 NARROWING, PRODUCT, LOOP, ARGUMENT = "int32-narrowing", "int32-product", "int32-loop", "int32-argument"
 LAUNCH = "int32-launch"
+MULTIPLIED_FURTHER = "multiplied further in 32 bits"
 DEDUCED = "deduced"  # as an `IntType.parameter`: the type follows the argument, so it needs no edit
 _MOST_CAUSES = 32
 
@@ -62,7 +63,7 @@ class Hazard:
     obstacle: str = ""  # why widening them would not be enough
     targets: dict[Memory, None] = field(default_factory=dict)
     usages: set[Usage] = field(default_factory=set)
-    is_scaled_up: bool = False  # it is multiplied by another size in 64 bits
+    only_a_part: str = ""  # the use which shows that it is less than a whole tensor, in words
     presumed_safe: str = ""  # the name that says that it cannot happen, in words
     only_low_bits: bool = False  # the wrapped value is as good as the true one
 

@@ -79,8 +79,8 @@ def _why_no_data(target: Memory, words: Vocabulary) -> str:
         return f"`{target.name}` is named like one layer's weights"
     if target.element in _POSITIONS:
         return f"`{target.name}` holds integers, as tables of positions do"
-    if bytes_of(target.element) >= 16:
-        return f"each `{target.element}` has 16 bytes, so it takes a tensor of 32 GiB"
+    if (width := bytes_of(target.element)) >= 8 and target.element != "double":
+        return f"each `{target.element}` packs {width} bytes, so it takes a tensor of {2 * width} GiB"
     return ""
 
 

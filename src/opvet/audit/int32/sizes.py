@@ -26,10 +26,11 @@ from opvet.audit.int32.frame import Frame
 from opvet.audit.int32.hazards import NARROWING, Hazard, Slot
 from opvet.audit.int32.values import NOTHING_KNOWN, Items, Number, Outlook, Shape, Thing, Truth, Value, vague
 from opvet.source.integers import INT32, INT64, UINT64, IntType
+from opvet.source.lexer import occurrences
 from opvet.source.syntax import Node, parse_type
 
 _RANK = 9.0
-_ASKS_FOR_A_SHAPE = (".shape", "->shape", ".ndim", "->ndim", ".strides", "->strides")
+_ASKS_A_TENSOR = re.compile(r"(?:\.|->)(?:(?:shape|ndim|strides)\(|(?:template )?\w*data\w*<\w+>\()")
 _OUTER_STRIDE = 2.0**19  # between a row and a sample
 _WEIGHT_MATRIX = 2.0**28
 
@@ -62,7 +63,7 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         return _count(frame, node, tensor)
     if meaning == "dimensions" and not given and node.text == "size":
         is_tensor = isinstance(subject, Thing) and (
-            records.is_tensor(frame, subject) or _has_shape(frame, subject)
+            records.is_tensor(frame, subject) or _is_used_as_a_tensor(frame, subject, node)
         )
         # In device code a `Tensor` is CuTe's: one thread's or one block's tile.
         is_whole = is_tensor and receiver is not None and not frame.function.on_device
@@ -82,11 +83,12 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
     return shape
 
 
-def _has_shape(frame: Frame, thing: Thing) -> bool:
-    """Whatever this function asks for its shape is a tensor, of whichever framework."""
-    if not thing.name or thing.element:
+def _is_used_as_a_tensor(frame: Frame, thing: Thing, call: Node) -> bool:
+    """Whatever this function asks for its shape, or for data of some type, is a tensor of some framework."""
+    if not thing.name or thing.element or call.children[0].kind != "member":
         return False
-    return any(f"{thing.name}{method}(" in frame.function.text for method in _ASKS_FOR_A_SHAPE)
+    text, spelled = frame.function.text, frame.function.source(call.children[0].children[0])
+    return any(_ASKS_A_TENSOR.match(text, at + len(spelled)) for at in occurrences(text, spelled))
 
 
 def _is_tensor(frame: Frame, subject: Thing | Shape) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from opvet.audit.int32.bounds import INT32_MAX, MODEST, UNBOUNDED, Atom, Bound, Fact, Scale, Step
+from opvet.audit.int32.bounds import INT32_MAX, MODEST, UNBOUNDED, Atom, Bound, Fact, Scale, Step, keys_of
 from opvet.audit.int32.hazards import Hazard
 from opvet.source.function import Fragment
 from opvet.source.integers import INT32, IntType
@@ -129,6 +129,13 @@ def larger(left: Value, right: Value) -> Value:
         if isinstance(one, Thing) and one.name and isinstance(other, Number) and other.exact in (0, 1, -1):
             return one  # `valid ? ids[i] : 0`
     return right if isinstance(left, Thing) and not isinstance(right, Thing) else left
+
+
+def note_part(value: Number, evidence: str) -> None:
+    """A use shows that this value is less than a whole tensor, and so is the product that made it."""
+    for hazard in value.hazards:
+        if keys_of(hazard.value.atoms) == keys_of(value.atoms):
+            hazard.only_a_part = evidence
 
 
 def joined(left: tuple[Hazard, ...], right: tuple[Hazard, ...]) -> tuple[Hazard, ...]:
