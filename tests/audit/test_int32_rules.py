@@ -97,6 +97,16 @@ def test_a_benchmark_gets_no_error(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("header", "severity"), [("gtest/gtest.h", "warning"), ("gtest/gtest_prod.h", "error")]
+)
+def test_a_file_that_includes_a_test_framework_gets_no_error(tmp_path, header, severity):
+    (tmp_path / "copy.cc").write_text(
+        f"#include <{header}>\nvoid f(const Tensor& x) {{ int n = x.numel(); }}"
+    )
+    assert [finding.severity for finding in audit([tmp_path], rules=["int32-*"]).findings] == [severity]
+
+
 def test_a_project_adds_its_own_sizes(tmp_path):
     code = "void f(Blob* b, int64_t cells) { int n = b->volume(); int w = b->extent(1); int c = cells; }"
     assert not findings_in(tmp_path, code)

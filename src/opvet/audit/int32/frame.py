@@ -62,6 +62,7 @@ class Answers:
     fields: dict[tuple[Declaration, ...], "TypedField | None"] = field(default_factory=dict)
     names: dict[tuple[str, str, str], "Number | list[Declaration] | None"] = field(default_factory=dict)
     containers: dict[str, TypeRef | None] = field(default_factory=dict)  # what each alias stands for
+    narrow_methods: dict[tuple[str, str], bool] = field(default_factory=dict)
     tensor_types: dict[str, bool] = field(default_factory=dict)  # whether each record is one
     returned: dict[object, Value] = field(default_factory=dict)  # as in `Walk`, for calls that give nothing
     kernels: dict[str, list[Function]] = field(default_factory=dict)

@@ -21,6 +21,7 @@ _POSITIONS = frozenset(
     | {"unsigned", "unsigned int", "uint32_t", "uint64_t"}
 )
 _READ_AS = re.compile(r"(?:\.|->)(?:template )?\w*(?:data|accessor)\w*<(?:const )?(\w+)")
+_TEST_FRAMEWORK = re.compile(r"gtest/gtest\.h|catch2/|doctest|benchmark/benchmark\.h|nvbench/")
 _BLOCK_SIZE = re.compile(r"blockDim|hipBlockDim")
 
 
@@ -142,5 +143,6 @@ def _is_kernel_code(hazard: Hazard) -> bool:
 
 
 def _in_a_test(hazard: Hazard, words: Vocabulary) -> str:
-    is_test = words.is_test_file(hazard.function.path)
+    headers = (include.name for include in hazard.function.file.includes)
+    is_test = words.is_test_file(hazard.function.path) or any(map(_TEST_FRAMEWORK.match, headers))
     return "a test or a benchmark chooses its own sizes" if is_test else ""

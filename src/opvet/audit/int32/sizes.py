@@ -44,6 +44,12 @@ def accessor(frame: Frame, node: Node, receiver: Value | None, arguments: list[V
         meaning = meaning or ("counts" if records.is_tensor(frame, receiver) else None)
     if meaning is None or isinstance(receiver, Number | Items | Truth):
         return None
+    if (
+        meaning == "counts"
+        and isinstance(receiver, Thing)
+        and records.gives_32_bits(frame, receiver.record, node.text)
+    ):
+        return None
     subject = receiver or (arguments[0] if arguments else Thing(node.text))
     given = node.call_arguments if receiver else node.call_arguments[1:]
     if meaning == "shapes" and receiver is None:

@@ -1,7 +1,6 @@
 """What a call gives, and does to its arguments, when its body is not walked."""
 
 import re
-from functools import lru_cache
 
 from opvet.audit.int32 import names, records
 from opvet.audit.int32.bounds import TYPICAL, Scale
@@ -22,10 +21,9 @@ from opvet.source.integers import (
     INT32,
     INT64,
     UNKNOWN_WIDTH,
-    builtin_type,
     integer_type,
 )
-from opvet.source.syntax import Node, TypeRef, parse_type
+from opvet.source.syntax import Node
 
 _OWN_SHAPE = re.compile(r"(?i)(?:get_?)?(?:shape|dims)")
 _HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
@@ -50,7 +48,7 @@ def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") 
 
 def declared_result(frame: Frame, node: Node, callee: Function, arguments: list[Value]) -> Value:
     """What a call gives, from the callee's return type alone."""
-    written = _return_type(callee.head.partition(callee.name)[0])
+    written = records.return_type(callee)
     if written.pointers:
         return Thing(pointer=True)
     if not (type := integer_type(written, callee, {})):
@@ -77,12 +75,3 @@ def _owner_of_shape(frame: Frame, call: Node) -> str:
         return call.text + "()"
     owner = frame.function.source(call.children[0].children[0])
     return owner if _OWN_SHAPE.match(call.text) else f"{owner}.{call.text}()"
-
-
-@lru_cache(maxsize=4096)
-def _return_type(before_name: str) -> TypeRef:
-    """Reading it from the text, past words such as `static`, spares a parse."""
-    written = parse_type(re.sub(r"(?:\w+(?:<[^<>]*>)?::)+$", "", before_name))
-    words = written.name.split()
-    builtin = " ".join(word for word in words if builtin_type(word))
-    return written._replace(name=builtin or "".join(words[-1:]))
