@@ -1,6 +1,6 @@
 """Find defects in C++ and CUDA kernel sources, with no build and no GPU."""
 
-from opvet.audit.fixes import Patch
+from opvet.audit.fixes.patch import Patch
 from opvet.audit.library import audit, fix
 from opvet.audit.manual import explain, rule_docs
 

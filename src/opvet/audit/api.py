@@ -61,6 +61,8 @@ class Diagnostic:
     is_shared: bool = False
     # Holds only for this function taken alone: dropped if every call to it was followed (see `Unit`).
     unless_followed: str = ""
+    # Why `fix` may not compile, for a fix that only a compiler can vouch for.
+    fix_risk: str = ""
 
 
 class _Shared:

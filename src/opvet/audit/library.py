@@ -7,7 +7,7 @@ from pathlib import Path
 
 from opvet.audit.checker import paused_collector
 from opvet.audit.engine import AuditOutcome, run
-from opvet.audit.fixes import Patch, make_patch
+from opvet.audit.fixes.patch import Patch, make_patch
 from opvet.audit.gaps import nothing_was_checked
 from opvet.audit.job import plan
 from opvet.audit.report import build_report

@@ -52,6 +52,7 @@ class FileResult:
                 found.shape,
                 found.is_shared,
                 found.unless_followed,
+                found.fix_risk,
             ]
             for rule, severity, found in self.raised
         ]
@@ -67,9 +68,7 @@ class FileResult:
 
 
 def _raised(row: list[Any], root: str) -> Raised:
-    rule, severity, message, places, kernels, details, edits, identity, shape, is_shared, unless_followed = (
-        row
-    )
+    rule, severity, message, places, kernels, details, edits, identity, shape, *plain = row
     sites = [Site(path if path[0] == "/" else root + path, line, label) for path, line, label in places]
     fix = [
         Edit(path if path[0] == "/" else root + path, a, b, text.encode("latin-1"))
@@ -86,7 +85,6 @@ def _raised(row: list[Any], root: str) -> Raised:
         tuple(fix),
         tuple(identity),
         tuple(shape),
-        is_shared,
-        unless_followed,
+        *plain,
     )
     return Raised(rule, Severity(severity), found)

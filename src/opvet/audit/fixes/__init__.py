@@ -1,0 +1,1 @@
+"""From the fixes that findings carry to one patch that is checked, formatted and written."""
