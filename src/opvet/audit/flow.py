@@ -215,10 +215,7 @@ class ControlFlow(Generic[State]):
     def _arms(self, node: Node) -> Branches:
         """The `#if` arms that a statement stands in."""
         function = self._domain.function
-        if not function.has_directives:
-            return ()
-        origin = function.expanded.origin(node.start)
-        return function.file.branches_at(origin.offset if origin.use < 0 else origin.use)
+        return function.branches(node) if function.has_directives else ()
 
 
 def _only_returns(statement: Node) -> bool:

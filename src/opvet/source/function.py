@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from opvet.source import parsable
+from opvet.source.branches import Branches
 from opvet.source.declarations import Declaration
 from opvet.source.heads import is_lambda
 from opvet.source.index import DeclarationIndex, VisibleNames
@@ -74,6 +75,11 @@ class Fragment:
         """Where a node stands in this function. For code from a macro, that is the macro's call."""
         origin = self.expanded.origin(max(node if isinstance(node, int) else node.start, 0))
         return Site(self.path, self.file.line_of(origin.offset if origin.use < 0 else origin.use), label)
+
+    def branches(self, node: Node) -> Branches:
+        """The `#if` arms that a node stands in."""
+        origin = self.expanded.origin(node.start)
+        return self.file.branches_at(origin.offset if origin.use < 0 else origin.use)
 
     def span(self, start: int, end: int) -> tuple[int, int] | None:
         """The bytes of this file that a range of the expanded text stands for; None if a macro wrote them."""

@@ -48,6 +48,12 @@ class Inference:
             return None if full in self.origins else self._result_can_be_empty(self.origins[one], full)
         return self._result_outlasts(self.origins[full], one) if full in self.origins else None
 
+    def have_one_size(self, one: str, other: str) -> bool:
+        if one not in self.subjects or other not in self.subjects:
+            return False
+        subjects = frozenset({self.subjects[one], self.subjects[other]})
+        return len(subjects) == 1 or subjects in self.same_size
+
     def has_fixed_size(self, output: str) -> bool:
         return self.origins.get(self.subjects.get(output, ""), NOTHING) == {CONSTANT}
 

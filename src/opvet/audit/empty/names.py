@@ -41,6 +41,10 @@ def without_gradient(tensor: str) -> str:
     return _GRADIENT.sub("", _snake(tensor))
 
 
+def is_gradient(tensor: str) -> bool:
+    return without_gradient(tensor) != _snake(tensor)
+
+
 @cache
 def is_parameter(tensor: str) -> bool:
     return has_word(without_gradient(tensor), _PARAMETERS)

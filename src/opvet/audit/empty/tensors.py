@@ -75,6 +75,37 @@ class KernelTensors:
     def is_result_gradient(self, tensor: str) -> bool:
         return self.is_backward and self._subject(tensor) == "out"
 
+    @property
+    def incoming_gradients(self) -> list[str]:
+        return [name for name in self.summary.inputs if self.is_backward and names.is_gradient(name)]
+
+    def are_empty_together(self, one: str, other: str) -> bool:
+        """True only where that is shown. `can_be_empty_alone` also says no where nothing is known."""
+        is_checked = one == other or frozenset({one, other}) in self.summary.same_size
+        return is_checked or all(known.have_one_size(one, other) for known in self._inferences)
+
+    def stand_in(self, tensor: str) -> str:
+        """The tensor to test when this one can be empty.
+
+        For a selection's index that is the result or its gradient, which may have elements with no index.
+        """
+        results = self.incoming_gradients if self.is_backward else self.summary.outputs
+        selects = self._role(tensor) is INDEX and self._alone_by_signature == _SELECTION
+        if len(results) == 1 and (selects or self.is_result_gradient(tensor)):
+            return tensor if self.can_be_empty_alone(tensor, results[0]) else results[0]
+        return tensor
+
+    def is_slice_of(self, part: str, whole: str) -> bool:
+        """Whether the kernel takes, or undoes, a slice, so that `part` is empty whenever `whole` is."""
+        slices = self._alone_by_signature == _SELECTION and not self._inputs(INDEX)
+        is_operand = self._subject(whole) in names.FIRST_INPUTS
+        return slices and is_operand and self._role(part) is RESULT
+
+    def is_applied_to_result(self, tensor: str) -> bool:
+        """Whether it holds the places or the values with which a forward kernel updates its result."""
+        updates = self._alone_by_signature >= _INDEXED_UPDATE and not self.is_backward
+        return updates and self._role(tensor) in (INDEX, UPDATE)
+
     def can_be_empty_alone(self, empty: str, other: str) -> Confidence:
         """Whether tensor `empty` can have no elements while `other` has some."""
         own = (*self.summary.inputs, *self.summary.outputs)

@@ -34,7 +34,7 @@ ALLOCATES_OUTPUTS = re.compile(r"Kernel$|^(?:Tensor)?Copy$|^Full$")
 ZERO_FILL = re.compile(r"(?i)fill|zero|constant|memset|^full")
 MATRIX_PRODUCT = re.compile(r"MatMul|(?:Batched)?GEM[MV]")  # methods of Paddle's BLAS wrapper
 _STRIDED_COPY = re.compile(r"Strided\w*Copy|CopyStrided|StridedTensorContiguous")
-_TENSOR_COPIES = frozenset({"Copy", "TensorCopy", "TensorCopySync"})
+TENSOR_COPIES = frozenset({"Copy", "TensorCopy", "TensorCopySync"})
 _MEMORY_COPY = re.compile(r"memcpy|memmove|Copy|(?:cuda|hip|Gpu)Memcpy\w*")
 
 
@@ -49,7 +49,7 @@ def is_strided_copy(name: str) -> bool:
 def copied(name: str, arguments: list[Value], state: State) -> Extents:
     """What leaves a copy's source with no data. NOTHING if the call is no copy into a part of a tensor."""
     tensors = [value for value in arguments if isinstance(value, Tensor)]
-    into_view = name in _TENSOR_COPIES and len(tensors) == 2 and tensors[1].name.startswith(VIEW)
+    into_view = name in TENSOR_COPIES and len(tensors) == 2 and tensors[1].name.startswith(VIEW)
     if tensors and (into_view or is_strided_copy(name)):
         return elements(tensors[0], state).empty_with
     buffers = [value for value in arguments if isinstance(value, Buffer) and value.tensor]

@@ -4,6 +4,7 @@ from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs, unprotected_work
 from opvet.audit.empty.phrases import hazard_sites
+from opvet.audit.empty.remedy import mend_guard
 from opvet.audit.empty.tensors import Confidence, KernelTensors
 
 
@@ -28,6 +29,9 @@ def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     Test the tensor that the work depends on, after filling the outputs that are not empty. It is a warning
     where little shows that one tensor can be empty without the other.
 
+    The fix tests the right tensor too, or instead where the old test adds nothing. It is offered when there
+    is one such tensor, and every output is finished at the return.
+
     Not reported:
 
     ```cpp
@@ -50,14 +54,17 @@ def _severity(confidence: Confidence) -> Severity:
 
 def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
     function = tensors.function
-    for guard, tested, empty, hazard, confidence in unprotected_work(tensors):
+    found = list(unprotected_work(tensors))
+    for guard, tested, empty, hazard, confidence in found:
+        fix, remark = mend_guard(tensors, [work for work in found if work.guard.node is guard.node])
         yield Diagnostic(
             function.site(guard.node, f"tests `{tested}`"),
             f"{function.qualified_name} returns early when `{tested}` is empty, but `{empty}` can be empty "
             f"alone, and the kernel then {hazard.fault.value}",
             related=tuple(hazard_sites(hazard)),
             severity=_severity(confidence),
-            details={"advice": f"return when `{empty}` is empty, once the outputs are filled"},
+            details={"advice": f"return when `{empty}` is empty, once the outputs are filled", "fix": remark},
+            fix=fix,
             identity=(function.qualified_name, empty),
             shape=(function.qualified_name, "reads"),
             unless_followed=unless_callers_guard(function),
@@ -70,7 +77,10 @@ def _check(tensors: KernelTensors) -> Iterator[Diagnostic]:
                 f"`{skipped.output}` can still have elements, and they are never computed",
                 related=(function.site(skipped.skipped_work, f"`{skipped.output}` is written here"),),
                 severity=_severity(skipped.confidence),
-                details={"advice": f"fill `{skipped.output}` before returning, or test it instead"},
+                details={
+                    "advice": f"fill `{skipped.output}` before returning, or test it instead",
+                    "fix": f"by hand, because only the operator's meaning says what `{skipped.output}` holds",
+                },
                 identity=(function.qualified_name, skipped.output),
                 shape=(function.qualified_name, "skips"),
             )
