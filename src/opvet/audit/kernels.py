@@ -3,8 +3,8 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from opvet.audit.api import UNREAD_REGISTRATION, Edit, Project, Site
 from opvet.registry.edit import can_rewrite, site_edits
 from opvet.registry.folders import paddle_root, read_sources
 from opvet.registry.ops import YAML_FOLDERS, only_ops, yaml_files
-from opvet.registry.reader import Registration
+from opvet.registry.reader import RegisteringSite, Registration
+from opvet.registry.spellings import Spellings
 from opvet.registry.tree import TreeRegistry
 from opvet.source.files import is_source
 
@@ -58,14 +59,23 @@ class AuditedTree:
 
     def adding(self, registration: Registration, dtypes: Sequence[str]) -> tuple[Edit, ...]:
         """The edits that add dtypes to a registration; none if they would be outside the audited files."""
-        site = self.site(registration)
+        return self.adding_at(registration.site, {registration: dtypes})
+
+    def adding_at(
+        self, site: RegisteringSite, added: Mapping[Registration, Sequence[str]]
+    ) -> tuple[Edit, ...]:
+        """The same for all the registrations of one statement."""
+        place = self.site(site.registrations[0])
         # Two fixes that each write out one wrapper call would collide.
-        alone = len(registration.site.registrations) == 1
-        if not (alone and can_rewrite(registration.site) and self.audits(site)):
+        is_whole = len(site.expansions) == 1 and added.keys() == set(site.registrations)
+        if not (is_whole and can_rewrite(site) and self.audits(place)):
             return ()
-        return tuple(
-            site_edits(registration.site, {registration: [*registration.dtypes, *dtypes]}, site.path)
-        )
+        changes = {each: [*each.dtypes, *dtypes] for each, dtypes in added.items()}
+        return tuple(site_edits(site, changes, place.path, self._spellings.of))
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        return Spellings(self.registry)
 
 
 def audited_trees(project: Project) -> list[AuditedTree]:

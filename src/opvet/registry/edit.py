@@ -1,7 +1,7 @@
 """Edits that remove registrations or change their dtypes, and touch nothing else."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from opvet.registry.dtypes import CPP_TYPES
 from opvet.registry.reader import Expansion, RegisteringSite, Registration
@@ -11,6 +11,8 @@ from opvet.source.patch import Edit
 
 # A registration's new dtypes, or None to remove it. One that is not listed stays as it is.
 Changes = Mapping[Registration, Sequence[str] | None]
+# How a registration is to write a dtype that it gains.
+Spell = Callable[[str, Registration], str]
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:\r?\n|\Z)")
 _BLANK_LINE = re.compile(r"[ \t]*\r?\n")
@@ -25,15 +27,19 @@ def can_rewrite(site: RegisteringSite) -> bool:
     return not site.tangled and (len(site.spans) == 1 or _direct_arguments(site) is not None)
 
 
-def site_edits(site: RegisteringSite, changes: Changes, path: str) -> list[Edit]:
+def _standard(dtype: str, _: Registration) -> str:
+    return CPP_TYPES[dtype]
+
+
+def site_edits(site: RegisteringSite, changes: Changes, path: str, spell: Spell = _standard) -> list[Edit]:
     """The edits that make `changes` at one site, in the file at `path`."""
     if not any(registration in changes for registration in site.registrations):
         return []
     if _direct_arguments(site) is not None and (dtypes := changes[site.registrations[0]]) is not None:
         replaced = list(
-            _retype(site.file.written, _direct_arguments(site) or [], site.registrations[0], dtypes)
+            _retype(site.file.written, _direct_arguments(site) or [], site.registrations[0], dtypes, spell)
         )
-    elif rewritten := _rewritten(site, changes):
+    elif rewritten := _rewritten(site, changes, spell):
         replaced = [(site.spans[0], rewritten)]
     else:
         replaced = [(_with_its_lines(site.file, span), "") for span in site.spans]
@@ -53,7 +59,7 @@ def _direct_arguments(site: RegisteringSite) -> list[Span] | None:
 
 
 def _retype(
-    text: str, spans: list[Span], registration: Registration, dtypes: Sequence[str]
+    text: str, spans: list[Span], registration: Registration, dtypes: Sequence[str], spell: Spell
 ) -> Iterator[tuple[Span, str]]:
     """Replacements, in order, that turn the call with these arguments into one of `dtypes`."""
     first = registration.first_dtype
@@ -62,14 +68,24 @@ def _retype(
             yield (before[1], own[1]), ""
     gap = text[spans[-2][1] : spans[-1][0]]
     separator = gap if re.fullmatch(r",\s*", gap) else ", "
-    if added := [dtype for dtype in dtypes if dtype not in registration.dtypes]:
-        yield (spans[-1][1], spans[-1][1]), "".join(separator + CPP_TYPES[dtype] for dtype in added)
+    added = {
+        dtype: separator + spell(dtype, registration) for dtype in dtypes if dtype not in registration.dtypes
+    }
+    # Several fixes can give one list a 16-bit dtype, and equal edits count once. So each has its own edit.
+    # That of float16 starts a byte early, which keeps it first.
+    end = spans[-1][1]
+    if "float16" in added and registration.dtypes[-1] in dtypes:
+        yield (end - 1, end), text[end - 1] + added.pop("float16")
+    if "bfloat16" in added:
+        yield (end, end), added.pop("bfloat16")
+    if added:
+        yield (end, end), "".join(added.values())
 
 
-def _rewritten(site: RegisteringSite, changes: Changes) -> str:
+def _rewritten(site: RegisteringSite, changes: Changes, spell: Spell) -> str:
     """The site with its wrapper written out, so that a part of it can change. "" if nothing is left."""
     newline = newline_of(site.file)
-    texts = [(each.condition, _changed(each, changes, newline)) for each in site.expansions]
+    texts = [(each.condition, _changed(each, changes, newline, spell)) for each in site.expansions]
     if len(texts) == 1 or not any(text for _, text in texts):
         return texts[0][1]
     lines = [line for test, text in texts if text for line in (f"#if {test or 1}", text, "#endif")]
@@ -83,22 +99,22 @@ def _ends_line(file: SourceFile, offset: int) -> bool:
     return bool(_REST_OF_LINE.match(file.written, offset))
 
 
-def _changed(expansion: Expansion, changes: Changes, newline: str) -> str:
+def _changed(expansion: Expansion, changes: Changes, newline: str, spell: Spell) -> str:
     pieces, position = [], 0
     for registration in expansion.registrations:
         start, end = registration.span
         pieces.append(expansion.text[position:start])
         if (dtypes := changes.get(registration, registration.dtypes)) is not None:
-            pieces.append(_with_dtypes(expansion.text[start:end], registration, dtypes))
+            pieces.append(_with_dtypes(expansion.text[start:end], registration, dtypes, spell))
         position = end
     pieces.append(expansion.text[position:])
     return newline.join(piece.strip() for piece in pieces if piece.strip(" \t\r\n;"))
 
 
-def _with_dtypes(call: str, registration: Registration, dtypes: Sequence[str]) -> str:
+def _with_dtypes(call: str, registration: Registration, dtypes: Sequence[str], spell: Spell) -> str:
     parsed = arguments(mask(call), call.index("("))
     if parsed and registration.types:
-        for (start, end), text in reversed(list(_retype(call, parsed[0], registration, dtypes))):
+        for (start, end), text in reversed(list(_retype(call, parsed[0], registration, dtypes, spell))):
             call = call[:start] + text + call[end:]
     # CMake's pattern wants the bracket straight after the macro's name.
     return re.sub(r"\s*\(\s*", "(", call, count=1)

@@ -1,6 +1,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from opvet.audit.amp_remedy import AmpRemedy
 from opvet.audit.api import Diagnostic, Project, Severity, Site, project_rule
 from opvet.audit.kernels import AuditedTree, audited_trees, listed
 from opvet.findings import KernelRef
@@ -10,6 +11,7 @@ from opvet.registry.dtypes import ordered
 from opvet.registry.reader import Registration
 
 _NOT_ACCELERATORS = {"CPU", "OneDNN", "MKLDNN", "Custom", "ALL_BACKEND", "custom_cpu"}
+_RISK = "a kernel's template may not compile for a dtype that it gains"
 
 
 @project_rule("missing-amp-dtype", severity=Severity.WARNING)
@@ -34,7 +36,8 @@ def missing_amp_dtype(project: Project) -> Iterator[Diagnostic]:
     PD_REGISTER_KERNEL(erf, GPU, ALL_LAYOUT, ErfKernel, float) {}  // warning: missing-amp-dtype
     ```
 
-    Register the kernel, and its grad kernel, for the missing dtypes.
+    Register the kernel, and its grad kernel, for the missing dtypes. On a GPU the fix does that for both, or
+    for neither. Only a compiler can tell whether their templates take the new dtypes.
 
     Not reported:
 
@@ -57,10 +60,10 @@ def missing_amp_dtype(project: Project) -> Iterator[Diagnostic]:
         for demand in demands(tree.registry):
             by_kernel[demand.kernel].append(demand)
         found_any |= bool(by_kernel)
-        with_bfloat16 = _backends_with_bfloat16(tree)
+        with_bfloat16, remedy = _backends_with_bfloat16(tree), AmpRemedy(tree, by_kernel)
         for name, wanted in by_kernel.items():
             if not _is_placeholder(tree, name):
-                yield from _check(tree, name, wanted, with_bfloat16)
+                yield from _check(tree, name, wanted, with_bfloat16, remedy)
     if not found_any and any(tree.registry.registrations for tree in project.shared(audited_trees)):
         project.not_run("missing-amp-dtype", "found no ops YAML, in-place inferer or AMP white list")
 
@@ -85,7 +88,7 @@ def _is_placeholder(tree: AuditedTree, name: str) -> bool:
 
 
 def _check(
-    tree: AuditedTree, name: str, wanted: list[Demand], with_bfloat16: set[str]
+    tree: AuditedTree, name: str, wanted: list[Demand], with_bfloat16: set[str], remedy: AmpRemedy
 ) -> Iterator[Diagnostic]:
     needed = {dtype for demand in wanted for dtype in demand.dtypes}
     gaps: dict[tuple[Registration, str], dict[Target, set[str]]] = defaultdict(dict)
@@ -107,11 +110,20 @@ def _check(
         where = described(list(by_build))
         effect = "AMP cannot cast around it" if demand.in_place else "AMP cannot speed it up"
         if tree.audits(*sites):
+            # A list for ROCm alone changes only with the others, since nvcc cannot vouch for it.
+            is_rocm = all(target.build == "ROCm" for target in by_build)
+            together = [each for each, on in gaps if on == backend and (is_rocm or each is registration)]
+            fix, remark = remedy.mend({each: gaps[each, backend] for each in together})
             yield Diagnostic(
                 sites[0],
                 f"{name} lacks {listed(dtypes)} on {where}; it {why}, so {effect}",
                 related=sites[1:],
                 kernels=(KernelRef(name, backend),),
-                details={"advice": f"register {name}, and its grad kernel, for {listed(dtypes)}"},
+                details={
+                    "advice": f"register {name}, and its grad kernel, for {listed(dtypes)}",
+                    "fix": remark,
+                },
+                fix=fix,
+                fix_risk=_RISK if fix else "",
                 identity=(name, where),
             )
