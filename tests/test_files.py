@@ -11,10 +11,10 @@ from opvet.files import decode_text
 from opvet.findings import Baseline
 from opvet.probe.calls import read_calls
 from opvet.prune.keeplist import read_keep_list
-from opvet.prune.symbols import read_commands
 from opvet.registry.ops import read_ops
 from opvet.registry.pylists import read_lists
 from opvet.source.ignores import is_ignored, rules_in
+from opvet.target.database import CompileDatabase
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"]
 ENTRY = {"id": "a", "rule": "int32-loop", "severity": "error", "reason": "很小"}
@@ -46,7 +46,9 @@ def test_a_comment_in_any_encoding_is_passed_over(saved, encoding):
 @pytest.mark.parametrize("encoding", UNICODE)
 def test_json_keeps_its_text(saved, encoding):
     assert Baseline.read(saved(BASELINE, encoding)).entries == (ENTRY,)
-    [command] = read_commands(saved('[{"directory": ".", "file": "池.cc", "command": "c++"}]', encoding))
+    [command] = CompileDatabase(
+        saved('[{"directory": ".", "file": "池.cc", "command": "c++"}]', encoding)
+    ).commands
     assert command.source.name == "池.cc"
 
 

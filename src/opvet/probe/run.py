@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from opvet.cores import usable_cores
 from opvet.errors import OpvetError
 from opvet.findings import Report, save_report
 from opvet.probe.custom import CustomOp
@@ -123,7 +124,7 @@ def _open_pool(settings: Settings, jobs: int | None, scheduler: str | None) -> P
 
         return ClusterPool(settings, scheduler)
     if jobs is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         # Only the large checks come near the bound, and then every worker may at once.
         need = settings.max_memory if "large-tensor" in settings.checks else 1 << 29
         jobs = (

@@ -12,7 +12,7 @@ from opvet.prune.keeplist import KeepList, read_keep_list
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
 from opvet.prune.selection import KernelSelection
-from opvet.prune.symbols import Command, read_commands, verify_symbols
+from opvet.prune.symbols import verify_symbols
 from opvet.prune.verify import Entry, entry, verify_registry
 from opvet.registry.dtypes import checked, ordered
 from opvet.registry.folders import is_test_path, paddle_root
@@ -21,6 +21,8 @@ from opvet.registry.ops import read_renames
 from opvet.registry.query import check_backends
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, existing, is_under, read_tree
+from opvet.target.command import CompileCommand
+from opvet.target.database import CompileDatabase
 
 
 def prune(
@@ -47,7 +49,7 @@ def prune(
     if keep_list is None and (listed_dtypes or ignore_unknown):
         raise OpvetError("--listed-dtypes and --ignore-unknown need --keep")
     selection = KernelSelection(keep_list, tuple(backends), checked(dtypes), listed_dtypes)
-    commands = None if compile_commands is None else read_commands(compile_commands)
+    commands = None if compile_commands is None else CompileDatabase(compile_commands).commands
     journal = Journal(top)
     with journal.locked() if write else nullcontext():
         if write:
@@ -155,7 +157,7 @@ def _verify(
     top: Path,
     planned: list[Entry],
     changes: Sequence[FileChange],
-    commands: list[Command] | None,
+    commands: list[CompileCommand] | None,
     jobs: int | None,
 ) -> Verification:
     root = registry.sources.root
@@ -167,4 +169,4 @@ def _verify(
         return result + Verification(unchecked=("nothing was compiled; give --compile-commands for that",))
     if paddle_root(top):
         commands = [each for each in commands if not is_test_path(os.path.relpath(each.source, root))]
-    return result + verify_symbols(top, changes, commands, jobs or os.cpu_count() or 1)
+    return result + verify_symbols(top, changes, commands, jobs)

@@ -13,6 +13,8 @@ from opvet.errors import OpvetError
 _FIND_PADDLE = (
     "import importlib.util, sys; sys.path[:] = filter(None, sys.path); "
     "spec = importlib.util.find_spec('paddle'); "
+    "wheels = importlib.util.find_spec('nvidia'); "
+    "[print('nvidia:' + folder) for folder in wheels and wheels.submodule_search_locations or ()]; "
     "print('opvet:%d.%d:%s' % (*sys.version_info[:2], spec and spec.origin or ''))"
 )
 
@@ -26,13 +28,16 @@ class Interpreter:
             raise OpvetError(f"{python} is not a program; give --python a Python that has Paddle")
         # Not resolved: a virtual environment's python is a link, and its place selects the environment.
         self.executable = Path(found).absolute()
-        self.paddle_dir = self._find_paddle()
+        said = self._ask()
+        self.paddle_dir = self._find_paddle(said)
+        # Where NVIDIA's wheels are installed for it.
+        self.nvidia_dirs = [Path(line.partition(":")[2]) for line in said if line.startswith("nvidia:")]
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """The command line that runs one of opvet's worker modules there."""
         return [str(self.executable), str(Path(__file__).with_name("launch.py")), module, *arguments]
 
-    def _find_paddle(self) -> Path:
+    def _ask(self) -> list[str]:
         try:
             asked = subprocess.run(
                 [self.executable, "-c", _FIND_PADDLE],
@@ -42,7 +47,10 @@ class Interpreter:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise OpvetError(f"cannot run {self.executable}: {error}") from error
-        answers = [line for line in os.fsdecode(asked.stdout).splitlines() if line.startswith("opvet:")]
+        return os.fsdecode(asked.stdout).splitlines()
+
+    def _find_paddle(self, said: list[str]) -> Path:
+        answers = [line for line in said if line.startswith("opvet:")]
         if not answers:
             raise OpvetError(f"{self.executable} is not Python 3; give --python a Python that has Paddle")
         _, version, origin = answers[-1].split(":", 2)

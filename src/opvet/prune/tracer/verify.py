@@ -1,11 +1,6 @@
 """Check a keep-list: run the models again with every other kernel erased from the live registry."""
 
-import hashlib
-import os
-import shlex
-import subprocess
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opvet.errors import OpvetError
-from opvet.files import cache_dir, write_atomically
 from opvet.prune.tracer.logs import last_phase
 from opvet.prune.tracer.session import ModelRun, Session
+from opvet.target.compiler import Compiler
+from opvet.target.wheel import WheelBuild
 
 _SOURCE = Path(__file__).with_name("worker") / "erase.cc"
 
@@ -43,31 +39,11 @@ def verify_kernels(session: Session, baseline: ModelRun, kept: Iterable[str]) ->
 
 
 def _eraser(session: Session) -> Path:
-    """Compiling takes longer than running most models, so it is done once for each installed Paddle."""
-    include = session.interpreter.paddle_dir / "include"
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    headers = sorted((str(path), path.stat().st_ctime_ns) for path in include.glob("paddle/phi/core/*.h"))
-    key = hashlib.sha256(repr((compiler, headers, _SOURCE.read_bytes())).encode()).hexdigest()[:32]
-    if (cached := cache_dir() / f"erase-{key}.so").is_file():
-        return cached
-    library = _compile(compiler, include, session.scratch / "erase.so")
-    with suppress(OSError):
-        write_atomically(cached, library.read_bytes())
-    return library
-
-
-def _compile(compiler: list[str], include: Path, library: Path) -> Path:
-    flags = ["-std=c++17", "-shared", "-fPIC", "-w", f"-I{include}", f"-I{include / 'third_party'}"]
-    try:
-        built = subprocess.run(
-            [*compiler, *flags, _SOURCE, "-o", library], capture_output=True, text=True, errors="replace"
-        )
-    except OSError as error:
-        raise OpvetError(
-            f"--verify needs a C++17 compiler, and cannot run {compiler[0]}; install g++ or set CXX"
-        ) from error
-    if built.returncode:
-        raise OpvetError(f"--verify cannot compile against {include}:\n{built.stderr[:2000]}")
+    build, library = WheelBuild(session.interpreter), session.scratch / "erase.so"
+    [command] = build.commands_for(_SOURCE)
+    compiled = Compiler().compile(command, output=library, product="library")
+    if compiled.verdict != "passed":
+        raise OpvetError(f"--verify cannot compile against {build.include}:\n{compiled.message}")
     return library
 
 
