@@ -9,7 +9,7 @@ from registry.trees import register, snapshot, write
 
 from opvet import OpvetError
 from opvet.prune import prune, undo
-from opvet.prune.journal import Journal
+from opvet.source.journal import Journal
 
 FILES = {f"k{n}.cc": register(f"a{n}_grad") + register(f"a{n}") + register(f"a{n}", "GPU") for n in range(3)}
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvet.errors import OpvetError
-from opvet.prune.journal import Journal
 from opvet.prune.keeplist import KeepList, read_keep_list
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
@@ -21,6 +20,7 @@ from opvet.registry.ops import read_renames
 from opvet.registry.query import check_backends
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, existing, is_under, read_tree
+from opvet.source.journal import Journal
 from opvet.target.command import CompileCommand
 from opvet.target.database import CompileDatabase
 
@@ -53,6 +53,7 @@ def prune(
     journal = Journal(top)
     with journal.locked() if write else nullcontext():
         if write:
+            journal.refuse_other_writes()
             journal.recover()
         elif journal.is_interrupted:
             raise OpvetError(f"a prune of {tree} did not finish; run it with --write again, or with --undo")
@@ -62,7 +63,10 @@ def prune(
             changes, planned = (plan.files, planned) if plan.files else _last_write(journal, top, planned)
             plan = replace(plan, verification=_verify(registry, top, planned, changes, commands, jobs))
         if write and plan.files and (plan.verification is None or plan.verification.passed):
-            journal.write(plan.files, planned)
+            try:
+                journal.write({change.name: (change.before, change.after) for change in plan.files}, planned)
+            except OSError as error:
+                raise OpvetError(f"nothing was pruned: {error}") from error
             plan = replace(plan, is_written=True)
             if plan.verification:
                 on_disk = verify_registry(read_tree(top, ops_yaml), top, planned, plan.files)
