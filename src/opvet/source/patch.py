@@ -30,6 +30,12 @@ def apply_edits(content: bytes, edits: Iterable[Edit]) -> bytes:
     return b"".join([*pieces, content[position:]])
 
 
+def changed_lines(before: bytes, after: bytes) -> list[range]:
+    """The new lines of `after`, counted from 1. A deletion is an empty range at the line after it."""
+    matcher = difflib.SequenceMatcher(None, _LINE.findall(before), _LINE.findall(after))
+    return [range(start + 1, end + 1) for kind, _, _, start, end in matcher.get_opcodes() if kind != "equal"]
+
+
 def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
     """A patch for one file, named by its relative path; empty if nothing changed."""
     old, new = _LINE.findall(before), _LINE.findall(after)

@@ -9,13 +9,19 @@ from opvet.source.lexer import WORD
 from opvet.source.tree import SourceTree
 
 
-def users_of(headers: Collection[str], candidates: Iterable[str], tree: SourceTree) -> list[str]:
-    """The candidates that include a header, and name something in it or something that leads to it."""
-    includers = _includers(headers, candidates, tree)
+def users_of(
+    headers: Collection[str], candidates: Iterable[str], tree: SourceTree, only: Collection[str] = ()
+) -> list[str]:
+    """The candidates that include a header, and name something in it or something that leads to it.
+
+    Given `only`, just those names in the headers count.
+    """
+    includers = includers_of(headers, candidates, tree)
     words = {path: frozenset(WORD.findall(tree.content(path).decode("latin-1"))) for path in includers}
-    names = {name for path in headers for name, _ in _definitions(path, tree)}
+    own = [definition for path in headers for definition in _definitions(path, tree)]
+    names = set(only) or {name for name, _ in own}
     users: set[str] = set()
-    leads: list[tuple[str, frozenset[str]]] = []
+    leads = [(name, frozenset(WORD.findall(code))) for name, code in own if name not in names]
     fresh = names
     while fresh:
         for path in [path for path in includers - users if not fresh.isdisjoint(words[path])]:
@@ -27,7 +33,7 @@ def users_of(headers: Collection[str], candidates: Iterable[str], tree: SourceTr
     return sorted(path for path in users - set(headers) if not tree.closure(path).isdisjoint(headers))
 
 
-def _includers(headers: Collection[str], candidates: Iterable[str], tree: SourceTree) -> set[str]:
+def includers_of(headers: Collection[str], candidates: Iterable[str], tree: SourceTree) -> set[str]:
     """Going by file names alone gives a few too many, and spares resolving every include in the tree."""
     by_included: dict[str, list[str]] = defaultdict(list)
     for path in candidates:
