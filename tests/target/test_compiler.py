@@ -234,17 +234,35 @@ def test_a_missing_compiler_or_folder_is_an_error(top):
         Compiler([top / "absent"])
 
 
-def test_the_time_limit_stops_the_whole_compiler(top):
-    loop = "constexpr long f() { long n = 0; for (;;) ++n; return n; }\nconstexpr long n = f();\n"
-    write(top, {"endless.cc": loop})
-    endless = command(
-        top, "endless.cc", f"-fconstexpr-loop-limit={2**31 - 1}", f"-fconstexpr-ops-limit={2**50}"
+@pytest.fixture
+def endless(top):
+    """A command that never ends. Afterwards none of its processes may be left."""
+    write(
+        top, {"a.cc": "constexpr long f() { long n = 0; for (;;) ++n; return n; }\nconstexpr long n = f();\n"}
     )
-    compiled = Compiler(time_limit=1).compile(endless)
-    assert compiled[:2] == ("unknown", "the compiler did not finish in 1 seconds")
+    yield command(top, "a.cc", f"-fconstexpr-loop-limit={2**31 - 1}", f"-fconstexpr-ops-limit={2**50}")
     time.sleep(0.2)
     lines = [process.info["cmdline"] or () for process in psutil.process_iter(["cmdline"])]
-    assert not [line for line in lines if str(top / "endless.cc") in line]
+    assert not [line for line in lines if str(top / "a.cc") in line]
+
+
+def test_the_time_limit_stops_the_whole_compiler(endless):
+    compiled = Compiler(time_limit=1.5).compile(endless)
+    assert compiled[:2] == ("unknown", "the compiler did not finish in 1.5 seconds")
+
+
+def test_an_interruption_stops_the_other_jobs(endless):
+    compiler, start = Compiler(jobs=2, time_limit=30), time.monotonic()
+
+    def work(each):
+        if each:
+            return compiler.compile(each)
+        time.sleep(0.5)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        compiler.map(work, [None, endless])
+    assert time.monotonic() - start < 20
 
 
 @needs_nvcc
@@ -259,6 +277,12 @@ def test_device_code_and_host_code_are_both_compiled(top):
         compiled = Compiler().compile(asked, {str(top / "x.cuh"): (both % bodies).encode()})
         assert (compiled.verdict, compiled.errors[0]) == ("failed", (str(top / "x.cuh"), line))
     assert state(top) == before
+
+
+@needs_nvcc
+def test_code_for_an_older_cub_is_told_what_to_install(top):
+    write(top, {"a.cu": "namespace cub {}\ncub::TransformInputIterator<int> values;\n"})
+    assert "nvidia-cuda-cccl-cu12" in Compiler().compile(command(top, "a.cu", compiler="nvcc")).message
 
 
 @needs_nvcc
@@ -301,6 +325,19 @@ def test_cuda_compiles_against_a_cpu_wheel_with_the_headers_of_nvidias_wheels(to
     [asked] = WheelBuild(Interpreter(sys.executable), top).commands_for(top / "a.cu")
     compiled = Compiler().compile(asked)
     assert (compiled.verdict, compiled.message) == ("passed", "")
+
+
+def test_cxx_sources_see_cuda_only_in_a_gpu_wheel(top, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    paddle = write(tmp_path / "site/paddle", {"__init__.py": ""})
+    with pytest.raises(OpvetError, match=r"has no C\+\+ headers"):
+        WheelBuild(Interpreter())
+    for version in ("False", "12.6"):
+        write(
+            paddle, {"include/paddle/extension.h": "", "version/__init__.py": f"cuda_version = '{version}'"}
+        )
+        [asked] = WheelBuild(Interpreter()).commands_for(top / "a.cc")
+        assert ("-DPADDLE_WITH_CUDA" in asked.arguments) == (version == "12.6")
 
 
 def test_the_environment_names_the_compilers(top, monkeypatch):

@@ -1,6 +1,7 @@
 """Compile fixes before they are written, and drop those that break the build."""
 
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from opvet.errors import OpvetError
 from opvet.source.files import is_header, is_source, walk
 from opvet.source.patch import Edit, apply_edits
 from opvet.source.tree import SourceTree
+from opvet.target.attempt import Compiled
 from opvet.target.command import CompileCommand
-from opvet.target.compiler import Compiled, Compiler, MissingCompiler
+from opvet.target.compiler import Compiler, MissingCompiler
 from opvet.target.database import DATABASE_NAME, CompileDatabase
 from opvet.target.interpreter import Interpreter
 from opvet.target.wheel import WheelBuild
@@ -32,7 +34,7 @@ class Sifted:
 
 
 class Verifier:
-    """`progress` is told of each compilation as it starts, from several threads."""
+    """`progress` is told of each compilation as it starts."""
 
     def __init__(
         self,
@@ -50,11 +52,16 @@ class Verifier:
         self._files = [os.fspath(file) for file in files]
         self.build = _choose_build(root, python, compile_commands)
         self.compiler = Compiler(include_dirs, flags, jobs=jobs, cache=cache)
-        self.progress = progress or (lambda _: None)
+        self._progress, self._telling = progress, threading.Lock()
 
     def sift(self, tree: SourceTree, base: Mapping[str, bytes], fixes: Sequence[tuple[Edit, ...]]) -> Sifted:
         """`base` has the changes accepted so far, and the edits refer to the contents of `tree`."""
         return _Sifting(self, tree, base, fixes).run()
+
+    def tell(self, step: str) -> None:
+        if self._progress:
+            with self._telling:
+                self._progress(step)
 
     @cached_property
     def candidates(self) -> list[str]:
@@ -142,7 +149,7 @@ class _Sifting:
 
     def _compile(self, command: CompileCommand, chosen: Collection[int]) -> Compiled:
         step = "with the fixes" if chosen else "as it is"
-        self._verifier.progress(f"compiling {os.path.relpath(command.source)} {step}")
+        self._verifier.tell(f"compiling {os.path.relpath(command.source)} {step}")
         try:
             return self._compiler.compile(command, {**self._base, **self._changed(chosen)})
         except MissingCompiler as error:
@@ -242,6 +249,9 @@ class _Sifting:
         if not tried:
             no_source = "no source that has a compile command includes it"
             return no_source if is_header(path) else "it has no compile command"
+        for command, result in self._after.items():
+            if result.verdict == "failed" and os.path.realpath(path) in result.read:
+                return self._fault(command, os.path.relpath(command.source))  # and no fix was to blame
         if not readers:
             faults = (self._fault(c, f"{os.path.relpath(c.source)}, which includes it,") for c in tried)
             return next(filter(None, faults), "the sources that include it do not read it in this build")
