@@ -180,6 +180,16 @@ def test_by_hand(tmp_path, forward, backward, reason):
     assert not fix([tmp_path], rules=[RULE], cache=False).changes
 
 
+@pytest.mark.parametrize("test", ["defined(PADDLE_WITH_CUDA)", "CUDA_VERSION >= 11000"])
+def test_a_helper_must_have_the_dtype_in_each_build_of_the_kernel(tmp_path, test):
+    instances = f"template struct Sum<C, float>;\n#if {test}\ntemplate struct Sum<C, {BRAIN}>;\n#endif\n"
+    for condition, start in [("1", "by hand"), (test, "adds")]:
+        forward = (
+            FUNCTOR + define("put", "Sum<C, T>()();") + f"#if {condition}\n{gpu('put', SIXTEEN)}#endif\n"
+        )
+        assert remarks(tree(tmp_path, forward, "", {f"{GPU}/sum.cu": instances}))[0].startswith(start)
+
+
 def test_the_cache_notices_a_new_instantiation(tmp_path):
     forward = FUNCTOR + define("put", "Sum<C, T>()();") + gpu("put", SIXTEEN)
     for dtypes, is_fixed in [(["float"], False), (["float", BRAIN], True)]:

@@ -18,7 +18,6 @@ from opvet.source import conditions
 Shortfall = Mapping[Target, set[str]]
 
 _NOT_FOR_XPU = "!defined(PADDLE_WITH_XPU_KP)"
-_TOOLKIT_TEST = re.compile(r"VERSION|ARCH")
 _FLOAT16 = re.compile(r"\bfloat16\b", re.IGNORECASE)
 _BFLOAT16 = re.compile(r"\bbfloat16\b", re.IGNORECASE)
 
@@ -141,7 +140,7 @@ class AmpRemedy:
                 )
         if helper := self._instances.lacking(registration, dtype):
             raise _DtypeByHandError(
-                f"{registration.name} uses {helper}, which is not instantiated for {dtype}"
+                f"{registration.name} uses {helper}, which is not instantiated for {dtype} in every build"
             )
 
     def _edits(self, added: Mapping[Registration, Sequence[str]]) -> tuple[Edit, ...]:
@@ -162,5 +161,5 @@ class AmpRemedy:
 def _is_for_older_toolkits(registration: Registration) -> bool:
     """Such a list can serve ROCm too, where CUDA's version counts as 0."""
     test = registration.condition
-    is_passed_over = _TOOLKIT_TEST.search(test) and conditions.in_build(test, "CUDA") is False
+    is_passed_over = conditions.tests_version(test) and conditions.in_build(test, "CUDA") is False
     return bool(is_passed_over) and not conditions.implies([test], ["defined(PADDLE_WITH_HIP)"])

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from opvet.registry.coverage import targets
 from opvet.registry.folders import is_test_path
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry
+from opvet.source import conditions
 from opvet.source.declarations import Declaration
 from opvet.source.file import SourceFile
 from opvet.source.function import FileScope, Scopes
-from opvet.source.lexer import words_in
+from opvet.source.lexer import occurrences, words_in
 from opvet.source.syntax import split_template
 
 _TEMPLATE_USE = re.compile(r"(?<![\w:])(?=([\w:]+\s*<(?:[^<>;{}]|<[^<>;{}]*>){1,300}>))")
@@ -40,15 +42,21 @@ class Instances:
         return sorted({name for each in undefined for name in self._kernels_of(each)} - {registration.name})
 
     def lacking(self, registration: Registration, dtype: str) -> str:
-        """A helper that is specialised or instantiated for a list of dtypes without this one, or ""."""
+        """A helper that is specialised or instantiated for other dtypes only, in some build, or ""."""
         scope = self._scope(registration)
-        for name in (
+        helpers = [
             each.name for each in self._undefined_templates(registration) if not self._kernels_of(each)
-        ):
-            special = [each.text for each in scope.lookup(name) if each.kind == "function" and each.body]
-            homes = [file.code for file in self._instantiating if re.search(rf"\b{name}\b", file.code)]
-            words = set().union(*map(words_in, special + homes))
-            if "float" in words and dtype not in words:
+        ]
+        for name in helpers:
+            special = [each for each in scope.lookup(name) if each.kind == "function" and each.body]
+            places = [(scope.index.tree.file(each.path), each.start, each.end) for each in special]
+            places += [
+                (file, 0, len(file.code)) for file in self._instantiating if name in words_in(file.code)
+            ]
+            tests = list(_tests_around(dtype, places))
+            if list(_tests_around("float", places)) and not any(
+                _admits(test, registration) for test in tests
+            ):
                 return name
         return ""
 
@@ -91,6 +99,20 @@ class Instances:
                 pending += [use for use in dict.fromkeys(uses) if use not in pending]
             self._undefined[registration] = undefined
         return self._undefined[registration]
+
+
+def _tests_around(word: str, places: list[tuple[SourceFile, int, int]]) -> Iterator[str]:
+    """The `#if` condition at each occurrence of a word in these parts of files."""
+    for file, start, end in places:
+        for offset in occurrences(file.code[start:end], word):
+            yield conditions.conjoin(branch.test for branch in file.branches_at(start + offset))
+
+
+def _admits(test: str, registration: Registration) -> bool:
+    """Whether code under an `#if` seems to be compiled wherever the registration is."""
+    if conditions.tests_version(test) and not conditions.tests_version(registration.condition):
+        return False
+    return all(conditions.in_build(test, target.build) is not False for target in targets(registration))
 
 
 def _can_mean(name: str, declaration: Declaration) -> bool:

@@ -69,6 +69,11 @@ def in_build(test: str, build: str) -> Truth:
     return evaluate(test, value_of)
 
 
+def tests_version(test: str) -> bool:
+    """Whether the test depends on a toolkit's version or a GPU's generation."""
+    return any(_NEW_ENOUGH.fullmatch(term) or _TOO_OLD.fullmatch(term) for term in _terms(_parse(test)))
+
+
 def implies(premises: Sequence[str], conclusions: Sequence[str]) -> bool:
     """Whether some conclusion is sure to hold wherever some premise does."""
     terms = sorted({term for test in (*premises, *conclusions) for term in _terms(_parse(test))})
