@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from opvet.audit.config import Config
 from opvet.audit.operators import OpCatalog, OpCatalogs
@@ -41,6 +41,16 @@ FAULT_LABELS = (CUT, MULTIPLIED, WRAPS, LIKEWISE)
 T = TypeVar("T")
 
 
+class Exposure(NamedTuple):
+    """A function or struct that a fix changes, which is safe only if no file out of sight depends on it."""
+
+    name: str
+    homes: tuple[str, ...]  # the files that declare it
+    seen: tuple[str, ...]  # those in which each mention of it is accounted for
+    is_internal: bool  # no other file can link to it
+    callers_change: bool  # a plain call is not enough: its result changes, or what it writes to
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One defect, as a rule reports it. The engine adds the id and the source lines."""
@@ -63,6 +73,8 @@ class Diagnostic:
     unless_followed: str = ""
     # Why `fix` may not compile, for a fix that only a compiler can vouch for.
     fix_risk: str = ""
+    fix_on_device: bool = False  # `fix` puts 64-bit arithmetic into device code
+    fix_exposures: tuple[Exposure, ...] = ()
 
 
 class _Shared:

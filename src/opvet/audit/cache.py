@@ -41,12 +41,17 @@ def code_digest() -> str:
 def state(path: str) -> str:
     """Changes when a file does, or any file below a folder."""
     names = sorted(walk(Path(path), bool, gitignore=False, strict=False)) if os.path.isdir(path) else [path]  # noqa: PTH112
-    stamps = []
-    for name in names:
+    return stamps(names)
+
+
+def stamps(paths: Iterable[str]) -> str:
+    """Changes when one of the files does."""
+    found = []
+    for path in paths:
         with suppress(OSError):
-            status = os.stat(name)  # noqa: PTH116
-            stamps.append((name, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return digest(stamps)
+            status = os.stat(path)  # noqa: PTH116
+            found.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest(found)
 
 
 def load(keys: Iterable[str]) -> dict[str, str]:

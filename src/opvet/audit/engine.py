@@ -7,6 +7,7 @@ from opvet.audit.api import all_rules
 from opvet.audit.checker import PROJECT, Checker, check_all
 from opvet.audit.job import AuditJob, not_excluded
 from opvet.audit.merge import join_shared, merge_results
+from opvet.audit.outsiders import Outsiders
 from opvet.audit.results import Raised
 from opvet.audit.suppression import UNUSED_SUPPRESSION, Suppression, suppressions_by_line
 from opvet.findings import Gap
@@ -52,11 +53,24 @@ def run(job: AuditJob, overlay: Mapping[str, bytes] | None = None) -> AuditOutco
     }
     outcome.project_gaps = results[PROJECT].gaps if PROJECT in results else []
     _suppress(job, outcome, merge_results(results, set(outcome.files)))
-    outcome.raised = join_shared(outcome.raised)
+    outcome.raised = _with_outsiders_in_mind(job, outcome, join_shared(outcome.raised))
     outcome.raised.sort(
         key=lambda raised: (raised.diagnostic.site[:2], raised.rule, raised.diagnostic.identity)
     )
     return outcome
+
+
+def _with_outsiders_in_mind(job: AuditJob, outcome: AuditOutcome, raised: list[Raised]) -> list[Raised]:
+    outsiders = Outsiders(outcome.tree, set(outcome.files), use_cache=job.cache)
+    exposures = {each for _, _, found in raised if found.fix for each in found.fix_exposures}
+    outsiders.look_for(exposure.name for exposure in exposures)
+    obstacles = {exposure: outsiders.obstacle(exposure) for exposure in exposures}
+
+    def judged(each: Raised) -> Raised:
+        reason = next(filter(None, map(obstacles.get, each.diagnostic.fix_exposures)), "")
+        return each.unfixed(f"by hand, because {reason}") if reason and each.diagnostic.fix else each
+
+    return [judged(each) for each in raised]
 
 
 def _callers(job: AuditJob, outcome: AuditOutcome) -> list[str]:

@@ -64,7 +64,7 @@ def rounded_up(division: Node, *, exactly: bool = False) -> list[Node]:
     rest = [(sign, term) for sign, term in terms if not _is_whole_number(term)]
     if _is_whole_number(divisor):
         constant -= 2 ** min(int(divisor.text), 40) if division.text == ">>" else int(divisor.text)
-    elif same := [each for each in rest if each[0] > 0 and _is_alike(each[1], divisor)]:
+    elif same := [each for each in rest if each[0] > 0 and is_alike(each[1], divisor)]:
         rest.remove(same[0])
     else:
         return []
@@ -73,14 +73,22 @@ def rounded_up(division: Node, *, exactly: bool = False) -> list[Node]:
     return [term for sign, term in rest if sign > 0] if constant in (-1, 0) else []
 
 
+def picks_smaller(choice: Node) -> bool:
+    """Whether it is `a < b ? a : b` or `a > b ? b : a`."""
+    test, *branches = choice.children
+    if test.kind != "binary" or test.text not in ("<", "<=", ">", ">="):
+        return False
+    return all(map(is_alike, branches, test.children if test.text[0] == "<" else test.children[::-1]))
+
+
 def _is_whole_number(node: Node) -> bool:
     return node.kind == "number" and node.text.isdecimal() and len(node.text) < 20
 
 
-def _is_alike(one: Node, other: Node) -> bool:
+def is_alike(one: Node, other: Node) -> bool:
     if (one.kind, one.text, len(one.children)) != (other.kind, other.text, len(other.children)):
         return False
-    return all(map(_is_alike, one.children, other.children))
+    return all(map(is_alike, one.children, other.children))
 
 
 def _terms(node: Node, sign: int) -> list[tuple[int, Node]]:

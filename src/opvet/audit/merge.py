@@ -24,9 +24,9 @@ def merge_results(results: Mapping[str, FileResult], audited: set[str]) -> list[
             same = (raised.rule, found.site[:2], found.identity or found.message)
             seen[same, found.unless_followed] += 1
             key = (same, seen[same, found.unless_followed])
-            if path != PROJECT and (outside := [edit.path for edit in found.fix if edit.path not in audited]):
+            if outside := [edit.path for edit in found.fix if edit.path not in audited]:
                 name = outside[0].rpartition("/")[2]
-                raised = _unfixed(raised, f"by hand, or audit {name} too, because it must change as well")
+                raised = raised.unfixed(f"by hand, or audit {name} too, because it must change as well")
             merged[key] = _combine(merged[key], raised) if key in merged else raised
     return list(merged.values())
 
@@ -42,7 +42,7 @@ def _combine(first: Raised, second: Raised) -> Raised:
     ]
     first = _with_sites(first, cuts)
     if first.diagnostic.fix and not second.diagnostic.fix:
-        return _unfixed(first, second.diagnostic.details.get("fix", "by hand"))
+        return first.unfixed(second.diagnostic.details.get("fix", "by hand"))
     return first
 
 
@@ -71,8 +71,3 @@ def _faulty_sites(raised: Raised) -> list[Site]:
 def _with_sites(raised: Raised, sites: list[Site]) -> Raised:
     found = raised.diagnostic
     return raised._replace(diagnostic=replace(found, related=(*found.related, *sites))) if sites else raised
-
-
-def _unfixed(raised: Raised, why: str) -> Raised:
-    found = raised.diagnostic
-    return raised._replace(diagnostic=replace(found, fix=(), details={**found.details, "fix": why}))

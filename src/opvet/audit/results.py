@@ -2,10 +2,11 @@
 
 import json
 import os
-from dataclasses import astuple, dataclass, field
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from opvet.audit.api import Diagnostic, Edit, Rule, Site
+from opvet.audit.api import Diagnostic, Edit, Exposure, Rule, Site
 from opvet.findings import Gap, GapKind, KernelRef, Severity
 from opvet.source.tree import SourceTree
 
@@ -16,6 +17,11 @@ class Raised(NamedTuple):
     rule: str
     severity: Severity
     diagnostic: Diagnostic
+
+    def unfixed(self, why: str) -> "Raised":
+        """Without its fix. `why` is shown in its place."""
+        found = self.diagnostic
+        return self._replace(diagnostic=replace(found, fix=(), details={**found.details, "fix": why}))
 
 
 @dataclass
@@ -53,6 +59,8 @@ class FileResult:
                 found.is_shared,
                 found.unless_followed,
                 found.fix_risk,
+                found.fix_on_device,
+                [_moved(each, tree.relative) for each in found.fix_exposures],
             ]
             for rule, severity, found in self.raised
         ]
@@ -68,7 +76,7 @@ class FileResult:
 
 
 def _raised(row: list[Any], root: str) -> Raised:
-    rule, severity, message, places, kernels, details, edits, identity, shape, *plain = row
+    rule, severity, message, places, kernels, details, edits, identity, shape, *plain, exposures = row
     sites = [Site(path if path[0] == "/" else root + path, line, label) for path, line, label in places]
     fix = [
         Edit(path if path[0] == "/" else root + path, a, b, text.encode("latin-1"))
@@ -87,4 +95,14 @@ def _raised(row: list[Any], root: str) -> Raised:
         tuple(shape),
         *plain,
     )
+    if exposures:
+        moved = (
+            _moved(Exposure(*each), lambda path: path if path[0] == "/" else root + path)
+            for each in exposures
+        )
+        found = replace(found, fix_exposures=tuple(moved))
     return Raised(rule, Severity(severity), found)
+
+
+def _moved(exposure: Exposure, move: Callable[[str], str]) -> Exposure:
+    return exposure._replace(homes=tuple(map(move, exposure.homes)), seen=tuple(map(move, exposure.seen)))

@@ -10,7 +10,6 @@ from opvet.audit.int32.bounds import Scale, keys_of
 from opvet.audit.int32.frame import Answers, Frame, Walk
 from opvet.audit.int32.hazards import ARGUMENT, LOOP, PRODUCT, Hazard
 from opvet.audit.int32.paths import Paths
-from opvet.audit.int32.rewriter import Bodies
 from opvet.audit.int32.severity import Grade, grade
 from opvet.audit.int32.values import Value
 from opvet.audit.int32.vocabulary import Vocabulary, vocabulary
@@ -58,28 +57,29 @@ class Overflow:
     root: Function  # where the walk that found it began
     others: list[Hazard] = field(default_factory=list)
 
+    @property
+    def hazards(self) -> list[Hazard]:
+        return [self.lead, *self.others]
 
-@dataclass
-class Analysis:
-    overflows: list[Overflow] = field(default_factory=list)
-    bodies: Bodies = field(default_factory=Bodies)
+    @property
+    def causes(self) -> list[Hazard]:
+        """The lesser findings that it stands for. Left as they are, they would be reported in its place."""
+        found = (cause for hazard in self.hazards for cause in hazard.causes if cause.is_finding)
+        return [cause for cause in dict.fromkeys(found) if cause not in self.hazards]
 
 
-def analyse(unit: Unit) -> Analysis:
-    analysis = Analysis()
+def analyse(unit: Unit) -> list[Overflow]:
+    overflows: list[Overflow] = []
     words = vocabulary(tuple(unit.config.sizes.items()))
     answers = Answers()
     for function in _roots(unit, words):
-        walk = Walk(unit, words, answers, _EVALUATORS, Paths, analysis.bodies.argument_types)
+        walk = Walk(unit, words, answers, _EVALUATORS, Paths)
         with unit.contained(function):
             callees.run_alone(walk, function)
-            analysis.overflows += _causes(walk, function)
+            overflows += _causes(walk, function)
     # A step that wraps near the limit is no second defect in a counter that must be widened anyway.
-    chained = {node for each in analysis.overflows if not each.lead.near_limit for node in each.lead.slots}
-    analysis.overflows = [
-        each for each in analysis.overflows if not each.lead.near_limit or chained.isdisjoint(each.lead.slots)
-    ]
-    return analysis
+    chained = {node for each in overflows if not each.lead.near_limit for node in each.lead.slots}
+    return [each for each in overflows if not each.lead.near_limit or chained.isdisjoint(each.lead.slots)]
 
 
 def _roots(unit: Unit, words: Vocabulary) -> Iterator[Function]:

@@ -176,8 +176,6 @@ def _follow(frame: Frame, inner: Frame, node: Node, values: list[Value]) -> Valu
     if not callee.has_body:
         for value in values:
             frame.use(value, Usage.PASSED, node)
-            for hazard in value.hazards if isinstance(value, Number) and value.type.bits == 32 else ():
-                hazard.obstacle = hazard.obstacle or f"`{callee.name}` is defined in another file"
         return unseen.declared_result(frame, node, callee, values)
     keys = (key_of(callee), key_of(callee, parameters_only=True))
     if callee in walk.stack:

@@ -116,7 +116,7 @@ def construct(frame: Frame, made: Thing, node: Node, arguments: list[Value]) -> 
     elif node.kind == "list" and node.text == "{":
         callees.fill_fields(frame, node, made, arguments)
     elif made.record not in ("vector", "string"):
-        unseen.opaque(frame, node, arguments, made.record)
+        unseen.opaque(frame, node, arguments)
 
 
 def _use_as_counts(frame: Frame, node: Node, arguments: list[Value]) -> None:
@@ -218,7 +218,6 @@ def _library_function(frame: Frame, node: Node, arguments: list[Value]) -> Value
 
 def _extreme(frame: Frame, node: Node, arguments: list[Value]) -> Value:
     values = list(arguments[0].values) if isinstance(arguments[0], Items) else arguments
-    frame.walk.argument_types[node] = [None if v is FLOAT else as_number(v).type for v in values]
     if FLOAT in values or not any(isinstance(value, Number) for value in values):
         return FLOAT if FLOAT in values else UNKNOWN
     numbers = [as_number(value) for value in values]

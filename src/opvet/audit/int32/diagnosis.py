@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from opvet.audit.api import CUT, LIKEWISE, MULTIPLIED, WRAPS, Diagnostic, Edit, Severity, Site, Unit
-from opvet.audit.int32.analysis import Analysis, Overflow, analyse
+from opvet.audit.api import CUT, LIKEWISE, MULTIPLIED, WRAPS, Diagnostic, Severity, Site, Unit
+from opvet.audit.int32.analysis import Overflow, analyse
 from opvet.audit.int32.breaking_size import breaking_size
 from opvet.audit.int32.callees import key_of
 from opvet.audit.int32.hazards import (
@@ -16,8 +16,10 @@ from opvet.audit.int32.hazards import (
     Hazard,
     Usage,
 )
-from opvet.audit.int32.remedy import widen
-from opvet.audit.int32.rewriter import Unsafe
+from opvet.audit.int32.remedy import Remedy, widen
+from opvet.audit.int32.vocabulary import vocabulary
+from opvet.audit.widening.draft import Unsafe
+from opvet.audit.widening.sight import Sight
 from opvet.source.function import Fragment, Function
 from opvet.source.syntax import Node
 
@@ -32,30 +34,37 @@ _LABELS = {
 }
 _USAGES = frozenset(usage.value for usage in Usage)
 _DISPATCH = (
-    "if this kernel is hot, make the index type a template parameter, and launch with 32 bits only while "
-    "the count plus one grid stride fits: 64-bit indices can nearly double a kernel's time"
+    "if this kernel is hot, --dispatch makes the index type a template parameter, and launches with 32 bits "
+    "while the count plus one grid stride fits: 64-bit indices can nearly double a kernel's time"
 )
 
 
 def diagnostics(unit: Unit, rule: str) -> Iterator[Diagnostic]:
     """One rule's share of what the analysis finds in a file."""
-    analysis = unit.shared(analyse)
-    for overflow in analysis.overflows:
+    for overflow in unit.shared(analyse):
         if overflow.lead.rule == rule:
-            yield _diagnostic(overflow, analysis)
+            yield _diagnostic(overflow, unit.shared(_sight))
 
 
-def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
+def _sight(unit: Unit) -> Sight:
+    return Sight(vocabulary(tuple(unit.config.sizes.items())), lambda function: [unit.scope])
+
+
+def site_of(overflow: Overflow) -> Site:
+    return overflow.lead.function.site(_anchor(overflow.lead), _LABELS[overflow.lead.rule])
+
+
+def _diagnostic(overflow: Overflow, sight: Sight) -> Diagnostic:
     lead = overflow.lead
-    site = lead.function.site(_anchor(lead), _LABELS[lead.rule])
+    site = site_of(overflow)
     details = {"breaks at": breaking_size(lead)}
     if overflow.grade.reason:
         details["no error"] = f"because {overflow.grade.reason}"
     try:
-        fix = _fix(overflow, analysis)
+        remedy = widen([*overflow.hazards, *overflow.causes], sight)
     except Unsafe as obstacle:
-        fix, details["fix"] = (), f"by hand, because {obstacle}"
-    if advice := _advice(overflow, bool(fix)):
+        remedy, details["fix"] = Remedy(), f"by hand, because {obstacle}"
+    if advice := _advice(overflow, bool(remedy.edits)):
         details["advice"] = advice
     seen = any(atom.tensor for atom in lead.value.atoms)
     parameter = _parameter_at_fault(lead)
@@ -65,7 +74,9 @@ def _diagnostic(overflow: Overflow, analysis: Analysis) -> Diagnostic:
         _related(overflow, site),
         overflow.grade.severity,
         details=details,
-        fix=fix,
+        fix=remedy.edits,
+        fix_on_device=remedy.on_device,
+        fix_exposures=remedy.exposures,
         identity=(lead.function.qualified_name, "".join(_name(lead).split())),
         shape=parameter or (lead.function.qualified_name, *_without_names(_anchor(lead)), *_sources(lead)),
         is_shared=bool(parameter),
@@ -161,17 +172,6 @@ def _sites(where: Fragment, node: Node, label: str) -> list[Site]:
     if origin.use >= 0 and origin.offset != origin.use and origin.path == where.path:
         sites.append(Site(origin.path, where.file.line_of(origin.offset), f"{label}, in this macro"))
     return sites
-
-
-def _fix(overflow: Overflow, analysis: Analysis) -> tuple[Edit, ...]:
-    hazards = [overflow.lead, *overflow.others]
-    causes = [cause for hazard in hazards for cause in hazard.causes]
-    try:
-        return widen(hazards + causes, analysis.bodies)
-    except Unsafe:
-        if not causes:
-            raise
-        return widen(hazards, analysis.bodies)
 
 
 def _advice(overflow: Overflow, fixable: bool) -> str:

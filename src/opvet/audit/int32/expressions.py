@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from opvet.audit.idioms import picks_smaller
 from opvet.audit.int32 import compounds, conditions, launches, names, sizes
 from opvet.audit.int32.arithmetic import calculate
 from opvet.audit.int32.bounds import ROWS, SHORT_AXIS, TYPICAL, Scale, lowered
@@ -105,18 +106,9 @@ def ternary(frame: Frame, node: Node) -> Value:
         frame.facts, frame.variables = facts, variables
     left, right = values
     if not (isinstance(left, Number) and isinstance(right, Number)):
-        return UNKNOWN if _picks_smaller(frame, node) else larger(left, right)
-    result = smaller(left, right) if _picks_smaller(frame, node) else larger(left, right)
+        return UNKNOWN if picks_smaller(node) else larger(left, right)
+    result = smaller(left, right) if picks_smaller(node) else larger(left, right)
     return result.typed(common_type(left.type, right.type)) if isinstance(result, Number) else result
-
-
-def _picks_smaller(frame: Frame, node: Node) -> bool:
-    """Whether it is `a < b ? a : b` or `a > b ? b : a`."""
-    test = node.children[0]
-    if test.kind != "binary" or test.text not in ("<", "<=", ">", ">="):
-        return False
-    spelled = [frame.function.source(part) for part in (*test.children, *node.children[1:])]
-    return spelled[2:] == (spelled[:2] if test.text[0] == "<" else spelled[1::-1])
 
 
 def smaller(left: Number, right: Number) -> Number:

@@ -83,7 +83,6 @@ class Walk:
     answers: Answers
     evaluators: Mapping[str, Callable[["Frame", Node], Value]]
     domain: Callable[["Frame"], Domain[PathState]]
-    argument_types: dict[Node, list[IntType | None]]  # of each `min` and `max`, for the fixer
     hazards: dict[Node, Hazard] = field(default_factory=dict)
     fields: dict[str, Value] = field(default_factory=dict)  # by object and field name
     returned: dict[object, Value] = field(default_factory=dict)  # by function and arguments

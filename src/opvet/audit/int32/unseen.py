@@ -26,21 +26,13 @@ from opvet.source.integers import (
 from opvet.source.syntax import Node
 
 _OWN_SHAPE = re.compile(r"(?i)(?:get_?)?(?:shape|dims)")
-_HARMLESS = re.compile(r"printf|LOG|^(?:std|\w*::errors|errors)::|^(?:ceil|floor|sqrt|log2?|pow)f?$")
 
 
-def opaque(frame: Frame, node: Node, arguments: list[Value], spelled: str = "") -> Value:
+def opaque(frame: Frame, node: Node, arguments: list[Value]) -> Value:
     """A call into code that cannot be seen, which may well take `int`."""
-    spelled = spelled or (node.children[0].text if node.children else "")
     for value in arguments:
         if isinstance(value, Number) and value.hazards and frame.exceeds(value, INT32):
             frame.use(value, Usage.PASSED, node)
-            if node.text in frame.words.wide_calls or _HARMLESS.search(spelled):
-                continue
-            for hazard in value.hazards:
-                hazard.obstacle = (
-                    hazard.obstacle or f"it is passed to `{spelled}`, whose parameters are not known"
-                )
     if arguments and isinstance(arguments[0], Number) and arguments[0].varies:
         return Number(UNKNOWN_WIDTH, 1.0, vague(INT32).atoms, varies=True)  # an index, mapped to another
     return Number(INT32, TYPICAL) if frame.words.role(node.text) == "small" and not arguments else UNKNOWN
