@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +17,7 @@ from opvet.audit.api import Diagnostic, Function, Project, Rule, Unit, all_rules
 from opvet.audit.config import Config
 from opvet.audit.operators import OpCatalogs
 from opvet.audit.results import FileResult
+from opvet.cores import usable_cores
 from opvet.errors import OpvetError
 from opvet.source.files import is_header
 from opvet.source.function import Scopes
@@ -50,7 +50,7 @@ class Checker:
 
     def check(self, paths: Sequence[str]) -> list[tuple[str, str]]:
         """Each path, and its result as the cache stores it."""
-        with _deep_stack():
+        with deep_stack():
             results = [self._file(path) if path else self._project() for path in paths]
         if PROJECT in paths:
             gc.collect(0)  # the registry is made of cycles, and the files that follow can use its memory
@@ -107,7 +107,7 @@ def _identified(diagnostic: Diagnostic, function: Function) -> Diagnostic:
 
 
 @contextmanager
-def _deep_stack() -> Iterator[None]:
+def deep_stack() -> Iterator[None]:
     """For long `else if` chains."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 3000))
@@ -139,7 +139,9 @@ def check_all(checker: Checker, *, jobs: int | None, use_cache: bool) -> tuple[d
     results = {path: result for path, result in results.items() if checker.still_holds(path, result)}
     cached = len(results.keys() & set(checker.files))
     fresh = {}
-    for path, text in _compute(checker, [path for path in keys if path not in results], jobs or _cores()):
+    for path, text in _compute(
+        checker, [path for path in keys if path not in results], jobs or usable_cores()
+    ):
         fresh[keys[path]], results[path] = text, FileResult.loads(text, checker.tree)
     if use_cache and fresh:
         cache.store(fresh)
@@ -173,10 +175,6 @@ def _compute(checker: Checker, paths: list[str], jobs: int) -> Iterator[tuple[st
         raise OpvetError("a worker process died, perhaps for want of memory; try fewer --jobs") from error
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 _adopted: list[Checker] = []

@@ -14,7 +14,7 @@ from opvet.errors import OpvetError
 from opvet.files import read_text
 
 _LISTS = ("select", "ignore", "exclude", "include-dirs")
-_KEYS = (*_LISTS, "check-dispatch", "sizes")
+_KEYS = (*_LISTS, "check-dispatch", "size-check", "sizes")
 _NAME = re.compile(r"(?:::)?(?:\w+::)*([^\W\d]\w*)")
 _GLOB = re.compile(r"(?:[\w*?]|\[!?[\w-]+\])+")
 # In .gitignore a backslash escapes these characters. Any other backslash is a Windows path separator.
@@ -30,6 +30,7 @@ class Config:
     include_dirs: tuple[Path, ...] = ()
     check_dispatch: bool = False
     sizes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # added to sizes.toml
+    size_check: str = ""  # the statement that `--dispatch` checks a size with; `{}` stands for the size
 
 
 def find_root(paths: Sequence[Path]) -> Path:
@@ -105,6 +106,11 @@ def _validated(path: Path, table: Any) -> Config:
     select, ignore, exclude, folders = (_strings(path, key, table.get(key, [])) for key in _LISTS)
     if not isinstance(check_dispatch := table.get("check-dispatch", False), bool):
         raise OpvetError(f"{path}: check-dispatch must be true or false")
+    size_check = table.get("size-check", "")
+    if not isinstance(size_check, str) or (
+        size_check and ("{}" not in size_check or not size_check.isascii())
+    ):
+        raise OpvetError(f"{path}: size-check must be a statement in ASCII, with {{}} for the size")
     sizes = table.get("sizes", {})
     if sizes != {}:
         _check_keys(path, "sizes", sizes, shipped_sizes())
@@ -116,7 +122,7 @@ def _validated(path: Path, table: Any) -> Config:
         for key, names in sizes.items()
     }
     patterns = tuple(_exclude_pattern(path, pattern) for pattern in exclude)
-    return Config(path, select, ignore, patterns, include_dirs, check_dispatch, added)
+    return Config(path, select, ignore, patterns, include_dirs, check_dispatch, added, size_check)
 
 
 def _size_entry(path: Path, key: str, entry: str) -> str:

@@ -74,11 +74,23 @@ def rounded_up(division: Node, *, exactly: bool = False) -> list[Node]:
 
 
 def picks_smaller(choice: Node) -> bool:
-    """Whether it is `a < b ? a : b` or `a > b ? b : a`."""
+    """Whether it is `a < b ? a : b` or `a > b ? b : a`, or a grid's `n > cap * t ? cap : n / t`."""
     test, *branches = choice.children
     if test.kind != "binary" or test.text not in ("<", "<=", ">", ">="):
         return False
-    return all(map(is_alike, branches, test.children if test.text[0] == "<" else test.children[::-1]))
+    sides = test.children if test.text[0] == "<" else test.children[::-1]
+    return all(map(is_alike, branches, sides)) or any(
+        _is_capped_quotient(*sides[::order], *branches[::order]) for order in (1, -1)
+    )
+
+
+def _is_capped_quotient(count: Node, most: Node, quotient: Node, cap: Node) -> bool:
+    if (most.kind, most.text, quotient.kind, quotient.text) != ("binary", "*", "binary", "/"):
+        return False
+    numerator, divisor = quotient.children
+    divided = rounded_up(quotient, exactly=True) or [numerator]
+    is_product = any(all(map(is_alike, most.children, pair)) for pair in ((cap, divisor), (divisor, cap)))
+    return is_product and len(divided) == 1 and is_alike(divided[0], count)
 
 
 def _is_whole_number(node: Node) -> bool:

@@ -17,6 +17,8 @@ from opvet.registry.spellings import Spellings
 from opvet.registry.tree import TreeRegistry
 from opvet.source.files import is_source
 
+DTYPE_RISK = "a kernel's template may not compile for a dtype that it gains"
+
 
 class AuditedTree:
     """A registry, of which the user may have asked about only some files."""

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from opvet.audit.api import LIKEWISE
 from opvet.audit.engine import AuditOutcome, run
 from opvet.audit.job import AuditJob
-from opvet.audit.report import findings
+from opvet.audit.twins import placed_findings, unmatched
 from opvet.errors import OpvetError
-from opvet.findings import Finding
 from opvet.source.files import find_sources, is_source
 
 # What a rule reads besides sources: the operator lists and build files around them.
@@ -22,56 +20,13 @@ _READ_SUFFIXES = (".yaml", ".py", ".cmake", "CMakeLists.txt")
 def introduced_since(job: AuditJob, revision: str) -> Callable[[AuditOutcome], AuditOutcome]:
     """A filter that drops what the same paths held where HEAD parted from `revision`."""
     with tempfile.TemporaryDirectory(prefix="opvet-") as scratch:
-        old = run(_checkout(job, revision, Path(scratch)))
-        known = findings(old)
-        old_paths = [old.tree.relative(raised.diagnostic.site.path) for raised in old.raised]
+        known = placed_findings(run(_checkout(job, revision, Path(scratch))))
 
     def narrow(outcome: AuditOutcome) -> AuditOutcome:
-        paths = [outcome.tree.relative(raised.diagnostic.site.path) for raised in outcome.raised]
-        new = _unmatched(
-            list(zip(paths, findings(outcome), strict=True)), list(zip(old_paths, known, strict=True))
-        )
+        new = unmatched(placed_findings(outcome), known, graver_is_new=True)
         return replace(outcome, raised=[outcome.raised[index] for index in new])
 
     return narrow
-
-
-def _unmatched(new: list[tuple[str, Finding]], old: list[tuple[str, Finding]]) -> list[int]:
-    """The places in `new` of findings with no twin in `old`.
-
-    Twins in one function share out their ids by order, and a renamed function changes its ids, so code is
-    compared as well. A renamed variable leaves the shape. A finding that has become graver, or has
-    gained a place, is new.
-    """
-    ways: list[Callable[[str, Finding], object]] = [
-        lambda path, found: (found.id, _code(found)),
-        lambda path, found: (found.rule, path, _code(found)),
-        lambda path, found: found.id,
-        lambda path, found: found.shape or found.id,
-    ]
-    left = list(range(len(new)))
-    for way in ways:
-        twins: dict[object, list[tuple[str, Finding]]] = {}
-        for entry in old:
-            twins.setdefault(way(*entry), []).append(entry)
-        unmatched = []
-        for index in left:
-            candidates = twins.get(way(*new[index]), [])
-            if candidates and not _is_worse(new[index][1], candidates[0][1]):
-                candidates.pop(0)
-            else:
-                unmatched.append(index)
-        left, old = unmatched, [entry for entries in twins.values() for entry in entries]
-    return left
-
-
-def _code(found: Finding) -> str:
-    return "".join(found.locations[0].source.split())
-
-
-def _is_worse(new: Finding, old: Finding) -> bool:
-    places = [sum(place.label == LIKEWISE for place in found.locations) for found in (new, old)]
-    return new.severity.rank < old.severity.rank or places[0] > places[1]
 
 
 def _checkout(job: AuditJob, revision: str, scratch: Path) -> AuditJob:

@@ -36,6 +36,42 @@ def changed_lines(before: bytes, after: bytes) -> list[range]:
     return [range(start + 1, end + 1) for kind, _, _, start, end in matcher.get_opcodes() if kind != "equal"]
 
 
+def written_lines(content: bytes, edits: Iterable[Edit]) -> dict[Edit, range]:
+    """The lines that each of one file's edits stands on once all are made."""
+    found, position, first = {}, 0, 1
+    for edit in sorted(set(edits)):
+        first += content.count(b"\n", position, edit.start)
+        last = first + edit.replacement.count(b"\n")
+        found[edit], position, first = range(first, last + 1), edit.end, last
+    return found
+
+
+def moved_lines(content: bytes, edits: Iterable[Edit], line: int) -> range:
+    """The lines that one line of a file has become, once its edits are made."""
+    start = sum(map(len, _LINE.findall(content)[: line - 1]))
+    end = content.find(b"\n", start) % (len(content) + 1)
+    first = last = line
+    for edit in set(edits):
+        added, removed = edit.replacement.count(b"\n"), content.count(b"\n", edit.start, edit.end)
+        if edit.end <= start:
+            first, last = first + added - removed, last + added - removed
+        elif edit.start <= end:
+            first -= content.count(b"\n", edit.start, start)
+            last += added - content.count(b"\n", edit.start, min(edit.end, end))
+    return range(first, last + 1)
+
+
+def moved_edit(edit: Edit, made: Iterable[Edit]) -> Edit | None:
+    """An edit of a file's old bytes as one of its new bytes. None if one that was made touches it."""
+    shift = 0
+    for other in set(made):
+        if other.start <= edit.end and edit.start <= other.end:
+            return None
+        if other.end < edit.start:
+            shift += len(other.replacement) - (other.end - other.start)
+    return edit._replace(start=edit.start + shift, end=edit.end + shift)
+
+
 def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
     """A patch for one file, named by its relative path; empty if nothing changed."""
     old, new = _LINE.findall(before), _LINE.findall(after)

@@ -12,7 +12,7 @@ from opvet.audit.fixes.arms import arms_read, changed_arms
 from opvet.audit.fixes.witnesses import ChangedHeader
 from opvet.errors import OpvetError
 from opvet.source.files import is_header, is_source, walk
-from opvet.source.patch import Edit, apply_edits
+from opvet.source.patch import Edit, apply_edits, written_lines
 from opvet.source.tree import SourceTree
 from opvet.target.attempt import Compiled
 from opvet.target.command import CompileCommand
@@ -224,17 +224,12 @@ class _Sifting:
 
     def _at_errors(self, among: list[int], errors: Collection[tuple[str, int]]) -> list[int]:
         """The fixes that wrote a line that the compiler names."""
-        blamed = set()
+        blamed: set[Edit] = set()
         for path, edits in self._edits(self._kept).items():
-            real, before = os.path.realpath(path), self._tree.content(path)
+            real = os.path.realpath(path)
             lines = [line for place, line in errors if place == real]
-            position, first = 0, 1
-            for edit in sorted(set(edits)) if lines else ():
-                first += before.count(b"\n", position, edit.start)
-                last = first + edit.replacement.count(b"\n")
-                if any(first <= line <= last for line in lines):
-                    blamed.add(edit)
-                position, first = edit.end, last
+            written = written_lines(self._tree.content(path), edits) if lines else {}
+            blamed |= {edit for edit in written if any(line in written[edit] for line in lines)}
         return [index for index in among if not blamed.isdisjoint(self._fixes[index])]
 
     def _readers(self, path: str) -> list[CompileCommand]:

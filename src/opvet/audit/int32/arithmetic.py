@@ -14,6 +14,7 @@ from opvet.audit.int32.bounds import (
     Atom,
     AxisKind,
     Scale,
+    keys_of,
     lowered,
     uncovered,
 )
@@ -98,6 +99,8 @@ def calculate(frame: Frame, symbol: str, left: Value, right: Value, node: Node) 
     if symbol in ("%", "&"):
         _note_low_bits(left, right, node)
         return _remainder(left, right, type, is_mask=symbol == "&")
+    if symbol == "-":
+        _note_remainder(left, right, node)
     return _subtract(left, right, type) if symbol == "-" else _add(left, right, type)
 
 
@@ -188,6 +191,13 @@ def _subtract(left: Number, right: Number, type: IntType) -> Number:
         return rest
     atoms = lowered(left, "-", right) if right.atoms and not varies else left.atoms
     return Number(type, left.factor, atoms, None, varies, left.trail, joined(left.hazards, right.hazards))
+
+
+def _note_remainder(left: Number, right: Number, node: Node) -> None:
+    """In `n - q * d`, where `q` is made from `n`, the product is no larger than `n`."""
+    if left.varies and left.atoms and set(keys_of(left.atoms)) < set(keys_of(right.atoms)):
+        for hazard in right.hazards:
+            hazard.excused |= hazard.rule == PRODUCT and hazard.node is node.children[1]
 
 
 def _note_low_bits(left: Number, right: Number, node: Node) -> None:

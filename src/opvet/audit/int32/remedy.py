@@ -1,6 +1,6 @@
 """Turn an overflow into the widening that mends it, or say why that cannot be done safely."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from opvet.audit.api import Edit, Exposure, Function
@@ -8,7 +8,7 @@ from opvet.audit.int32.hazards import PRODUCT, Hazard, Slot
 from opvet.audit.widening.closure import settle
 from opvet.audit.widening.draft import Unsafe
 from opvet.audit.widening.plan import Widening
-from opvet.audit.widening.sight import Sight, is_internal
+from opvet.audit.widening.sight import Mentions, Sight, is_internal
 from opvet.source.function import VariableFragment
 from opvet.source.syntax import Node
 
@@ -31,7 +31,7 @@ def widen(hazards: Iterable[Hazard], sight: Sight) -> Remedy:
         raise Unsafe("its code is nested too deeply") from None
     if not (edits := plan.draft.edits()):
         raise Unsafe("its type is set elsewhere")
-    return Remedy(edits, exposures(plan), any(body.function.on_device for body in plan.bodies()))
+    return Remedy(edits, tuple(_exposures(plan)), any(body.function.on_device for body in plan.bodies()))
 
 
 def start_at(plan: Widening, hazard: Hazard) -> None:
@@ -87,19 +87,18 @@ def _widen_slot(plan: Widening, slot: Slot) -> None:
         raise Unsafe("its type is set elsewhere")
 
 
-def exposures(plan: Widening) -> tuple[Exposure, ...]:
-    structs = [variable for variable, _ in plan.fields.values()]
-    return tuple(
-        Exposure(each.declaration.owner, (each.path,), (each.path,), True, True) for each in structs
-    ) + tuple(
-        Exposure(
-            function.name,
-            tuple(sorted({each.path for each in (function, *mentions.prototypes)})),
-            tuple(sorted(mentions.paths)),
-            is_internal(function),
-            function in plan.results or any(_is_shared(plan, each) for each in function.parameters),
-        )
-        for function, mentions in plan.signatures.items()
+def _exposures(plan: Widening) -> Iterator[Exposure]:
+    for variable, _ in plan.fields.values():
+        yield Exposure(variable.declaration.owner, (variable.path,), (variable.path,), True, True)
+    for function, mentions in plan.signatures.items():
+        is_shared = any(_is_shared(plan, each) for each in function.parameters)
+        yield exposure_of(function, mentions, callers_change=is_shared or function in plan.results)
+
+
+def exposure_of(function: Function, mentions: Mentions, *, callers_change: bool) -> Exposure:
+    homes = tuple(sorted({each.path for each in (function, *mentions.prototypes)}))
+    return Exposure(
+        function.name, homes, tuple(sorted(mentions.paths)), is_internal(function), callers_change
     )
 
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 
 from opvet.audit.amp_remedy import AmpRemedy
 from opvet.audit.api import Diagnostic, Project, Severity, Site, project_rule
-from opvet.audit.kernels import AuditedTree, audited_trees, listed
+from opvet.audit.kernels import DTYPE_RISK, AuditedTree, audited_trees, listed
 from opvet.findings import KernelRef
 from opvet.registry.amp import AMP_LIST_FILES, Demand, demands
 from opvet.registry.coverage import Target, described, dtypes_of, serving, targets
@@ -11,7 +11,6 @@ from opvet.registry.dtypes import ordered
 from opvet.registry.reader import Registration
 
 _NOT_ACCELERATORS = {"CPU", "OneDNN", "MKLDNN", "Custom", "ALL_BACKEND", "custom_cpu"}
-_RISK = "a kernel's template may not compile for a dtype that it gains"
 
 
 @project_rule("missing-amp-dtype", severity=Severity.WARNING)
@@ -124,6 +123,6 @@ def _check(
                     "fix": remark,
                 },
                 fix=fix,
-                fix_risk=_RISK if fix else "",
+                fix_risk=DTYPE_RISK,
                 identity=(name, where),
             )

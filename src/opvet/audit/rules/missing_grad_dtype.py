@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from opvet.audit.api import Diagnostic, Project, Severity, project_rule
-from opvet.audit.kernels import AuditedTree, audited_trees, listed
+from opvet.audit.kernels import DTYPE_RISK, AuditedTree, audited_trees, listed
 from opvet.findings import KernelRef
 from opvet.registry import Basis, Role
 from opvet.registry.coverage import Target, described, dtypes_of, serving, targets
@@ -90,6 +90,7 @@ def _diagnostic(tree: AuditedTree, gaps: list[_Gap]) -> Diagnostic:
         kernels=(KernelRef(backward.name, target.backend), KernelRef(forward.name, target.backend)),
         details={label: text for label, text in details.items() if text},
         fix=fix,
+        fix_risk=DTYPE_RISK,
         identity=(backward.name, where),
     )
 

@@ -133,7 +133,7 @@ def _bind(use: Use, call: Node, callees: list[Function], given: Sequence[Node]) 
         _share(use, callees, at, use.node)
     elif type.is_narrow and use.change.large and type.written.name != "bool":
         use.refuse_wrapped(unless=not type.is_unsigned)
-        _widen_parameter(use, call, callee, at)
+        _widen_parameter(use, callee, at)
     else:
         use.store_in_fixed(type, taker)
         if type.is_narrow and call.text == "{":
@@ -153,10 +153,10 @@ def _parameter_type(body: Body, call: Node, callee: Function, at: int) -> Typed:
     return spelled_type(written, callee)
 
 
-def _widen_parameter(use: Use, call: Node, callee: Function, at: int) -> None:
+def _widen_parameter(use: Use, callee: Function, at: int) -> None:
     plan, declared = use.plan, callee.parameters[at]
     try:
-        if plan.is_kept_narrow(use.body, call, use.node):
+        if plan.is_kept_narrow(use.body, use.node, callee):
             raise Unsafe(f"`{callee.name}` keeps `{declared.text}` in 32 bits")
         plan.widen(plan.sight.body(callee), declared)
     except Unsafe as obstacle:

@@ -86,7 +86,7 @@ class Widening:
         """The calls that reach the widened function."""
         return self.signatures[function].calls
 
-    def is_kept_narrow(self, body: Body, call: Node, argument: Node) -> bool:
+    def is_kept_narrow(self, body: Body, argument: Node, callee: Function) -> bool:
         return False
 
     # Growing.

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.draft import Unsafe
 from opvet.source.function import FileScope, Function
-from opvet.source.lexer import bracket_end, occurrences
+from opvet.source.lexer import Span, bracket_end, occurrences
 from opvet.source.syntax import Node
 
 _FIXED_ELSEWHERE = re.compile(r"\b(?:virtual|override|final|extern|friend|\w+_(?:API|EXPORT)|EXPORT\w*)\b")
-_LINKAGE_BLOCK = re.compile(r'\bextern\s*"[^"]*"\s*\{')
-_UNNAMED_NAMESPACE = re.compile(r"\bnamespace\s*\{")
+_LINKAGE_BLOCK = re.compile(r'extern\s*"[^"]*"\s*\{')
+_UNNAMED_NAMESPACE = re.compile(r"namespace\s*\{")
 
 
 class CallSite(NamedTuple):
@@ -143,11 +144,15 @@ def _types(function: Function) -> list[object]:
 
 
 def _is_within(function: Function, opening: re.Pattern[str]) -> bool:
-    code, start = function.file.bare, function.declaration.start
     return any(
-        start < (bracket_end(code, found.end() - 1) or len(code))
-        for found in opening.finditer(code, 0, start)
+        start < function.declaration.start < end for start, end in _blocks(function.file.bare, opening)
     )
+
+
+@lru_cache(maxsize=32)
+def _blocks(code: str, opening: re.Pattern[str]) -> list[Span]:
+    starts = (found.end() - 1 for found in opening.finditer(code))
+    return [(start, bracket_end(code, start) or len(code)) for start in starts]
 
 
 def is_internal(function: Function) -> bool:

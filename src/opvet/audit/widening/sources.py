@@ -105,7 +105,12 @@ def promote_sum(plan: Widening, body: Body, node: Node) -> None:
 
 
 def _is_small(plan: Widening, body: Body, product: Node) -> bool:
-    """A product of constants and of places in a block."""
+    """A product of constants and of places in a block, or a thread's place along the short y or z."""
+    builtins = [plan.types.launch_variable(body, node) or ("", "") for node in product.children]
+    if any(name == "blockDim" for name, _ in builtins) and any(
+        axis in ("y", "z") for name, axis in builtins if name in ("blockIdx", "gridDim")
+    ):
+        return True
     return all(
         node.kind == "binary"
         or constant_value(body, node) is not None

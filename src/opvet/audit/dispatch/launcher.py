@@ -1,0 +1,129 @@
+"""A launcher's sizes: its expressions as polynomials, and polynomials as its code."""
+
+import re
+
+from opvet.audit.dispatch.plan import Dispatch
+from opvet.audit.dispatch.polynomial import Monomial, Polynomial
+from opvet.audit.widening.body import Body
+from opvet.audit.widening.draft import Unsafe, bytes_of
+from opvet.audit.widening.types import constant_value
+from opvet.source.lexer import flattened
+from opvet.source.syntax import Node
+
+_PRIMARY = frozenset({"name", "member", "call", "index", "cast", "number", "sizeof"})
+
+
+class Launcher:
+    def __init__(self, plan: Dispatch, body: Body) -> None:
+        self.plan = plan
+        self.body = body
+        self._wide: set[str] = set()  # the sizes that are signed and have 64 bits
+        self._variables: dict[str, set[Node]] = {}  # those that each size names
+        self._names: dict[Polynomial, str] = {}  # the 64-bit variable that holds a product
+
+    def size(self, spelled: str, made_from: Node, *, is_wide: bool) -> Polynomial:
+        """A size that is taken as it is written."""
+        if is_wide:
+            self._wide.add(spelled)
+        named = (self.body.declarations.get(node) for node in made_from.walk())
+        self._variables.setdefault(spelled, set()).update(filter(None, named))
+        return Polynomial.size(spelled)
+
+    def text(self, node: Node) -> str:
+        """Its code, to be evaluated once more."""
+        function = self.body.function
+        if any(each.kind in ("assign", "lambda") or each.text in ("++", "--") for each in node.walk()):
+            raise Unsafe(f"`{function.source(node)}` has an effect, and cannot be evaluated twice")
+        text = flattened(function.file.written[slice(*bytes_of(function, node.start, node.end))])
+        return text if node.kind in _PRIMARY else f"({text})"
+
+    def value(self, node: Node) -> Polynomial:
+        """Exact, unless widening changes how the expression is computed. It is then an upper bound."""
+        plan, body = self.plan, self.body
+        if node.kind == "number" and (number := constant_value(body, node)) is not None:
+            return Polynomial.number(number)
+        if node.kind == "cast" and plan.types.of(body, node.children[0]).integer:
+            return self.value(node.children[0])
+        if node.kind == "binary" and node.text in ("+", "*") and plan.types.of(body, node).integer:
+            left, right = map(self.value, node.children)
+            return left + right if node.text == "+" else left * right
+        if any(each in plan.promoted or each in plan.conversions for each in list(node.walk())[1:]):
+            if node.kind != "binary" or node.text not in ("-", "/"):
+                raise Unsafe(f"no bound is known for `{body.function.source(node)}`")
+            return self.value(node.children[0])
+        return self._expanded(node) or self.whole(node)
+
+    def whole(self, node: Node) -> Polynomial:
+        change, type = self.plan.change(self.body, node), self.plan.types.of(self.body, node)
+        is_wide = (
+            change.signed
+            if change and node not in self.plan.promoted
+            else type.is_wide and not type.is_unsigned
+        )
+        return self.size(self.text(node), node, is_wide=is_wide)
+
+    def _expanded(self, name: Node) -> Polynomial | None:
+        """A variable that is a product of others, so that a kernel's quotients can cancel its factors."""
+        source = self.body.only_value(name)
+        if not source or not any(each.text == "*" for each in source.walk()) or not self._is_steady(source):
+            return None
+        product = self.value(source)
+        [spelled] = self.whole(name).sizes
+        if spelled in self._wide:
+            self._names.setdefault(product, spelled)
+        return product
+
+    def _is_steady(self, node: Node) -> bool:
+        if node.kind == "cast" or (node.kind == "binary" and node.text in ("+", "*")):
+            return all(map(self._is_steady, node.children))
+        declared = self.body.declarations.get(node)
+        is_set_once = declared is not None and all(
+            each.node is declared for each in self.body.stores(declared)
+        )
+        return node.kind == "number" or (is_set_once and bool(self.plan.types.of(self.body, node).integer))
+
+    def _sizes(self, bound: Polynomial) -> set[str]:
+        return {self._names[bound]} if bound in self._names else bound.sizes
+
+    def is_known_at(self, bound: Polynomial, statement: Node) -> bool:
+        """Whether each variable in it is in scope before a statement, and is not hidden by another."""
+        ends = self.body.scope_ends
+        visible = {each.text: each for each in ends if each.end <= statement.start < ends[each]}
+        # Two branches may each have a `grid`.
+        named = {declared for size in self._sizes(bound) for declared in self._variables.get(size, ())}
+        return all(visible.get(declared.text) in named for declared in named)
+
+    def is_same_from(self, bound: Polynomial, statement: Node) -> bool:
+        """Whether it is made of variables alone, and nothing sets one after a statement begins."""
+        sizes = self._sizes(bound)
+        named = (declared for size in sizes for declared in self._variables.get(size, ()))
+        stores = (store for declared in named for store in self.body.stores(declared))
+        return all(map(str.isidentifier, sizes)) and all(each.node.end <= statement.start for each in stores)
+
+    def code(self, bound: Polynomial) -> str:
+        """An expression of type int64_t."""
+        if bound in self._names:
+            return self._names[bound]
+        terms = sorted(bound.terms, key=lambda term: (-len(term[0]), term))
+        return " + ".join(self._term(factors, times) for factors, times in terms)
+
+    def _term(self, factors: Monomial, times: int) -> str:
+        if not factors:
+            return str(times)
+        if name := self._names.get(Polynomial.of({factors: 1})):
+            factors = (name,)
+        ordered = sorted(factors, key=lambda each: each not in self._wide)
+        if ordered[0] not in self._wide:
+            ordered[0] = f"static_cast<int64_t>({_without_brackets(ordered[0])})"
+        return " * ".join(ordered if times == 1 else [*ordered, str(times)])
+
+    def greatest(self, bounds: list[Polynomial]) -> str:
+        codes = [self.code(bound) for bound in bounds]
+        if len(codes) == 1:
+            return codes[0]
+        self.plan.draft.include(self.body.function.file, "algorithm")
+        return f"std::max<int64_t>({{{', '.join(codes)}}})"
+
+
+def _without_brackets(code: str) -> str:
+    return code[1:-1] if re.fullmatch(r"\([^()]*\)", code) else code
