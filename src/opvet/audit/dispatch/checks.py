@@ -38,6 +38,8 @@ def placed(launcher: Launcher, required: Iterable[tuple[Node, Polynomial, str]])
     """As few checks as cover all that is required, each bound before its own statement or sooner."""
     checks: list[SizeCheck] = []
     for statement, bound, taker in sorted(required, key=lambda each: each[0].start):
+        if launcher.surely_fits(bound):
+            continue
         if not launcher.is_known_at(bound, statement):
             raise Unsafe(f"`{launcher.code(bound)}` must fit 32 bits, and cannot be checked before its use")
         earlier = [each for each in checks if _holds_until(launcher, each, bound, statement)]
@@ -85,13 +87,13 @@ def check_code(launcher: Launcher, check: SizeCheck, configured: str) -> str:
         draft.include(function.file, "limits")
     if pattern is _THROW:
         draft.include(function.file, "stdexcept")
-    takers = " and ".join(re.sub(r"\[.*|[^\w .:]", "", each.replace("->", ".")) for each in check.takers)
+    takers = ", ".join(re.sub(r"\[.*|[^\w .:]", "", each.replace("->", ".")) for each in check.takers)
     return pattern.format(
         size=size,
         limit=INT_MAX,
         errors=_errors_namespace(function.scope),
         label=f'"the size for {takers}"',
-        message=f'"A size exceeds INT_MAX, the limit of {takers}."',
+        message=f'"A size exceeds INT_MAX, the 32-bit limit in {takers}."',
     )
 
 

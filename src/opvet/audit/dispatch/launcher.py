@@ -18,6 +18,7 @@ class Launcher:
         self.plan = plan
         self.body = body
         self._wide: set[str] = set()  # the sizes that are signed and have 64 bits
+        self._fitting: set[Polynomial] = set()  # the sizes that are an `int`, and stay one
         self._variables: dict[str, set[Node]] = {}  # those that each size names
         self._names: dict[Polynomial, str] = {}  # the 64-bit variable that holds a product
 
@@ -60,7 +61,13 @@ class Launcher:
             if change and node not in self.plan.promoted
             else type.is_wide and not type.is_unsigned
         )
-        return self.size(self.text(node), node, is_wide=is_wide)
+        size = self.size(self.text(node), node, is_wide=is_wide)
+        if type.is_narrow and not type.is_unsigned and not is_wide and not (change and change.large and node not in self.plan.promoted):
+            self._fitting.add(size)
+        return size
+
+    def surely_fits(self, bound: Polynomial) -> bool:
+        return bound in self._fitting
 
     def _expanded(self, name: Node) -> Polynomial | None:
         """A variable that is a product of others, so that a kernel's quotients can cancel its factors."""

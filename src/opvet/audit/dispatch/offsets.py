@@ -136,7 +136,7 @@ class OffsetSources:
         if declared := body.variable(node):
             bounds = [bound for bound, _ in bounds_of(body, node)]
             self._add_variable(body, declared, lesser or self._is_held(body, node, bounds))
-            parts = tuple(bounds)
+            parts, lesser = tuple(bounds), False
         elif node.kind == "binary" and node.text in ("/", "%", ">>"):
             self.add(body, parts[0], lesser=True)
             parts = parts[1:]
