@@ -49,6 +49,7 @@ class Exposure(NamedTuple):
     seen: tuple[str, ...]  # those in which each mention of it is accounted for
     is_internal: bool  # no other file can link to it
     callers_change: bool  # a plain call is not enough: its result changes, or what it writes to
+    parameters: int = 0
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from opvet.audit import cache
 from opvet.audit.api import Exposure
 from opvet.source.files import UnreadableSource, is_source, read_source, walk
-from opvet.source.heads import angle_end
-from opvet.source.lexer import call_end, occurrences, words_in
+from opvet.source.heads import angle_end, without_angles
+from opvet.source.lexer import arguments, call_end, occurrences, words_in
 from opvet.source.tree import SourceTree
 
 _FEW_NAMES = 20  # up to this many, searching for each is quicker than listing a file's words
@@ -60,7 +60,10 @@ class Outsiders:
                 return f"is also used in {shown}, which is not audited"
             is_safe = not exposure.callers_change and all(_is_plain_call(code, at, name) for at in places)
             return "" if is_safe else f"is also used in {shown}, in a way that might have to change"
-        is_declared = not exposure.is_internal and any(_is_prototype(code, at, name) for at in places)
+        bare = self._tree.file(path).bare
+        is_declared = not exposure.is_internal and any(
+            _is_prototype(bare, at, exposure) for at in occurrences(bare, name)
+        )
         return f"is also declared in {shown}" if is_declared else ""
 
 
@@ -89,10 +92,13 @@ def _follows_a_type(code: str, at: int) -> bool:
     return bool(_AFTER_A_TYPE.search(code, max(at - 200, 0), at))
 
 
-def _is_prototype(code: str, at: int, name: str) -> bool:
-    start = _after_name(code, at, name)
+def _is_prototype(code: str, at: int, exposure: Exposure) -> bool:
+    start = _after_name(code, at, exposure.name)
     end = call_end(code, start)
-    return end > start and _follows_a_type(code, at) and bool(_ENDS_A_PROTOTYPE.match(code, end))
+    if end == start or not _follows_a_type(code, at) or not _ENDS_A_PROTOTYPE.match(code, end):
+        return False
+    listed = arguments(without_angles(code[start:end]), 0)
+    return listed is None or len(listed[0]) == max(exposure.parameters, 1)
 
 
 def _is_plain_call(code: str, at: int, name: str) -> bool:

@@ -72,6 +72,15 @@ def moved_edit(edit: Edit, made: Iterable[Edit]) -> Edit | None:
     return edit._replace(start=edit.start + shift, end=edit.end + shift)
 
 
+def inverse_edits(content: bytes, edits: Iterable[Edit]) -> list[Edit]:
+    """The edits that undo one file's edits."""
+    found, shift = [], 0
+    for path, start, end, replacement in sorted(set(edits)):
+        found.append(Edit(path, start + shift, start + shift + len(replacement), content[start:end]))
+        shift += len(replacement) - (end - start)
+    return found
+
+
 def unified_diff(path: str, before: bytes, after: bytes) -> bytes:
     """A patch for one file, named by its relative path; empty if nothing changed."""
     old, new = _LINE.findall(before), _LINE.findall(after)

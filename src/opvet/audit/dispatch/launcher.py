@@ -62,7 +62,12 @@ class Launcher:
             else type.is_wide and not type.is_unsigned
         )
         size = self.size(self.text(node), node, is_wide=is_wide)
-        if type.is_narrow and not type.is_unsigned and not is_wide and not (change and change.large and node not in self.plan.promoted):
+        if (
+            type.is_narrow
+            and not type.is_unsigned
+            and not is_wide
+            and not (change and change.large and node not in self.plan.promoted)
+        ):
             self._fitting.add(size)
         return size
 

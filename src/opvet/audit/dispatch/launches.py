@@ -38,7 +38,9 @@ def _write_launcher(
     launcher: Launcher, launches: list[tuple[Function, Node]], offset_sources: set[Node], size_check: str
 ) -> None:
     plan, body, function = launcher.plan, launcher.body, launcher.body.function
-    if not body.is_whole or function.on_device:
+    if not body.is_whole:
+        raise Unsafe(f"part of `{function.name}` was not parsed")
+    if function.on_device:
         raise Unsafe(f"no size check can be put into `{function.name}`")
     counts = {node: CountFinder(launcher, node, kernel, offset_sources).find() for kernel, node in launches}
     required = [(node, bound, taker) for node in counts for bound, taker in counts[node].required]

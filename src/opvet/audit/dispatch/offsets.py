@@ -139,7 +139,7 @@ class OffsetSources:
             parts, lesser = tuple(bounds), False
         elif node.kind == "binary" and node.text in ("/", "%", ">>"):
             self.add(body, parts[0], lesser=True)
-            parts = parts[1:]
+            parts, lesser = parts[1:], False
         elif is_extreme(node):
             parts = operands(node)
             caps = [each for each in parts if not each.children] if node.text in MINIMA else []

@@ -53,8 +53,8 @@ def make_patch(
     dispatch: bool,
 ) -> Patch:
     """`audited` is the job's outcome. `narrow` drops the findings that are not to be fixed."""
-    rounds = Rounds(job, audited, narrow, verifier)
-    rounds.run(dispatch=dispatch)
+    rounds = Rounds(job, audited, narrow, verifier, dispatch=dispatch)
+    rounds.run()
     before = {path: audited.tree.content(path) for path in sorted(rounds.contents)}
     after, notes = formatted({path: (before[path], rounds.contents[path]) for path in before})
     return Patch(

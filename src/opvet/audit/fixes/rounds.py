@@ -6,7 +6,7 @@ from dataclasses import replace
 from opvet.audit.api import all_rules
 from opvet.audit.engine import AuditOutcome, run
 from opvet.audit.fixes.offers import Offer, compatible, dispatch_offers, edits_by_path, plain_offers
-from opvet.audit.fixes.setbacks import setbacks, successors
+from opvet.audit.fixes.setbacks import setbacks, successors, with_follow_ups
 from opvet.audit.fixes.verify import Verifier
 from opvet.audit.job import AuditJob
 from opvet.audit.report import findings
@@ -17,6 +17,8 @@ from opvet.source.tree import SourceTree
 
 # Fixes that get in each other's way take a round each.
 _MOST_ROUNDS = 24
+_MOST_FOLLOW_UPS = 2
+_SLOWER = "widening it would slow its kernel for small tensors too; --fix without --dispatch does so"
 
 
 class Rounds:
@@ -28,12 +30,14 @@ class Rounds:
         audited: AuditOutcome,
         narrow: Callable[[AuditOutcome], AuditOutcome],
         verifier: Verifier | None,
+        *,
+        dispatch: bool,
     ) -> None:
         self.contents: dict[str, bytes] = {}
         self.dropped: dict[str, str] = {}  # the compiler's message, by the place of a fix's finding
         self.unverified: dict[str, str] = {}  # by path
         self.dispatched = 0
-        self._narrow, self._verifier = narrow, verifier
+        self._narrow, self._verifier, self._dispatches = narrow, verifier, dispatch
         # Rules that read the whole project see only what is on disk, so they are not run again.
         self._once = {name for name, rule in all_rules().items() if rule.subject == "project"}
         self._once.add(UNUSED_SUPPRESSION.name)  # it would miss those that these rules use
@@ -61,14 +65,14 @@ class Rounds:
         found = findings(self._outcome) if self._refused else []
         return {found[at].id: reason for at, reason in self._refused.items()}
 
-    def run(self, *, dispatch: bool) -> None:
-        if dispatch:
+    def run(self) -> None:
+        if self._dispatches:
             self._dispatch()
         for _ in range(_MOST_ROUNDS):
             offers = plain_offers(self._outcome, self._asked)
-            for offer in offers if dispatch else ():
+            for offer in offers if self._dispatches else ():
                 if self._finding(offer).diagnostic.fix_on_device:
-                    self._refuse(offer, "widening it would slow the kernel for small tensors too")
+                    self._refuse(offer, _SLOWER)
             offers = [each for each in offers if each.mends[0] not in self._refused]
             if not offers:
                 return
@@ -85,7 +89,7 @@ class Rounds:
     def _make(self, offered: list[Offer]) -> None:
         """Keep those that fit together, mend what they claim to, bring nothing new, and compile."""
         before = self._outcome
-        offers = compatible(offered, before.tree)
+        offers, extensions = compatible(offered, before.tree), 0
         while offers:
             edited = {
                 path: apply_edits(before.tree.content(path), edits)
@@ -93,6 +97,10 @@ class Rounds:
             }
             after = run(self._job, self.contents | edited)
             after.raised += self._project_findings(offers)
+            extended = with_follow_ups(before, after, offers, on_device=not self._dispatches)
+            if extended != offers and extensions < _MOST_FOLLOW_UPS:
+                offers, extensions = compatible(extended, before.tree), extensions + 1
+                continue
             reasons = setbacks(before, after, offers) or self._not_compiling(offers)
             if not reasons:
                 self._note_risks(offers)

@@ -1,14 +1,16 @@
 """Compare the audits before and after a round: which findings stay, and which are new."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
-from opvet.audit.api import Edit, Severity, Site
+from opvet.audit.api import Diagnostic, Edit, Severity, Site
 from opvet.audit.engine import AuditOutcome
 from opvet.audit.fixes.offers import Offer, edits_by_path
 from opvet.audit.results import Raised
 from opvet.audit.twins import without_twins
-from opvet.source.patch import moved_lines, written_lines
+from opvet.source.lexer import words_in
+from opvet.source.patch import inverse_edits, moved_edit, moved_lines, written_lines
 
 _ELSEWHERE = 10**9
 
@@ -47,14 +49,64 @@ def setbacks(before: AuditOutcome, after: AuditOutcome, offers: Sequence[Offer])
         # A dispatch leaves a warning that is about no offset, but no error.
         if left and (len(left) == len(offer.mends) or any(each.severity is Severity.ERROR for each in left)):
             reasons[number] = "the change that opvet can make would not mend all of it"
+    for (rule, _, found), blamed in newcomers(before, after, offers):
+        reasons |= dict.fromkeys(blamed, f"its fix would bring a new finding, {rule}: {found.message}")
+    return reasons
+
+
+def newcomers(
+    before: AuditOutcome, after: AuditOutcome, offers: Sequence[Offer]
+) -> Iterator[tuple[Raised, list[int]]]:
+    """Each new finding, with the places of the offers whose edits are nearest to it."""
     lines = _lines_by_offer(before, offers)
     for at in without_twins(after, before, graver_is_new=True):
-        rule, _, found = after.raised[at]
+        found = after.raised[at].diagnostic
         distances = [_distance(each, (found.site, *found.related)) for each in lines]
         nearest = min(distances)
-        for number in (number for number, distance in enumerate(distances) if distance == nearest):
-            reasons[number] = f"its fix would bring a new finding, {rule}: {found.message}"
-    return reasons
+        blamed = [number for number, distance in enumerate(distances) if distance == nearest]
+        if nearest == _ELSEWHERE:
+            blamed = _calling(before, offers, found) or _including(before, offers, found) or blamed
+        yield after.raised[at], blamed
+
+
+def with_follow_ups(
+    before: AuditOutcome, after: AuditOutcome, offers: Sequence[Offer], *, on_device: bool
+) -> list[Offer]:
+    """Mending a finding can uncover a lesser one. That one's own fix then joins the offer, if it fits in."""
+    made = edits_by_path(offers)
+    undoing = {path: inverse_edits(before.tree.content(path), edits) for path, edits in made.items()}
+    extended = list(offers)
+    for (_, _, found), blamed in newcomers(before, after, offers):
+        moved = [moved_edit(edit, undoing.get(edit.path, ())) for edit in found.fix]
+        if moved and all(moved) and (on_device or not found.fix_on_device):
+            for number in blamed:
+                edits = sorted({*extended[number].edits, *filter(None, moved)})
+                if not any(a.path == b.path and b.start < a.end for a, b in pairwise(edits)):
+                    extended[number] = extended[number]._replace(edits=tuple(edits))
+    return extended
+
+
+def _calling(before: AuditOutcome, offers: Sequence[Offer], found: Diagnostic) -> list[int]:
+    """A helper's finding comes to light when the graver one in its caller, which stood for it, is mended."""
+    name = found.identity[0].rpartition("::")[2] if found.identity else ""
+
+    def calls_it(edit: Edit) -> bool:
+        around = (
+            each for each in before.tree.file(edit.path).declarations if each.start <= edit.start < each.end
+        )
+        return any(name in words_in(each.text) for each in around if each.kind == "function")
+
+    return [at for at in _including(before, offers, found) if any(map(calls_it, offers[at].edits))]
+
+
+def _including(before: AuditOutcome, offers: Sequence[Offer], found: Diagnostic) -> list[int]:
+    """Those that edit a file which includes the finding's, or which that includes."""
+    tree, path = before.tree, found.site.path
+    return [
+        at
+        for at, offer in enumerate(offers)
+        if any(path in tree.closure(edit.path) or edit.path in tree.closure(path) for edit in offer.edits)
+    ]
 
 
 def _lines_by_offer(before: AuditOutcome, offers: Sequence[Offer]) -> list[dict[str, list[range]]]:

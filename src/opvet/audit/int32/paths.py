@@ -49,6 +49,7 @@ class Paths:
         test, then, otherwise = branch.children
         condition = truth(self.frame, test)
         before = self.copy()
+        self.frame.dispatched = self.frame.dispatched or _chooses_an_index_type(self.frame, branch)
         holds = self._assuming(condition.holds, otherwise)
         self.resume(before)
         return holds, self._assuming(condition.fails, then)
@@ -140,3 +141,18 @@ def _is_dispatch(outlook: Outlook, other_side: Node) -> bool:
     if not any(map(is_limit_check, outlook.facts)):
         return False
     return not any(map(gives_up, (other_side, *other_side.children[-1:])))
+
+
+def _chooses_an_index_type(frame: Frame, branch: Node) -> bool:
+    """Whether both sides launch one kernel, the first while some sizes together are within INT_MAX.
+
+    That is a dispatch even where too little is known of those sizes to take them for counts.
+    """
+    test, *sides = branch.children
+    if (test.kind, test.text) != ("binary", "<=") or test.children[0].text not in ("+", "*", "max"):
+        return False
+    kernels = [[node.text for node in side.walk() if node.kind == "launch"] for side in sides]
+    if not kernels[0] or kernels[0] != kernels[1]:
+        return False
+    limit = frame.evaluate(test.children[1])
+    return isinstance(limit, Number) and limit.exact == INT32_MAX

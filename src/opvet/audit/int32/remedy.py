@@ -98,7 +98,12 @@ def _exposures(plan: Widening) -> Iterator[Exposure]:
 def exposure_of(function: Function, mentions: Mentions, *, callers_change: bool) -> Exposure:
     homes = tuple(sorted({each.path for each in (function, *mentions.prototypes)}))
     return Exposure(
-        function.name, homes, tuple(sorted(mentions.paths)), is_internal(function), callers_change
+        function.name,
+        homes,
+        tuple(sorted(mentions.paths)),
+        is_internal(function),
+        callers_change,
+        len(function.parameters),
     )
 
 

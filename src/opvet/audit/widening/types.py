@@ -234,7 +234,7 @@ class Types:
 
 def spelled_type(written: TypeRef | None, where: Fragment, body: Body | None = None) -> Typed:
     """`body` holds the local aliases."""
-    if written is None or written.name == "auto":
+    if written is None or (written.name == "auto" and not written.pointers):
         return NOT_KNOWN
     if body and (alias := body.aliases.get(written.name)) and alias.type:
         return spelled_type(alias.type._replace(pointers=alias.type.pointers + written.pointers), where)
@@ -251,7 +251,12 @@ def _if_alike(types: Iterable[Typed]) -> Typed:
     """A template parameter of another declaration means nothing here."""
     found = list(types)
     names = {(type.integer, type.written and (type.integer or type.written[:3])) for type in found}
-    return found[0] if len(names) == 1 and not found[0].generic else NOT_KNOWN
+    if len(names) != 1:
+        return NOT_KNOWN
+    written = found[0].written
+    if found[0].generic:
+        return Typed(written=written._replace(name="auto")) if written and written.pointers else NOT_KNOWN
+    return found[0]
 
 
 def is_extreme(call: Node) -> bool:

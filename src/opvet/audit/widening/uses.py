@@ -102,6 +102,8 @@ def _quotient(use: Use, other: Node) -> None:
     use.refuse_wrapped()
     if use.parent.text != ">>":
         use.refuse_mixed_signs(other)
+    if use.change.large and other.text == "*" and use.plan.types.of(use.body, other).is_narrow:
+        use.plan.add_product(use.body, other)
 
 
 def _bits(use: Use, other: Node) -> None:
