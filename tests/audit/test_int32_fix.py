@@ -96,6 +96,14 @@ def fixed(tmp_path, body, before=""):
         ),
         ("{ int n = k; int t = std::min(n, 2); }", "{ int n = k; int t = std::min(n, 2); }"),
         ("out.Resize({n, 2});", "out.Resize({n, 2});"),
+        ("int a = 1, b = n, *c = &a;", "int a = 1;\nint64_t b = n;\nint *c = &a;"),
+        ("dim3 grid{n / 256};", "dim3 grid{static_cast<int>(n / 256)};"),
+        ("unsigned m = n;", "uint64_t m = n;"),
+        ("int m = static_cast<int>(n);", "int64_t m = n;"),
+        ("int m = threadIdx.x - 1; m += n;", "int64_t m = static_cast<int64_t>(threadIdx.x) - 1; m += n;"),
+        ("int m = p.a * p.b; m += n;", "int64_t m = int64_t{1} * p.a * p.b; m += n;"),
+        ("float share = scale / n; Use(share);", "float share = scale / n; Use(share);"),
+        ('LOG(INFO) << "n: " << n;', 'LOG(INFO) << "n: " << n;'),
     ],
 )
 def test_what_follows_a_widened_variable(tmp_path, rest, expected):
@@ -106,12 +114,38 @@ def test_what_follows_a_widened_variable(tmp_path, rest, expected):
     ("before", "body", "reason"),
     [
         ("", "int n = x.numel(); Read(&n);", "the address of `n` is taken"),
-        ("void Bump(int& v) {}", "int n = x.numel(); Bump(n);", "reference"),
-        ("", "int n = x.numel(); std::vector<int> v{n};", "array"),
-        ("", "int n = x.numel(); dim3 grid{n / 256};", "braced list"),
-        ("", "int n = x.numel(); std::swap(n, k);", "`swap`"),
+        ("void Bump(int& v);", "int n = x.numel(); Bump(n);", "reference"),
+        ("", "int n = x.numel(); const int& m = n;", "reference"),
+        ("", "int n = x.numel(); std::vector<int> v{n};", "braced list"),
+        ("", "int n = x.numel(); std::swap(n, k);", "`std::swap`"),
+        ("", "int n = x.numel(); Use(sizeof(n));", "`sizeof`"),
+        ("", "int n = x.numel(); decltype(n) m = 1;", "`sizeof`"),
+        ("", 'int n = x.numel(); op.SetAttr("count", n);', "`SetAttr`"),
+        ("", "int n = x.numel(); archive << n;", "`archive`"),
+        ("", "int n = x.numel(); int* mask = Get(); mask[0] = n;", "`mask[0]`, which has 32 bits"),
+        ("", "int n = x.numel(); auto lo = 0, hi = n;", "`auto`"),
+        ("", "int n = x.numel(); auto get = [&] { return n; };", "deduced"),
+        ("", "int n = x.numel(); (n > k ? n : k) -= 1;", "assigned to"),
+        ("", "uint32_t n = x.numel(); bool in = n - 7 < 16u;", "wrap around zero"),
+        ("", "int n = x.numel(); bool in = n - 7 < threadIdx.x;", "may be unsigned"),
+        ("", "int n = x.numel(); int h = n * 1103515245 + 12345;", "hash"),
+        ("", "int n = x.numel(); int bits = n ^ k;", "bits"),
+        ("void Put(int v) {}\nvoid Put(float v) {}", "int n = x.numel(); Put(n);", "overloads"),
+        (
+            "template <class T> void Put(T v) { Use(sizeof v); }",
+            "int n = x.numel(); Put(n);",
+            "template argument",
+        ),
+        ("struct H { int numel; };", "H h; h.numel = x.numel(); Write(&h);", "layout"),
+        ('extern "C" {\nvoid G(int n) {}\n}', "G(x.numel());", "fixed elsewhere"),
+        (
+            "struct B { void G(int n) {} };\nstruct D : B {\nvoid G(int n) {}\n};",
+            "D d; d.G(x.numel());",
+            "another class",
+        ),
+        ("#define SHOW(v) Print(#v, v)", "int n = x.numel(); SHOW(std::min(n, 2));", "macro"),
         ("", "int n = x.numel(); cublasSscal(handle, n);", "`cublasSscal`"),
-        ("", "int n = x.numel(), *p = nullptr;", "together with a pointer"),
+        ("", "for (int i = 0, *p = nullptr; i < x.numel(); ++i) {}", "together with a pointer"),
         ("", 'int n = x.numel(); printf("%*d", k, n);', "format"),
         ("#define COUNT(t) int n = t.numel()", "COUNT(x);", "macro"),
         ("void Other(int n);", "Other(x.numel());", "defined in another file"),
@@ -124,6 +158,51 @@ def test_what_follows_a_widened_variable(tmp_path, rest, expected):
 def test_an_unsafe_fix_is_refused_with_its_reason(tmp_path, before, body, reason):
     assert reason in fixed(tmp_path, body, before)
     assert body in (tmp_path / "kernel.cu").read_text()
+
+
+SCALE = "void Scale(int n) {}\nvoid f(const DenseTensor& x) { Scale(x.numel()); }\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "is_fixed"),
+    [
+        ("", "void Scale(int n);", False),
+        ("", "void g() { extern void Scale(int); Scale(1); }", False),
+        ("", '#include "own.cc"\nvoid g() { Scale(1); }', False),
+        ("static ", "void Scale(int n);", True),
+        ("", "void Scale(int n, int m);", True),
+        ("", "static void Scale(int n) {}\nvoid g() { Scale(1); }", True),
+    ],
+)
+def test_a_function_that_another_file_may_use_is_not_changed(tmp_path, own, other, is_fixed):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "own.cc").write_text(own + SCALE)
+    (tmp_path / "other.cc").write_text(other)
+    [finding] = audit([tmp_path / "own.cc"], rules=RULES).findings
+    assert ("other.cc" not in finding.details.get("fix", "")) == is_fixed
+    assert bool(fix([tmp_path / "own.cc"], rules=RULES).changes) == is_fixed
+
+
+def test_a_new_declaration_is_seen_by_a_cached_audit(tmp_path):
+    (tmp_path / "own.cc").write_text(SCALE)
+    assert audit([tmp_path], rules=RULES).summary["fixable"] == 1
+    (tmp_path / "other.cc").write_text("void Scale(int n);")
+    assert audit([tmp_path], rules=RULES).summary["fixable"] == 0
+
+
+def test_a_result_parameter_follows_with_all_its_callers(tmp_path):
+    helper = "void Halve(int* v) { *v /= 2; }\nvoid g() { int other = 8; Halve(&other); }"
+    assert fixed(tmp_path, "int n = x.numel(); Halve(&n);", helper).startswith("int64_t n")
+    assert "Halve(int64_t* v) { *v /= 2; }\nvoid g() { int64_t other" in (tmp_path / "kernel.cu").read_text()
+
+
+def test_a_fix_that_would_bring_a_finding_is_not_made(opvet, tmp_path):
+    code = "void f(const DenseTensor& x, const DenseTensor& y) {\n  int n = x.numel();\n  K<<<n, 1>>>();\n"
+    (tmp_path / "a.cu").write_text(code + "  int m = y.numel();\n}")
+    done = opvet("audit", ".", "--rule", "int32-*", "--fix")
+    assert "by hand, because its fix would bring a new finding, int32-launch" in done.stdout
+    assert "can be fixed" not in done.stdout
+    assert (tmp_path / "a.cu").read_text().endswith(code + "  int64_t m = y.numel();\n}")
 
 
 def test_a_file_that_was_not_named_is_never_changed(tmp_path):

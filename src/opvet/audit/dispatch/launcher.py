@@ -1,13 +1,11 @@
 """A launcher's sizes: its expressions as polynomials, and polynomials as its code."""
 
-import re
-
 from opvet.audit.dispatch.plan import Dispatch
 from opvet.audit.dispatch.polynomial import Monomial, Polynomial
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.draft import Unsafe, bytes_of
 from opvet.audit.widening.types import constant_value
-from opvet.source.lexer import flattened
+from opvet.source.lexer import bracket_end, flattened
 from opvet.source.syntax import Node
 
 _PRIMARY = frozenset({"name", "member", "call", "index", "cast", "number", "sizeof"})
@@ -138,4 +136,4 @@ class Launcher:
 
 
 def _without_brackets(code: str) -> str:
-    return code[1:-1] if re.fullmatch(r"\([^()]*\)", code) else code
+    return code[1:-1] if code.startswith("(") and bracket_end(code, 0) == len(code) else code

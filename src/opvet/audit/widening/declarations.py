@@ -148,8 +148,9 @@ def _retype_accumulation(plan: Widening, body: Body, call: Node, wide: str) -> N
 def write_promotion(plan: Widening, node: Node) -> None:
     body, how, signed = plan.promoted[node]
     function, wide = body.function, plan.spelling(body.function, signed)
-    is_from_float = node.kind == "cast" and plan.types.of(body, node.children[0]).floating
-    if is_from_float and signed and node.type and node.type.end:
+    inner = node.children[0] if node.kind == "cast" else None
+    loses_nothing = inner and (inner.kind == "sizeof" or plan.types.of(body, inner).floating)
+    if loses_nothing and signed and node.type and node.type.end:
         _retype(plan, function, node.type, wide)
         return
     if how is Promotion.CAST:

@@ -142,7 +142,9 @@ def _promote_first(plan: Widening, body: Body, operation: Node, signed: bool | N
     if left.kind == "binary" and left.text in _SUMS and _promote_first(plan, body, left, signed):
         return True
     candidates = (
-        (left,) if operation.text == "<<" else sorted((left, right), key=lambda each: each.kind == "number")
+        (left,)
+        if operation.text == "<<"
+        else sorted((left, right), key=lambda each: each.kind in ("number", "cast"))
     )
     for operand in candidates:
         type = plan.types.of(body, operand)

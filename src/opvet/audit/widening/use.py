@@ -30,21 +30,29 @@ class Use(NamedTuple):
         if was_unsigned and not (unless and self.change.signed) and self._may_be_negative(self.node):
             raise Unsafe(f"`{self.spelled}` is unsigned, and may wrap around zero")
 
+    def refuse_wrapped_operand(self, other: Node) -> None:
+        """An unsigned operand that has wrapped would no longer wrap back, once the result has 64 bits."""
+        type = self.plan.types.of(self.body, other)
+        stays_narrow = type.is_narrow and not self.plan.change(self.body, other)
+        if self.change.retyped and stays_narrow and type.is_unsigned and self._may_be_negative(other):
+            raise Unsafe(f"`{self.body.function.source(other)}` is unsigned, and may wrap around zero")
+
     def refuse_mixed_signs(self, other: Node) -> None:
         """Beside an unsigned operand a negative `int` counts as huge. A 64-bit one would not."""
         type = self.plan.types.of(self.body, other)
         if not self.change.retyped or type.floating or type.generic or type.is_pointer:
             return
-        if not self.change.signed:
-            negative = other
-        elif not type.is_wide and (type.is_unsigned or not type.integer):
-            negative = self.node
-        else:
-            return
-        if self._may_be_negative(negative):
-            source = self.body.function.source
-            beside = source(other if negative is self.node else self.node)
-            raise Unsafe(f"`{source(negative)}` may be negative, and `{beside}` may be unsigned")
+        self.refuse_wrapped_operand(other)
+        was_signed = self.before.generic or (self.before.integer and not self.before.is_unsigned)
+        pairs = []
+        if not self.change.signed or not (was_signed or type.is_wide):
+            pairs.append((other, self.node))
+        if self.change.signed and not type.is_wide and (type.is_unsigned or not type.integer):
+            pairs.append((self.node, other))
+        for negative, beside in pairs:
+            if self._may_be_negative(negative):
+                source = self.body.function.source
+                raise Unsafe(f"`{source(negative)}` may be negative, and `{source(beside)}` may be unsigned")
 
     def _may_be_negative(self, node: Node) -> bool:
         return self.plan.signs.may_be_negative(self.body, node)

@@ -87,6 +87,7 @@ def _binary(use: Use) -> None:
 def _sum_or_product(use: Use, other: Node) -> None:
     plan, body, whole = use.plan, use.body, use.parent
     before, after = plan.types.of(body, whole), plan.change(body, whole)
+    use.refuse_wrapped_operand(other)
     if plan.types.of(body, other).is_wide:
         use.refuse_wrapped()
     if after and after.retyped and not after.signed and plan.signs.may_be_negative(body, whole):
