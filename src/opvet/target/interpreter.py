@@ -11,10 +11,11 @@ from pathlib import Path
 from opvet.errors import OpvetError
 
 _FIND_PADDLE = (
-    "import importlib.util, sys; sys.path[:] = filter(None, sys.path); "
+    "import importlib.util, sys, sysconfig; sys.path[:] = filter(None, sys.path); "
     "spec = importlib.util.find_spec('paddle'); "
     "wheels = importlib.util.find_spec('nvidia'); "
     "[print('nvidia:' + folder) for folder in wheels and wheels.submodule_search_locations or ()]; "
+    "print('headers:' + sysconfig.get_path('include')); "
     "print('opvet:%d.%d:%s' % (*sys.version_info[:2], spec and spec.origin or ''))"
 )
 
@@ -32,6 +33,8 @@ class Interpreter:
         self.paddle_dir = self._find_paddle(said)
         # Where NVIDIA's wheels are installed for it.
         self.nvidia_dirs = [Path(line.partition(":")[2]) for line in said if line.startswith("nvidia:")]
+        # Where its Python.h is, which `paddle/extension.h` includes.
+        self.header_dirs = [Path(line.partition(":")[2]) for line in said if line.startswith("headers:")]
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """The command line that runs one of opvet's worker modules there."""

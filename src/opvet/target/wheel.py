@@ -42,7 +42,7 @@ class WheelBuild:
         self._has_cuda = _says(paddle / "version/__init__.py", r"(?m)^cuda_version *= *'\d")
         prefixes = [interpreter.executable.parent.parent, *map(Path, _SYSTEM_PREFIXES)]
         installed = [prefix / name for prefix in prefixes for name in _OFF_THE_PATH]
-        self._libraries = [third_party, *filter(Path.is_dir, installed)]
+        self._libraries = [third_party, *filter(Path.is_dir, [*installed, *interpreter.header_dirs])]
         self._nvidia_dirs = interpreter.nvidia_dirs
         self._toolkit = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
 
