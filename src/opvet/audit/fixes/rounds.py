@@ -16,7 +16,7 @@ from opvet.source.patch import Edit, apply_edits, moved_edit, moved_lines
 from opvet.source.tree import SourceTree
 
 # Fixes that get in each other's way take a round each.
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 60
 _MOST_FOLLOW_UPS = 2
 _SLOWER = "widening it would slow its kernel for small tensors too; --fix without --dispatch does so"
 
