@@ -141,6 +141,49 @@ def test_each_tensor_that_is_reached_further_is_counted(tmp_path):
     assert "std::max<int64_t>({n, x.numel()})" in code
 
 
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("int j = i + n; if (j >= n) j -= n; out[j] = in[i];", "if (n * 2 + "),
+        ("out[i] = in[min(i + 5, n - 1)];", "if (n + 4 + "),
+        ("int lo = 0; while (lo < i) lo = (lo + i) / 2 + 1; out[i] = in[lo];", " * 2 + "),
+        ("out[i] = in[i]; i += blockDim.x * gridDim.x;", "grid.x * 2 <="),
+        (
+            "int source = static_cast<int>(0.5 * i); out[i] = in[source];",
+            "IndexT source = static_cast<IndexT>(",
+        ),
+    ],
+)
+def test_what_is_computed_on_the_way_to_an_offset_must_fit_too(tmp_path, step, expected):
+    assert expected in dispatched(tmp_path, step)
+
+
+def test_the_condition_has_the_edits_of_the_grid_that_it_repeats(tmp_path):
+    code = dispatched(tmp_path, launcher=LAUNCHER.replace("<<<grid", "<<<std::min(n / 256, 4096)"))
+    assert (code.count("std::min<int64_t>("), code.count("std::min(")) == (3, 0)
+
+
+def test_a_loop_macro_is_written_out(tmp_path):
+    macro = "#define LOOP(i, n) for (int i = (blockIdx.x * blockDim.x) + threadIdx.x; i < (n); "
+    macro += "i += blockDim.x * gridDim.x)"
+    kernel = "__global__ void Copy(int n, const float* in, float* out) { LOOP(k, n) out[k] = in[k]; }"
+    (tmp_path / "a.cu").write_text(f"{macro}\n{kernel}\n{LAUNCHER}")
+    for dispatch, type in ((True, "IndexT"), (False, "int64_t")):
+        [(_, after)] = fix([tmp_path], rules=RULES, dispatch=dispatch).changes.values()
+        assert macro in after.decode()
+        assert (
+            f"for ({type} k = static_cast<{type}>(blockIdx.x) * blockDim.x + threadIdx.x; k < n;"
+            in after.decode()
+        )
+
+
+@pytest.mark.parametrize(("mask", "is_checked"), [("nullptr", False), ("places", True)])
+def test_a_launch_that_gives_no_mask_is_never_made_to_fail_for_it(tmp_path, mask, is_checked):
+    kernel = KERNEL.replace("STEP", "if (mask) mask[i] = i;").replace("out)", "out, int* mask)")
+    (tmp_path / "a.cu").write_text(kernel + LAUNCHER.replace("());\n}", f"(), {mask});\n}}"))
+    assert (b"overflow_error" in fix([tmp_path], rules=RULES, dispatch=True).diff()) == is_checked
+
+
 DIVIDER = "struct Divider { __device__ unsigned Div(unsigned v) const { return v / by; } unsigned by; };\n"
 DIVIDED = "Divider rows{8}; out[i] = in[rows.Div(i)];"
 
@@ -173,10 +216,10 @@ def test_no_check_is_added_where_nothing_needs_32_bits(tmp_path):
 
 
 def test_a_library_call_is_checked_before_it_is_made(tmp_path):
-    launcher = LAUNCHER.replace("  Copy", "  if (flag) cublasSscal(handle, n);\n  Copy")
+    launcher = LAUNCHER.replace("  Copy", "  if (flag) { cublasSscal(handle, n); }\n  Copy")
     code = dispatched(tmp_path, before="#define TORCH_CHECK(c, ...) (void)0", launcher=launcher)
     assert re.search(
-        r'TORCH_CHECK\(n <= .*cublasSscal."\); if \(flag\) cublasSscal\(handle, static_cast<int>\(n\)\);',
+        r'\{ TORCH_CHECK\(n <= .*cublasSscal."\); cublasSscal\(handle, static_cast<int>\(n\)\);',
         code,
     )
 
@@ -217,7 +260,23 @@ def test_a_header_that_is_not_named_stops_it(tmp_path):
     [
         ({"launcher": ""}, "no launch of `Copy`"),
         ({"launcher": LAUNCHER + "auto pointer = &Copy;"}, "pointed to"),
-        ({"launcher": LAUNCHER.replace("<<<grid", "<<<grid.x++")}, "has an effect"),
+        ({"launcher": LAUNCHER.replace("<<<grid", "<<<grid.x++")}, "an effect"),
+        ({"launcher": LAUNCHER.replace("<<<grid", "<<<NextGrid()")}, "an effect"),
+        (
+            {"launcher": LAUNCHER.replace("  Copy", "  if (small && Tiny(n)) return;\n  Copy")},
+            "no size check",
+        ),
+        (
+            {
+                "step": "out[i] = in[static_cast<int>(in[i]) * n];",
+                "launcher": LAUNCHER.replace(
+                    "  Copy", "  auto in = x.data<float>();\n  [n, in, y, grid, block] { Copy"
+                )
+                .replace("n, x.data<float>()", "n, in")
+                .replace("());\n}", "()); }();\n}"),
+            },
+            "not in scope",
+        ),
         (
             {"other_cu": "__global__ void Copy(int n, const float* in, float* out);"},
             "also declared in other.cu",

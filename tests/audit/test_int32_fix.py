@@ -98,6 +98,12 @@ def fixed(tmp_path, body, before=""):
         ("out.Resize({n, 2});", "out.Resize({n, 2});"),
         ("int a = 1, b = n, *c = &a;", "int a = 1;\nint64_t b = n;\nint *c = &a;"),
         ("dim3 grid{n / 256};", "dim3 grid{static_cast<int>(n / 256)};"),
+        ("int m = n * 0.9;", "int64_t m = n * 0.9;"),
+        (
+            "float f = std::ceil(n * scale); int m = (int)f;",
+            "float f = std::ceil(n * scale); int64_t m = (int64_t)f;",
+        ),
+        ("int m = std::sqrt(n);", "int m = std::sqrt(n);"),
         ("unsigned m = n;", "uint64_t m = n;"),
         ("int m = static_cast<int>(n);", "int64_t m = n;"),
         ("int m = threadIdx.x - 1; m += n;", "int64_t m = static_cast<int64_t>(threadIdx.x) - 1; m += n;"),
@@ -121,7 +127,12 @@ def test_what_follows_a_widened_variable(tmp_path, rest, expected):
         ("", "int n = x.numel(); Use(sizeof(n));", "`sizeof`"),
         ("", "int n = x.numel(); decltype(n) m = 1;", "`sizeof`"),
         ("", 'int n = x.numel(); op.SetAttr("count", n);', "`SetAttr`"),
-        ("", "int n = x.numel(); archive << n;", "`archive`"),
+        ("", 'int n = x.numel(); archive << "n" << n;', "`archive`"),
+        ("", "int n = x.numel(); std::cin >> n;", "`std::cin`"),
+        ("", "int n = x.numel(); std::cout << std::hex << n - 9;", "another base"),
+        ("struct V {};", "V v; int n = x.numel(); Use(v * n);", "an operator of `v`"),
+        ("", "int n = x.numel(); Use(static_cast<half>(n));", "`half`"),
+        ("#define AT(t) &Run_##t\nvoid Run_int(int n) {}", "Run_int(x.numel());", "put the name"),
         ("", "int n = x.numel(); int* mask = Get(); mask[0] = n;", "`mask[0]`, which has 32 bits"),
         ("", "int n = x.numel(); auto lo = 0, hi = n;", "`auto`"),
         ("", "int n = x.numel(); auto get = [&] { return n; };", "deduced"),
@@ -169,6 +180,8 @@ SCALE = "void Scale(int n) {}\nvoid f(const DenseTensor& x) { Scale(x.numel()); 
         ("", "void Scale(int n);", False),
         ("", "void g() { extern void Scale(int); Scale(1); }", False),
         ("", '#include "own.cc"\nvoid g() { Scale(1); }', False),
+        ("", "auto Scale(int) noexcept -> void;", False),
+        ("", "DECLARE(Scale);\nvoid g() { Scale(1); }", False),
         ("static ", "void Scale(int n);", True),
         ("", "void Scale(int n, int m);", True),
         ("", "static void Scale(int n) {}\nvoid g() { Scale(1); }", True),
@@ -188,6 +201,15 @@ def test_a_new_declaration_is_seen_by_a_cached_audit(tmp_path):
     assert audit([tmp_path], rules=RULES).summary["fixable"] == 1
     (tmp_path / "other.cc").write_text("void Scale(int n);")
     assert audit([tmp_path], rules=RULES).summary["fixable"] == 0
+
+
+def test_a_parameter_with_no_name_is_widened(tmp_path):
+    assert fixed(tmp_path, "int n = x.numel(); Skip(n);", "void Skip(int) {}").startswith("int64_t n")
+
+
+def test_a_product_that_is_built_up_through_a_pointer_is_widened(tmp_path):
+    helper = "void Count(const DDim& d, int* all) { for (int i = 0; i < d.size(); ++i) *all *= d[i]; }"
+    assert fixed(tmp_path, "int all = 1; Count(x.dims(), &all);", helper).startswith("int64_t all = 1;")
 
 
 def test_a_result_parameter_follows_with_all_its_callers(tmp_path):

@@ -15,7 +15,7 @@ from opvet.source.tree import SourceTree
 _FEW_NAMES = 20  # up to this many, searching for each is quicker than listing a file's words
 _AFTER_A_TYPE = re.compile(r"(?:\b(?!return\b|else\b|do\b|template\b)\w+[\s*&]+|[^->]>[\s*&]+)(?:\w+::)*$")
 _LAUNCH = re.compile(r"\s*<<<.*?>>>", re.DOTALL)
-_ENDS_A_PROTOTYPE = re.compile(r"[\w\s]*(?:;|=\s*0)")
+_ENDS_A_PROTOTYPE = re.compile(r"[\w\s]*(?:;|=\s*0|->[^{;]*;)")
 
 
 class Outsiders:
@@ -61,10 +61,15 @@ class Outsiders:
             is_safe = not exposure.callers_change and all(_is_plain_call(code, at, name) for at in places)
             return "" if is_safe else f"is also used in {shown}, in a way that might have to change"
         bare = self._tree.file(path).bare
-        is_declared = not exposure.is_internal and any(
-            _is_prototype(bare, at, exposure) for at in occurrences(bare, name)
-        )
-        return f"is also declared in {shown}" if is_declared else ""
+        if exposure.is_internal:
+            return ""
+        if any(_is_prototype(bare, at, exposure) for at in occurrences(bare, name)):
+            return f"is also declared in {shown}"
+        # A file that uses the name, and sees no plain declaration of it, may have one from a macro.
+        is_used = any(not bare.endswith((".", "->"), 0, at) for at in occurrences(bare, name))
+        texts = (self._tree.file(each).bare for each in self.naming(name) if each in self._tree.closure(path))
+        is_explained = any(_follows_a_type(text, at) for text in texts for at in occurrences(text, name))
+        return f"may also be declared in {shown}" if is_used and not is_explained else ""
 
 
 def _search(names: list[str], paths: list[str]) -> dict[str, list[str]]:

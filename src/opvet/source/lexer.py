@@ -135,7 +135,7 @@ def words_in(text: str) -> set[str]:
 
 def occurrences(text: str, word: str) -> Iterator[int]:
     """Where a word stands whole."""
-    start = text.find(word)
+    start = text.find(word) if word else -1
     while start >= 0:
         end = start + len(word)
         if text[start - 1 : start] not in _IN_WORD and text[end : end + 1] not in _IN_WORD:

@@ -141,11 +141,14 @@ class Ceilings:
             if found := self.of(body, bound):
                 return found - int(is_strict)
         stores, has_first_value = _reaching(body, declared, use)
-        if any(each.operator not in ("=", "-=", "--", "/=", "%=") for each in stores):
+        through = list(stores_through(self._plan, body, declared))
+        owned = [(body, each) for each in stores if each.operator != "&"]
+        owned += [(inner, each) for inner, parameter in through for each in inner.stores(parameter)]
+        # A call that is not followed may set it to anything.
+        is_lent = sum(each.operator == "&" for each in body.stores(declared)) > len(through)
+        if is_lent or any(each.operator not in ("=", "-=", "--", "/=", "%=") for _, each in owned):
             return None
-        if body.function in self._plan.device and any(stores_through(self._plan, body, declared)):
-            return None
-        bounds = [self.of(body, each.value) for each in stores if each.operator == "=" and each.value]
+        bounds = [self.of(owner, each.value) for owner, each in owned if each.operator == "=" and each.value]
         if body.is_parameter(declared) and has_first_value and body.function is self._kernel:
             bounds.append(self._argument(body, declared))
         elif body.is_parameter(declared) and has_first_value:

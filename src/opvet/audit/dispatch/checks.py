@@ -12,7 +12,6 @@ from opvet.source.function import FileScope
 from opvet.source.lexer import occurrences
 from opvet.source.syntax import Node
 
-INT_MAX = "std::numeric_limits<int>::max()"
 # Each project's own check, the best first.
 _CHECKS = {
     "PADDLE_ENFORCE_LE_INT_MAX": "PADDLE_ENFORCE_LE_INT_MAX({size}, {label});",
@@ -83,14 +82,12 @@ def check_code(launcher: Launcher, check: SizeCheck, configured: str) -> str:
     macro = function.scope.macro("PADDLE_ENFORCE_LE_INT_MAX")
     if macro and macro.parameters and len(macro.parameters) == 1 and not macro.variadic:
         pattern = pattern.replace(", {label}", "")
-    if "{limit}" in pattern:
-        draft.include(function.file, "limits")
     if pattern is _THROW:
         draft.include(function.file, "stdexcept")
     takers = ", ".join(re.sub(r"\[.*|[^\w .:]", "", each.replace("->", ".")) for each in check.takers)
     return pattern.format(
         size=size,
-        limit=INT_MAX,
+        limit=launcher.int_max() if "{limit}" in pattern else "",
         errors=_errors_namespace(function.scope),
         label=f'"the size for {takers}"',
         message=f'"A size exceeds INT_MAX, the 32-bit limit in {takers}."',

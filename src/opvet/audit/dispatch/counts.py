@@ -2,20 +2,21 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from opvet.audit import idioms
 from opvet.audit.dispatch.ceilings import Ceilings
-from opvet.audit.dispatch.guards import bounds_of
 from opvet.audit.dispatch.launcher import Launcher
+from opvet.audit.dispatch.margins import MarginFinder
 from opvet.audit.dispatch.offsets import Offset, offsets_of
 from opvet.audit.dispatch.polynomial import Polynomial, largest
-from opvet.audit.widening.body import Body
+from opvet.audit.widening.body import Body, encloses
 from opvet.audit.widening.draft import Unsafe
-from opvet.audit.widening.sources import is_thread_index
 from opvet.audit.widening.types import constant_value
 from opvet.source.function import Function
 from opvet.source.syntax import Node
 
+_NULL = ("nullptr", "NULL")
 _READS_STRIDES = re.compile(r"(?:\.|->)(?:sym_)?strides?\(")
 
 
@@ -23,6 +24,7 @@ _READS_STRIDES = re.compile(r"(?:\.|->)(?:sym_)?strides?\(")
 class LaunchCounts:
     counts: list[Polynomial] = field(default_factory=list)
     steps: list[Polynomial] = field(default_factory=list)  # by which a counter may pass its count
+    factor: int = 1  # by which the counts are multiplied
     required: list[tuple[Polynomial, str]] = field(default_factory=list)  # each with what takes it
 
 
@@ -40,76 +42,37 @@ class CountFinder:
             is_wide = plan.types.of(plan.sight.body(self._kernel), parameter).is_wide
             if parameter in plan.variables or (is_wide and parameter in self._offset_sources):
                 found.counts.append(self._launcher.value(argument))
-        for declared, (body, change) in plan.variables.items():
-            if body.function in reached and change.retyped:
-                self._add_counter(body, declared)
+        margins = MarginFinder(plan, self._ceilings)
+        for function in reached:
+            margins.add(plan.sight.body(function))
+        found.counts += margins.found.counts
+        found.steps, found.factor = margins.found.steps, margins.found.factor
         offsets = [each for each in offsets_of(plan, self._kernel) if plan.is_large(each.body, each.value)]
         reaches = [bound for offset in offsets for bound in self._reach_of(offset)]
-        self._add_numerators()
         for product, body in plan.products.items():
             if body.function in reached and product in plan.other_products:
                 found.counts += filter(None, [self._ceilings.of(body, product)])
         for body, value, taker in plan.interfaces.values():
-            if body.function in reached:
+            if body.function in reached and not self._is_switched_off(body, value):
                 found.required += [
                     (bound, taker) for bound in self._bounds_of_interface(body, value, reaches)
                 ]
-        found.steps = largest(found.steps) or [each for each in found.steps if each.terms][:1]
+        found.steps = largest(found.steps) or sorted(found.steps, key=lambda step: sorted(step.terms))[-1:]
         counts = largest([*found.counts, *reaches])
         found.counts = [each for each in counts if not any(map(each.is_within, found.steps))] or counts
         return found
 
-    def _add_counter(self, body: Body, declared: Node) -> None:
-        """A thread's index runs to the end of the grid, and a loop's counter one step past its bound."""
-        plan = self._plan
-        for store in body.stores(declared):
-            value = store.value
-            if value is None:
-                continue
-            is_step = store.operator == "+=" or (
-                store.node is not declared and any(body.variable(each) is declared for each in value.children)
-            )
-            is_step = is_step and (store.operator == "+=" or value.text == "+")
-            if is_step and value.text == "+" and store.operator == "=":
-                value = next((each for each in value.children if body.variable(each) is not declared), value)
-            in_grid = is_thread_index(plan, body, value)
-            if not (
-                is_step or (in_grid and any(plan.types.launch_variable(body, each) for each in value.walk()))
-            ):
-                continue
-            bound = self._ceilings.of(body, value)
-            if bound is None and in_grid and (is_step or not self._is_in_an_offset(body, declared)):
-                raise Unsafe(f"no bound is known for `{body.function.source(value)}`")
-            if bound is not None:
-                (self._found.steps if is_step else self._found.counts).append(bound.rounded_up)
-            for limit, _ in bounds_of(body, store.node.children[0]) if is_step else ():
-                self._found.counts += filter(None, [self._ceilings.of(body, limit)])
-
-    def _is_in_an_offset(self, body: Body, declared: Node) -> bool:
-        """Whether it addresses memory with no test first, so that a tensor's size bounds it."""
-        tests = (body.parents[use] for use in body.uses[declared])
-        return declared in self._offset_sources and not any(
-            each.text in ("<", "<=", ">", ">=") for each in tests
-        )
-
-    def _add_numerators(self) -> None:
-        """A product that is then divided may be larger than any tensor."""
-        plan = self._plan
-        for function in plan.reach[self._kernel]:
-            body = plan.sight.body(function)
-            for node in function.nodes:
-                if (
-                    node.kind != "binary"
-                    or node.text not in ("/", "%")
-                    or not plan.is_large(body, node.children[0])
-                ):
-                    continue
-                top = node.children[0]
-                if top.kind == "binary" and top.text in ("*", "+", "-") and top not in self._offset_sources:
-                    bound = self._ceilings.of(body, top)
-                    if bound is None and top.text == "*":
-                        raise Unsafe(f"no bound is known for `{function.source(top)}`")
-                    self._found.counts += filter(None, [bound])
+    def _is_switched_off(self, body: Body, node: Node) -> bool:
+        """Whether it is under `if (mask)`, and this launch gives no mask."""
+        given = dict(zip(self._kernel.parameters, self._launch.call_arguments, strict=False))
+        for branch in body.ancestors(node):
+            if branch.kind == "if" and encloses(branch.children[1], node):
+                test = branch.children[0]
+                pointer = test.children[0] if test.text == "!=" and test.children[1].text in _NULL else test
+                argument = given.get(body.declarations.get(pointer, pointer))
+                if argument and argument.text in _NULL:
+                    return True
+        return False
 
     def _reach_of(self, offset: Offset) -> list[Polynomial]:
         """A tensor's size reads best. A bound from the kernel's own arithmetic serves where there is none."""
@@ -153,7 +116,7 @@ class CountFinder:
         """Of the tensor in `x.data<T>()` or `context.Alloc<T>(out)`."""
         launcher, body = self._launcher, self._launcher.body
         callee = pointer.children[0] if pointer.kind == "call" else pointer
-        if callee.kind != "member" or pointer is callee or _READS_STRIDES.search(body.function.text):
+        if callee.kind != "member" or pointer is callee or self._may_be_strided:
             return None
         if pointer.text in idioms.DATA_POINTERS or pointer.text == "mutable_data":
             tensor = callee.children[0]
@@ -170,6 +133,20 @@ class CountFinder:
         ):
             return None
         return launcher.size(f"{launcher.text(tensor)}{access}{method}()", tensor, is_wide=method == "numel")
+
+    @cached_property
+    def _may_be_strided(self) -> bool:
+        """Whether the launcher reads strides, or hands one on. A view reaches past its count."""
+        body, words = self._launcher.body, self._plan.sight.words
+        for parameter, argument in zip(self._kernel.parameters, self._launch.call_arguments, strict=False):
+            name, declared = parameter.text, body.declarations.get(argument)
+            is_stride = (words.calls(name, "stride") and words.role(name) != "small") or re.fullmatch(
+                r"ld\w?", name
+            )
+            is_given = argument.kind == "member" or (declared is not None and body.is_parameter(declared))
+            if is_stride and is_given and parameter in self._offset_sources:
+                return True
+        return bool(_READS_STRIDES.search(body.function.text))
 
     def _count_method(self, tensor: Node, pointer: Node) -> str:
         body, words = self._launcher.body, self._plan.sight.words

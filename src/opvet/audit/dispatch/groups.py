@@ -202,12 +202,7 @@ def _place(overflow: Overflow) -> Place:
 
 
 def _calls_for_dispatch(overflow: Overflow) -> bool:
-    """A dimension that a launcher keeps in an `int` is no reason by itself."""
-    lead, severity = overflow.lead, overflow.grade.severity
-    is_in_kernel = lead.function.on_device or lead.rule == ARGUMENT
-    return lead.rule != LAUNCH and (
-        severity is Severity.ERROR or (severity is Severity.WARNING and is_in_kernel)
-    )
+    return overflow.lead.rule != LAUNCH and overflow.grade.severity is not Severity.NOTE
 
 
 def _functions_of(hazards: Iterable[Hazard]) -> list[Function]:

@@ -1,11 +1,14 @@
 """A launcher's sizes: its expressions as polynomials, and polynomials as its code."""
 
+import re
+
+from opvet.audit.dispatch.effects import is_pure
 from opvet.audit.dispatch.plan import Dispatch
 from opvet.audit.dispatch.polynomial import Monomial, Polynomial
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.draft import Unsafe, bytes_of
 from opvet.audit.widening.types import constant_value
-from opvet.source.lexer import bracket_end, flattened
+from opvet.source.lexer import bracket_end, flattened, words_in
 from opvet.source.syntax import Node
 
 _PRIMARY = frozenset({"name", "member", "call", "index", "cast", "number", "sizeof"})
@@ -31,13 +34,12 @@ class Launcher:
     def text(self, node: Node) -> str:
         """Its code, to be evaluated once more."""
         function = self.body.function
-        if any(each.kind in ("assign", "lambda") or each.text in ("++", "--") for each in node.walk()):
-            raise Unsafe(f"`{function.source(node)}` has an effect, and cannot be evaluated twice")
-        text = flattened(function.file.written[slice(*bytes_of(function, node.start, node.end))])
+        if not is_pure(self.plan, self.body, node):
+            raise Unsafe(f"`{function.source(node)}` may have an effect, and cannot be evaluated twice")
+        text = flattened(self.plan.draft.text_inside(function.file, bytes_of(function, node.start, node.end)))
         return text if node.kind in _PRIMARY else f"({text})"
 
     def value(self, node: Node) -> Polynomial:
-        """Exact, unless widening changes how the expression is computed. It is then an upper bound."""
         plan, body = self.plan, self.body
         if node.kind == "number" and (number := constant_value(body, node)) is not None:
             return Polynomial.number(number)
@@ -46,10 +48,6 @@ class Launcher:
         if node.kind == "binary" and node.text in ("+", "*") and plan.types.of(body, node).integer:
             left, right = map(self.value, node.children)
             return left + right if node.text == "+" else left * right
-        if any(each in plan.promoted or each in plan.conversions for each in list(node.walk())[1:]):
-            if node.kind != "binary" or node.text not in ("-", "/"):
-                raise Unsafe(f"no bound is known for `{body.function.source(node)}`")
-            return self.value(node.children[0])
         return self._expanded(node) or self.whole(node)
 
     def whole(self, node: Node) -> Polynomial:
@@ -101,7 +99,17 @@ class Launcher:
         visible = {each.text: each for each in ends if each.end <= statement.start < ends[each]}
         # Two branches may each have a `grid`.
         named = {declared for size in self._sizes(bound) for declared in self._variables.get(size, ())}
-        return all(visible.get(declared.text) in named for declared in named)
+        in_scope = [visible[each.text] for each in named if visible.get(each.text) in named]
+        return len(in_scope) == len(named) and all(self._is_captured(each, statement) for each in in_scope)
+
+    def _is_captured(self, declared: Node, statement: Node) -> bool:
+        text = self.body.function.expanded.text
+        for around in self.body.ancestors(statement):
+            if around.kind == "lambda" and declared.start < around.start:
+                captures = text[around.start : bracket_end(text, around.start)]
+                if not re.match(r"\[\s*[&=]\s*[,\]]", captures) and declared.text not in words_in(captures):
+                    return False
+        return True
 
     def is_same_from(self, bound: Polynomial, statement: Node) -> bool:
         """Whether it is made of variables alone, and nothing sets one after a statement begins."""
@@ -126,6 +134,12 @@ class Launcher:
         if ordered[0] not in self._wide:
             ordered[0] = f"static_cast<int64_t>({_without_brackets(ordered[0])})"
         return " * ".join(ordered if times == 1 else [*ordered, str(times)])
+
+    def int_max(self) -> str:
+        function = self.body.function
+        has_macro = function.scope.macro("max") is not None
+        self.plan.draft.include(function.file, "climits" if has_macro else "limits")
+        return "INT_MAX" if has_macro else "std::numeric_limits<int>::max()"
 
     def greatest(self, bounds: list[Polynomial]) -> str:
         codes = [self.code(bound) for bound in bounds]

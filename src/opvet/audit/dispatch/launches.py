@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from opvet.audit.dispatch.checks import INT_MAX, check_code, placed
+from opvet.audit.dispatch.checks import check_code, placed
 from opvet.audit.dispatch.counts import CountFinder, LaunchCounts
 from opvet.audit.dispatch.launcher import Launcher
 from opvet.audit.dispatch.plan import Dispatch
 from opvet.audit.dispatch.polynomial import Polynomial, largest
 from opvet.audit.dispatch.templates import instance
-from opvet.audit.widening.body import Body
+from opvet.audit.widening.body import Body, encloses
 from opvet.audit.widening.draft import Unsafe, blamed_on, bytes_of, line_break_at
 from opvet.audit.widening.sight import CallSite
 from opvet.source.function import Function
@@ -48,6 +48,8 @@ def _write_launcher(
         if interface.body is body:
             launch = next((each for each in body.ancestors(interface.value) if each in counts), None)
             statement = launch or body.statement(interface.value)
+            if _is_conditional(body, interface.value, statement):
+                raise Unsafe(f"no size check can be put before `{function.source(interface.value)}` alone")
             required += [
                 (statement, each, interface.taker) for each in largest([launcher.value(interface.value)])
             ]
@@ -57,6 +59,12 @@ def _write_launcher(
     for statement, code in checks.items():
         at = _start_of(function, statement)
         plan.draft.replace_bytes(function.file, (at, at), code + line_break_at(function.file, at))
+
+
+def _is_conditional(body: Body, value: Node, statement: Node) -> bool:
+    """Whether a statement may run without it. The code may then be testing the size itself."""
+    around = (each for each in body.ancestors(value) if encloses(statement, each))
+    return any(each.kind in ("if", "ternary", "for") or each.text in ("&&", "||") for each in around)
 
 
 def _start_of(function: Function, statement: Node) -> int:
@@ -82,9 +90,15 @@ def _condition(launcher: Launcher, launch: Node, found: LaunchCounts) -> str:
     for bound in (*found.counts, room):
         if not launcher.is_known_at(bound, launch):
             raise Unsafe(f"`{launcher.code(bound)}` is not in scope at the launch")
-    launcher.plan.draft.include(launcher.body.function.file, "limits")
+    most = launcher.greatest(found.counts)
+    if found.factor > 1:
+        most = (
+            f"({most}) * {found.factor}"
+            if len(found.counts) == 1 and "+" in most
+            else f"{most} * {found.factor}"
+        )
     added = f" + {launcher.code(room)}" if room.terms else ""
-    return f"{launcher.greatest(found.counts)}{added} <= {INT_MAX}"
+    return f"{most}{added} <= {launcher.int_max()}"
 
 
 def _write_choice(launcher: Launcher, kernel: Function, launch: Node, condition: str, check: str) -> None:

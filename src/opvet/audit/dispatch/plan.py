@@ -83,6 +83,9 @@ class Dispatch(Widening):
         return f"std::make_unsigned_t<{self.index_type}>"
 
     def cannot_follow(self, body: Body, value: Node, taker: str, reason: str) -> None:
+        before = self.types.of(body, value)
+        if before.is_narrow and before.is_unsigned and body.variable(value):
+            raise Unsafe(reason)  # it is right up to 2^32, and a check would refuse half of that
         self.interfaces[value] = Interface(body, value, taker)
 
     def mentions(self, function: Function) -> Mentions:

@@ -18,7 +18,7 @@ from opvet.source.tree import SourceTree
 # Fixes that get in each other's way take a round each.
 _MOST_ROUNDS = 60
 _MOST_FOLLOW_UPS = 2
-_SLOWER = "widening it would slow its kernel for small tensors too; --fix without --dispatch does so"
+_SLOWER = "it is in device code that no launch can choose a width for; --fix without --dispatch widens it"
 
 
 class Rounds:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from opvet.audit.api import Edit, Exposure, Function
 from opvet.audit.int32.hazards import PRODUCT, Hazard, Slot
+from opvet.audit.widening.arguments import is_result_parameter
 from opvet.audit.widening.closure import settle
 from opvet.audit.widening.draft import Unsafe
 from opvet.audit.widening.plan import Widening
@@ -68,6 +69,11 @@ def _widen_slot(plan: Widening, slot: Slot) -> None:
     if slot.role == "field" and isinstance(function, VariableFragment) and slot.written:
         plan.widen_field(function)
         return
+    if slot.role == "element" and isinstance(function, Function):
+        body = plan.sight.body(function)
+        if (declared := body.variable(node)) and is_result_parameter(plan, body, declared):
+            plan.widen(body, declared)
+            return
     if slot.role == "element" or not isinstance(function, Function):
         raise Unsafe(f"`{slot.name}` is an array, a pointer or a container")
     if slot.type.parameter:

@@ -39,6 +39,8 @@ def _mend_sources(plan: Widening) -> None:
     for function, change in list(plan.results.items()):
         body = plan.sight.body(function)
         with blamed_on(function):
+            if any(plan.change(*call) is None for call in plan.callers(function)):
+                raise Unsafe(f"`{function.name}` may be called on an object whose class is not known")
             for node in function.nodes:
                 if node.kind == "return" and node.children and not _is_in_lambda(body, node):
                     sources.mend_value(plan, body, node.children[0], change.signed, f"`{function.name}`")

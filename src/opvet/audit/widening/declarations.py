@@ -6,13 +6,12 @@ from itertools import pairwise
 
 from opvet.audit.widening.body import Body, first_value
 from opvet.audit.widening.draft import Unsafe, bytes_of, line_break_at
+from opvet.audit.widening.loop_macros import macro_around, rewrite_loop
 from opvet.audit.widening.plan import Promotion, Widening
 from opvet.audit.widening.types import is_extreme
 from opvet.source.function import Function
-from opvet.source.lexer import call_end
 from opvet.source.syntax import Node, TypeRef
 
-_LOOP_MACRO = "CUDA_KERNEL_LOOP"
 _NARROW_FUNCTOR = re.compile(r"(?<=multiplies<)[^<>]+(?=>)|(?<=plus<)[^<>]+(?=>)")
 _SPECIFIERS = re.compile(r"(?:\b(?:const|constexpr|static|volatile|register)\s+)*$")
 
@@ -78,21 +77,13 @@ def _split(
 def _retype(plan: Widening, function: Function, written: TypeRef | None, wide: str) -> None:
     if written is None:
         raise Unsafe(f"a declaration of `{function.name}` was not parsed")
-    use = function.expanded.origin(written.start).use
-    if use < 0 or not function.file.text.startswith(_LOOP_MACRO, use):
-        if use >= 0:
-            raise Unsafe("a macro declares it")
+    body = plan.sight.body(function)
+    if macro := macro_around(body, written.start):
+        rewrite_loop(plan, body, *macro)
+    elif function.expanded.origin(written.start).use >= 0:
+        raise Unsafe(f"a macro writes the type `{written.name}`")
+    else:
         plan.draft.replace(function, written.start, written.end, wide)
-        return
-    name_end = use + len(_LOOP_MACRO)
-    end, macro = call_end(function.file.text, name_end), function.scope.macro(_LOOP_MACRO)
-    if end == name_end or not macro or f"{_LOOP_MACRO}_TYPE" not in macro.body:
-        raise Unsafe("a macro declares it")
-    if not macro.path:
-        raise Unsafe(f"the definition of {_LOOP_MACRO} was not found")
-    plan.draft.rewrite(
-        function.file, (use, end), lambda read: f"{_LOOP_MACRO}_TYPE{read(name_end, end - 1)}, {wide})"
-    )
 
 
 def retype_result(plan: Widening, function: Function) -> None:
@@ -148,6 +139,9 @@ def _retype_accumulation(plan: Widening, body: Body, call: Node, wide: str) -> N
 def write_promotion(plan: Widening, node: Node) -> None:
     body, how, signed = plan.promoted[node]
     function, wide = body.function, plan.spelling(body.function, signed)
+    if macro := macro_around(body, node.start):
+        rewrite_loop(plan, body, *macro)
+        return
     inner = node.children[0] if node.kind == "cast" else None
     loses_nothing = inner and (inner.kind == "sizeof" or plan.types.of(body, inner).floating)
     if loses_nothing and signed and node.type and node.type.end:

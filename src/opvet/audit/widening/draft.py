@@ -59,6 +59,13 @@ class Draft:
         opening = f"({type})(" if where.path.endswith(".c") else f"static_cast<{type}>("
         self.rewrite(where.file, span, lambda read: f"{opening}{read(start, end)})", opening)
 
+    def text_inside(self, file: SourceFile, span: Span) -> str:
+        """Some of a file's text, with the edits inside it made, but none of the whole."""
+        start, end = span
+        pieces = [each for each in self._pieces[file].values() if start <= each.start < each.end <= end]
+        inner = sorted((each for each in pieces if each[:2] != span), key=_outermost_first)
+        return _written(file, _Piece(start, end, lambda read: read(start, end)), inner)
+
     def include(self, file: SourceFile, header: str) -> None:
         self._headers[file].add(header)
 
@@ -124,7 +131,9 @@ def bytes_of(where: Fragment, start: int, end: int) -> Span:
     is_plain = macro and macro.parameters is None
     if word and macro and is_plain and macro.body.strip("() ") == where.expanded.text[start:end]:
         return word.span()
-    raise Unsafe("part of it is written by a macro")
+    raise Unsafe(
+        f"the macro `{macro.name}` writes part of it" if macro else "a macro writes or quotes part of it"
+    )
 
 
 def _is_quoted(where: Fragment, offset: int) -> bool:

@@ -26,7 +26,7 @@ from opvet.source.integers import INT32
 from opvet.source.syntax import Node
 
 # A count that is divided by this fits 32 bits up to 2^38 elements, which no device holds.
-_BLOCK = 128
+SMALLEST_BLOCK = 128
 
 
 class Change(NamedTuple):
@@ -214,7 +214,7 @@ class Widening:
             large = not any(self._is_mask(body, part) for part in node.children)
         elif node.text in ("/", ">>"):
             divisor = (size or 1) if node.text == "/" else 1 << min(max(size or 0, 0), 64)
-            large = self.is_large(body, left) and divisor < _BLOCK
+            large = self.is_large(body, left) and divisor < SMALLEST_BLOCK
         elif node.text in ("*", "<<"):
             large = change.large or any(part.text in ("/", ">>") for part in node.children)
         else:

@@ -76,6 +76,8 @@ class Sight:
         left = set(occurrences(code, name))
         if not function.declaration.owner:
             left = {at for at in left if not code.endswith((".", "->"), 0, at)}
+        if pasting := next((each for each in scope.file.macros if _may_paste(each.body, name)), None):
+            raise Unsafe(f"the macro `{pasting.name}` may put the name `{name}` together")
         found = []
         for declaration in scope.file.declarations if left else ():
             if declaration.kind != "function":
@@ -95,6 +97,11 @@ class Sight:
             place = f"{file_name(scope.file.path)}:{scope.file.line_of(min(left))}"
             raise Unsafe(f"`{name}` is registered, instantiated, pointed to or named by a macro, at {place}")
         return found
+
+
+def _may_paste(macro_body: str, name: str) -> bool:
+    starts, ends = re.findall(r"(\w{3,})\s*##", macro_body), re.findall(r"##\s*(\w{3,})", macro_body)
+    return name.startswith(tuple(starts)) or name.endswith(tuple(ends))
 
 
 def _may_reach(call: Node, function: Function) -> bool:
@@ -132,7 +139,9 @@ def _prototypes(function: Function, scope: FileScope) -> list[Function]:
         is_twin = is_twin and declaration.namespace == function.declaration.namespace
         if other.has_body or not is_twin or "<" in other.head.partition(other.name)[2].partition("(")[0]:
             place = f"{file_name(other.path)}:{other.lines[0]}"
-            raise Unsafe(f"`{function.name}` has an overload, an override or a specialization, at {place}")
+            raise Unsafe(
+                f"`{function.name}` shares its name with another function or a specialization, at {place}"
+            )
         if _FIXED_ELSEWHERE.search(other.head) or _is_within(other, _LINKAGE_BLOCK):
             raise Unsafe(f"the signature of `{function.name}` is fixed elsewhere")
         found.append(other)

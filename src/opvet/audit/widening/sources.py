@@ -4,7 +4,7 @@ from opvet.audit.widening.body import Body, Store
 from opvet.audit.widening.draft import Unsafe
 from opvet.audit.widening.plan import Promotion, Widening
 from opvet.audit.widening.signs import mixes_bits
-from opvet.audit.widening.types import constant_value, is_extreme, operands
+from opvet.audit.widening.types import constant_value, is_class, is_extreme, operands
 from opvet.source.syntax import Node
 
 _SUMS = ("+", "-")
@@ -52,6 +52,8 @@ def mend_value(plan: Widening, body: Body, value: Node, signed: bool, target: st
     type, spelled = plan.types.of(body, value), body.function.source(value)
     if type.floating or type.generic:
         return
+    if is_class(body, type):
+        raise Unsafe(f"`{spelled}` is an object, which may convert to each integer type in its own way")
     if not signed and plan.signs.may_be_negative(body, value):
         raise Unsafe(f"{target} is unsigned, and `{spelled}` may wrap around zero")
     compute_wide(plan, body, value, signed)
@@ -77,7 +79,7 @@ def compute_wide(plan: Widening, body: Body, node: Node, signed: bool | None = N
         parts = operands(node)
     elif node.kind == "binary" and node.text in ("+", "-", "*"):
         parts = node.children
-    elif node.kind == "binary" and node.text in ("/", "<<") and plan.follows_quotients:
+    elif node.kind == "binary" and (node.text == "<<" or (node.text == "/" and plan.follows_quotients)):
         parts = node.children[:1]
     else:
         return
@@ -165,10 +167,17 @@ def is_thread_index(plan: Widening, body: Body, node: Node, seen: frozenset[Node
         )
     if (
         node.kind == "binary"
-        and node.text == "*"
+        and node.text in ("*", "<<")
         and any(_is_block(plan, body, part) for part in node.children)
     ):
         return True
+    if node.kind == "call" and body.function.on_device and node not in seen:
+        return any(
+            is_thread_index(plan, plan.sight.body(callee), each.children[0], seen | {node})
+            for callee in plan.types.callees(body, node)[:1]
+            for each in callee.nodes
+            if each.kind == "return" and each.children
+        )
     is_passed_on = node.kind == "cast" or (node.kind == "binary" and node.text in ("+", "-", "*"))
     return is_passed_on and any(is_thread_index(plan, body, part, seen) for part in node.children)
 
@@ -182,9 +191,12 @@ def _is_block(plan: Widening, body: Body, node: Node) -> bool:
 def _widen_thread_indices(plan: Widening, body: Body, value: Node) -> None:
     """`tid` and `step`, in `for (int i = tid; i < n; i += step)`."""
     for term in _terms(value):
-        declared = body.variable(term)
-        if declared and plan.held(body, declared).is_narrow and is_thread_index(plan, body, term):
+        if not plan.types.of(body, term).is_narrow or not is_thread_index(plan, body, term):
+            continue
+        if declared := body.variable(term):
             plan.widen(body, declared)
+        elif term.kind == "call":
+            plan.widen_result(plan.types.callees(body, term)[0], not plan.types.of(body, term).is_unsigned)
 
 
 def follow_bound(plan: Widening, body: Body, counter: Node) -> None:

@@ -30,6 +30,7 @@ SHIFTS = frozenset({"<<", ">>"})
 # These give a floating value for an integer of any width.
 MATH = re.compile(r"(?:std::)?(?:ceil|floor|round|sqrt|rsqrt|cbrt|log2?|log10|exp2?|pow)f?")
 _SEQUENCES = frozenset({"vector", "array", "deque", "small_vector", "SmallVector", "Array", "span"})
+_NUMBER_CLASS = re.compile(r"(?i)(?:__(?:nv_)?)?(?:half2?|b?float16|complex)")
 _FLOATS = frozenset({"float", "double", "long double"})
 
 
@@ -257,6 +258,14 @@ def _if_alike(types: Iterable[Typed]) -> Typed:
     if found[0].generic:
         return Typed(written=written._replace(name="auto")) if written and written.pointers else NOT_KNOWN
     return found[0]
+
+
+def is_class(body: Body, type: Typed) -> bool:
+    """Whether it is seen to be a class, whose operators and conversions may tell integer types apart."""
+    if not type.written or type.integer or type.floating or type.generic or type.is_pointer:
+        return False
+    name = type.written.last_name
+    return body.function.scope.has_record(name) or bool(_NUMBER_CLASS.fullmatch(name))
 
 
 def is_extreme(call: Node) -> bool:

@@ -8,15 +8,17 @@ from opvet.audit.widening import arguments
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.draft import Unsafe
 from opvet.audit.widening.fields import field_named
+from opvet.audit.widening.floats import becomes_floating, follow_floating
 from opvet.audit.widening.plan import Widening
 from opvet.audit.widening.signs import mixes_bits
-from opvet.audit.widening.types import SHIFTS, constant_value, is_extreme, spelled_type
+from opvet.audit.widening.types import SHIFTS, constant_value, is_class, is_extreme, spelled_type
 from opvet.audit.widening.use import Use
 from opvet.source.syntax import Node
 
 _STREAM = re.compile(
-    r"(?i)(?:std::)?(?:cout|cerr|clog|\w*(?:ostream|stringstream|ofstream))|\w*LOG\w*|CHECK\w*"
+    r"(?:std::)?(?:cout|cerr|clog)|ostream|o?stringstream|ofstream|[A-Z]*(?:LOG|CHECK)[A-Z_]*"
 )
+_OTHER_BASE = re.compile(r"\b(?:hex|oct|setbase)\b")
 _WIDE_ITEMS = frozenset({"Resize", "make_ddim", "DDim", "IntArray", "empty", "zeros", "view", "reshape"})
 _LONGEST_SHIFT = 12
 
@@ -27,6 +29,8 @@ def follow(plan: Widening, body: Body, node: Node, seen: set[Node]) -> None:
         seen.add(node)
         use = Use(plan, body, node, body.parents[node], change)
         _USES.get(use.parent.kind, _unknown)(use)
+        if change.large and becomes_floating(plan, body, node):
+            follow_floating(plan, body, node, set())
         node = use.parent
         if node.kind == "list" and not node.type and is_extreme(body.parents[node]):
             node = body.parents[node]
@@ -66,13 +70,15 @@ def _binary(use: Use) -> None:
     plan, body, operator = use.plan, use.body, use.parent.text
     left, right = use.parent.children
     other = right if use.node is left else left
-    if operator in COMPARISONS:
-        arguments.compare(use, other, operator)
-    elif operator == "<<" and use.node is right and not plan.types.of(body, left).integer:
+    if operator in ("&&", "||", ",") or plan.types.of(body, other).is_pointer:
+        return
+    if operator in SHIFTS and use.node is right and not plan.types.of(body, left).integer:
         _stream(use, left)
-    elif (
-        operator in ("&&", "||", ",") or not use.change.retyped or (operator in SHIFTS and use.node is right)
-    ) or plan.types.of(body, other).is_pointer:
+    elif is_class(body, plan.types.of(body, other)):
+        use.give_to_unknown(f"an operator of `{body.function.source(other)}`")
+    elif operator in COMPARISONS:
+        arguments.compare(use, other, operator)
+    elif not use.change.retyped or (operator in SHIFTS and use.node is right):
         return
     elif plan.types.of(body, other).floating:
         use.refuse_wrapped()
@@ -124,10 +130,16 @@ def _bits(use: Use, other: Node) -> None:
 
 
 def _stream(use: Use, left: Node) -> None:
-    while (left.kind, left.text) == ("binary", "<<") and left.children[1].kind != "string":
+    while left.kind == "binary" and left.text in SHIFTS:
         left = left.children[0]
     written = use.plan.types.of(use.body, left).written
-    is_text = left.text == "<<" or _STREAM.fullmatch(written.last_name if written else left.text)
+    is_text = use.parent.text == "<<" and _STREAM.fullmatch(written.last_name if written else left.text)
+    if (
+        is_text
+        and _OTHER_BASE.search(use.body.function.text)
+        and use.plan.signs.may_be_negative(use.body, use.node)
+    ):
+        raise Unsafe(f"`{use.spelled}` may be negative, and may be printed in another base")
     if is_text:
         use.refuse_wrapped()
     else:
@@ -225,6 +237,8 @@ def _cast(use: Use) -> None:
     if type.integer:
         use.refuse_wrapped(unless=type.is_narrow and not type.is_unsigned)
         return
+    if is_class(body, type):
+        use.give_to_unknown(f"a `{cast.type.name if cast.type else ''}`")
     if type.is_pointer and use.before.integer:
         raise Unsafe(f"`{use.spelled}` is cast to a pointer")
     use.refuse_wrapped()
