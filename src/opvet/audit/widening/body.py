@@ -32,6 +32,8 @@ class Body:
         self.scope_ends: dict[Node, int] = {}
         self.redeclared: set[Node] = set()  # twice in one scope, as under `#if` and `#else`
         self.aliases: dict[str, Node] = {}
+        self._known_stores: dict[tuple[Node, bool], list[Store]] = {}
+        self._mentions: dict[Node, int | None] = {}
         self._named: set[int] = set()  # where a name stands that the tree accounts for
         self._scopes: list[dict[str, Node]] = [{}]
         for parameter in function.parameters:
@@ -91,21 +93,27 @@ class Body:
 
     def variable(self, node: Node) -> Node | None:
         """The declaration that has this expression among its `places`."""
-        declared = self.declarations.get(node.children[0] if is_dereference(node) else node)
-        is_pointer = bool(declared and declared.type and declared.type.pointers)
-        return declared if is_pointer == is_dereference(node) else None
+        is_through = node.kind == "unary" and node.text == "*"
+        declared = self.declarations.get(node.children[0] if is_through else node)
+        if declared is None:
+            return None
+        return declared if bool(declared.type and declared.type.pointers) == is_through else None
 
     def stores(self, declared: Node) -> list[Store]:
         """Those of the value that `places` stand for."""
-        is_pointer = declared.type and declared.type.pointers
-        return self._stores(self.places(declared), None if is_pointer else declared)
+        return self._stores(declared, through=bool(declared.type and declared.type.pointers))
 
     def own_stores(self, declared: Node) -> list[Store]:
         """The same, but for a pointer those of the pointer itself."""
-        return self._stores(self.uses.get(declared, []), declared)
+        return self._stores(declared, through=False)
 
-    def _stores(self, places: list[Node], declared: Node | None) -> list[Store]:
-        found = [Store(declared, "=", first_value(declared))] if declared and declared.children else []
+    def _stores(self, declared: Node, *, through: bool) -> list[Store]:
+        if (declared, through) in self._known_stores:
+            return self._known_stores[declared, through]
+        found = self._known_stores[declared, through] = []
+        if declared.children and not through:
+            found.append(Store(declared, "=", first_value(declared)))
+        places = self.places(declared) if through else self.uses.get(declared, [])
         for place in places:
             parent = self.parents[place]
             if parent.kind == "assign" and parent.children[0] is place:
@@ -124,6 +132,11 @@ class Body:
 
     def unseen_mention(self, declared: Node) -> int | None:
         """Where a variable is named outside the syntax tree, as in `sizeof`, `decltype` or `asm`."""
+        if declared not in self._mentions:
+            self._mentions[declared] = self._find_unseen_mention(declared)
+        return self._mentions[declared]
+
+    def _find_unseen_mention(self, declared: Node) -> int | None:
         text = self.function.expanded.text
         for at in occurrences(text, declared.text):
             if (
@@ -164,7 +177,7 @@ class Body:
 
 
 def is_dereference(node: Node) -> bool:
-    return (node.kind, node.text) == ("unary", "*")
+    return node.kind == "unary" and node.text == "*"
 
 
 def first_value(declared: Node) -> Node:

@@ -16,6 +16,7 @@ def settle(plan: Widening) -> None:
     """Each pass starts its edits afresh, so the last has no cast that a later widening made needless."""
     for _ in range(_MOST_PASSES):
         plan.begin_pass()
+        known = set(plan.variables)
         _mend_sources(plan)
         seen: set[Node] = set()
         for body, node in list(_changed(plan)):
@@ -24,7 +25,19 @@ def settle(plan: Widening) -> None:
         if not plan.has_grown:
             _write(plan)
             return
+        _run_ahead(plan, known)
     raise Unsafe("the values that follow from it are too many")
+
+
+def _run_ahead(plan: Widening, known: set[Node]) -> None:
+    """Follow only the new variables, and theirs, so that a chain does not take a whole pass for each link."""
+    while fresh := [each for each in plan.variables if each not in known]:
+        known.update(fresh)
+        for declared in fresh:
+            body, seen = plan.variables[declared][0], set[Node]()
+            with blamed_on(body.function):
+                for place in body.places(declared):
+                    uses.follow(plan, body, place, seen)
 
 
 def _mend_sources(plan: Widening) -> None:

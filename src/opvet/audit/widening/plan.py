@@ -14,7 +14,6 @@ from opvet.audit.widening.types import (
     ARITHMETIC,
     SHIFTS,
     Typed,
-    Types,
     constant_value,
     is_extreme,
     operands,
@@ -51,8 +50,8 @@ class Widening:
 
     def __init__(self, sight: Sight) -> None:
         self.sight = sight
-        self.types = Types(sight.words)
-        self.signs = Signs(sight, self.types)
+        self.types = sight.types
+        self.signs = Signs(sight)
         self.variables: dict[Node, tuple[Body, Change]] = {}
         self.conversions: dict[Node, Body] = {}  # casts, and calls such as `min<int>`, that name a type
         self.products: dict[Node, Body] = {}

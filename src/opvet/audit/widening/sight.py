@@ -8,6 +8,7 @@ from typing import NamedTuple
 from opvet.audit.int32.vocabulary import Vocabulary
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.draft import Unsafe
+from opvet.audit.widening.types import Types
 from opvet.source.function import FileScope, Function
 from opvet.source.lexer import Span, bracket_end, occurrences
 from opvet.source.syntax import Node
@@ -35,6 +36,9 @@ class Sight:
 
     def __init__(self, words: Vocabulary, scopes_naming: Callable[[Function], Iterable[FileScope]]) -> None:
         self.words = words
+        self.types = Types(words)
+        self.negative: dict[Node, bool] = {}  # kept for `signs`
+        self.thread_indices: dict[Node, bool] = {}  # kept for `sources.is_thread_index`
         self._scopes_naming = scopes_naming
         self._bodies: dict[Function, Body] = {}
         self._mentions: dict[Function, Mentions | str] = {}

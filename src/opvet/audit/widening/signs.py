@@ -5,7 +5,7 @@ import re
 from opvet.audit import idioms
 from opvet.audit.widening.body import Body
 from opvet.audit.widening.sight import Sight
-from opvet.audit.widening.types import ARITHMETIC, SHIFTS, Types, constant_value, is_extreme, operands
+from opvet.audit.widening.types import ARITHMETIC, SHIFTS, constant_value, is_extreme, operands
 from opvet.source.syntax import Node
 
 _MIXED = re.compile(r"(?i)seed|hash|crc|checksum|rand|prime|salt|magic")
@@ -13,10 +13,10 @@ _LARGEST_FACTOR = 2**16
 
 
 class Signs:
-    def __init__(self, sight: Sight, types: Types) -> None:
+    def __init__(self, sight: Sight) -> None:
         self._sight = sight
-        self._types = types
-        self._negative: dict[Node, bool] = {}
+        self._types = sight.types
+        self._negative = sight.negative
 
     def may_be_negative(self, body: Body, node: Node) -> bool:
         """Whether it comes from a subtraction, a negative number or memory.

@@ -1,5 +1,7 @@
 """What is put into a widened variable must itself be computed in 64 bits, and keep its value."""
 
+from collections.abc import Iterator
+
 from opvet.audit.widening.body import Body, Store
 from opvet.audit.widening.draft import Unsafe
 from opvet.audit.widening.plan import Promotion, Widening
@@ -158,28 +160,30 @@ def _promote_first(plan: Widening, body: Body, operation: Node, signed: bool | N
     return False
 
 
-def is_thread_index(plan: Widening, body: Body, node: Node, seen: frozenset[Node] = frozenset()) -> bool:
+def is_thread_index(plan: Widening, body: Body, node: Node) -> bool:
     """Whether it grows with the whole grid: it has a product with a block's index, or the number of them."""
-    if declared := body.variable(node):
-        stores = [] if declared in seen else body.stores(declared)
-        return any(
-            each.value and is_thread_index(plan, body, each.value, seen | {declared}) for each in stores
+    known, node = plan.sight.thread_indices, body.variable(node) or node
+    if node not in known:
+        known[node] = False  # for a value that feeds itself
+        known[node] = any(is_thread_index(plan, *each) for each in _origins(plan, body, node)) or (
+            node.kind == "binary"
+            and node.text in ("*", "<<")
+            and any(_is_block(plan, body, part) for part in node.children)
         )
-    if (
-        node.kind == "binary"
-        and node.text in ("*", "<<")
-        and any(_is_block(plan, body, part) for part in node.children)
-    ):
-        return True
-    if node.kind == "call" and body.function.on_device and node not in seen:
-        return any(
-            is_thread_index(plan, plan.sight.body(callee), each.children[0], seen | {node})
-            for callee in plan.types.callees(body, node)[:1]
-            for each in callee.nodes
-            if each.kind == "return" and each.children
-        )
-    is_passed_on = node.kind == "cast" or (node.kind == "binary" and node.text in ("+", "-", "*"))
-    return is_passed_on and any(is_thread_index(plan, body, part, seen) for part in node.children)
+    return known[node]
+
+
+def _origins(plan: Widening, body: Body, node: Node) -> Iterator[tuple[Body, Node]]:
+    """The values that one is made from, without being made smaller."""
+    if node.kind == "decl":
+        yield from ((body, each.value) for each in body.stores(node) if each.value)
+    elif node.kind == "cast" or (node.kind == "binary" and node.text in ("+", "-", "*")):
+        yield from ((body, part) for part in node.children)
+    elif node.kind == "call":
+        for callee in plan.types.callees(body, node)[:1]:
+            if callee.on_device:
+                results = (each for each in callee.nodes if each.kind == "return" and each.children)
+                yield from ((plan.sight.body(callee), each.children[0]) for each in results)
 
 
 def _is_block(plan: Widening, body: Body, node: Node) -> bool:
