@@ -163,6 +163,21 @@ def test_the_condition_has_the_edits_of_the_grid_that_it_repeats(tmp_path):
     assert (code.count("std::min<int64_t>("), code.count("std::min(")) == (3, 0)
 
 
+def test_the_count_that_the_grid_is_made_from_is_widened_too(tmp_path):
+    launcher = LAUNCHER.replace(
+        "  Copy<<<grid", "  int work = k * m;\n  int blocks = (work + 31) / 32;\n  Copy<<<blocks"
+    )
+    code = dispatched(tmp_path, launcher=launcher.replace("dim3 grid", "int k, int m"))
+    assert "int64_t work = static_cast<int64_t>(k) * m;" in code
+
+
+def test_an_unsigned_factor_of_a_count_is_cast(tmp_path):
+    kernel = KERNEL.replace("STEP", "out[i] = in[i * m];").replace("out)", "out, int m)")
+    launcher = LAUNCHER.replace("x.data<float>()", "table").replace("());\n}", "(), list.size());\n}")
+    (tmp_path / "a.cu").write_text(kernel + launcher)
+    assert b"n * static_cast<int64_t>(list.size())" in fix([tmp_path], rules=RULES, dispatch=True).diff()
+
+
 def test_a_loop_macro_is_written_out(tmp_path):
     macro = "#define LOOP(i, n) for (int i = (blockIdx.x * blockDim.x) + threadIdx.x; i < (n); "
     macro += "i += blockDim.x * gridDim.x)"

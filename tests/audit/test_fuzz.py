@@ -11,7 +11,7 @@ from opvet.audit.api import INTERNAL_ERROR
 
 SAMPLES = [
     path.read_bytes()
-    for folder in ("int32", "runnable")
+    for folder in ("int32", "runnable", "dispatch")
     for path in sorted((FIXTURES / folder).rglob("*.c[cu]"))
 ]
 NOISE = (
@@ -53,10 +53,11 @@ def test_mutated_kernels(tmp_path, seed):
     assert all(place.source for finding in report.findings for place in finding.locations[:1])
 
 
-def test_fixing_mutated_kernels_comes_to_rest(tmp_path):
+@pytest.mark.parametrize("dispatch", [False, True])
+def test_fixing_mutated_kernels_comes_to_rest(tmp_path, dispatch):
     write_mutants(tmp_path, 7, 20)
-    fix([tmp_path], rules=["int32-*"], jobs=1).write()
-    assert not fix([tmp_path], rules=["int32-*"], jobs=1).changes
+    fix([tmp_path], rules=["int32-*"], jobs=1, dispatch=dispatch).write()
+    assert not fix([tmp_path], rules=["int32-*"], jobs=1, dispatch=dispatch).changes
 
 
 HOSTILE = {

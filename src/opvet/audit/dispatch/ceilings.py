@@ -120,7 +120,7 @@ class Ceilings:
         if body.function is self._kernel and spelled:
             if spelled.isdecimal():
                 return Polynomial.number(int(spelled))
-            return Polynomial.size(spelled if spelled.isidentifier() else f"({spelled})")
+            return self._launcher.constant(spelled)
         if any(each == name.text for _, each in enclosing_parameters(body.function.declaration)):
             return None
         number = 64 if name.text == "warpSize" else constant_value(body, name)

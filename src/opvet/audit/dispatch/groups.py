@@ -7,13 +7,13 @@ from typing import NamedTuple
 from opvet.audit.api import Edit, Severity, Site, Unit
 from opvet.audit.checker import deep_stack
 from opvet.audit.dispatch.launches import write_launchers
-from opvet.audit.dispatch.offsets import OffsetSources, offsets_of
 from opvet.audit.dispatch.plan import Dispatch
+from opvet.audit.dispatch.seeds import functions_of, seeded
 from opvet.audit.dispatch.templates import templated, write_templates
 from opvet.audit.int32.analysis import Overflow, analyse
 from opvet.audit.int32.diagnosis import site_of
-from opvet.audit.int32.hazards import ARGUMENT, LAUNCH, LOOP, PRODUCT, Hazard, Usage
-from opvet.audit.int32.remedy import exposure_of, start_at
+from opvet.audit.int32.hazards import LAUNCH
+from opvet.audit.int32.remedy import exposure_of
 from opvet.audit.int32.vocabulary import vocabulary
 from opvet.audit.job import AuditJob
 from opvet.audit.operators import OpCatalogs
@@ -65,7 +65,7 @@ class Dispatcher:
         for scope in scopes:
             for overflow in analyse(Unit(scope, self._job.config, self._job.rules, catalogs)):
                 if _place(overflow) in wanted and _calls_for_dispatch(overflow):
-                    involved = _functions_of(overflow.hazards)
+                    involved = functions_of(overflow.hazards)
                     for kernel in dict.fromkeys(kernel for each in involved for kernel in callers[each]):
                         self._overflows[kernel].append(overflow)
 
@@ -118,17 +118,7 @@ class Dispatcher:
                 frozen.add(blamed)
 
     def _write(self, plan: Dispatch) -> None:
-        sources = OffsetSources(plan)
-        for kernel in plan.kernels:
-            for offset in offsets_of(plan, kernel):
-                sources.add(offset.body, offset.value)
-        for kernel in plan.kernels:
-            for overflow in self._overflows[kernel]:
-                for hazard in overflow.hazards:
-                    _start(plan, sources, hazard, is_cause=False)
-                _add_kindred_products(plan, sources, overflow)
-                for hazard in overflow.causes:
-                    _start(plan, sources, hazard, is_cause=True)
+        sources = seeded(plan, (each for kernel in plan.kernels for each in self._overflows[kernel]))
         settle(plan)
         while sources.add_released():
             settle(plan)
@@ -159,43 +149,6 @@ class Dispatcher:
         return self._vetted[function]
 
 
-def _start(plan: Dispatch, sources: OffsetSources, hazard: Hazard, *, is_cause: bool) -> None:
-    """Device code is widened by its offsets. What the analysis adds is where a launcher loses bits."""
-    function, slot = hazard.function, next(iter(hazard.slots.values()), None)
-    if function.on_device:
-        if function in plan.device and hazard.rule == LOOP and slot:
-            start_at(plan, hazard)
-        return
-    launchers = {call.body.function for kernel in plan.kernels for call in plan.callers(kernel)}
-    if function not in launchers and launchers.isdisjoint(_functions_of([hazard])):
-        return
-    if hazard.rule == ARGUMENT and slot and isinstance(slot.where, Function) and slot.where.on_device:
-        if slot.where in plan.kernels:
-            sources.add_cut_argument(
-                plan.sight.body(slot.where), slot.node, plan.sight.body(function), hazard.node
-            )
-        return
-    start_at(plan, hazard)
-    if is_cause and slot and not hazard.is_grave:
-        plan.dimensions.add(slot.node)
-
-
-def _add_kindred_products(plan: Dispatch, sources: OffsetSources, overflow: Overflow) -> None:
-    """A finding is mended whole. Where its first product is an offset, the others are widened too."""
-    others = overflow.others if overflow.lead.node in sources.seen else []
-    for hazard in others:
-        is_kept = any(slot.role == "variable" for slot in hazard.slots.values())
-        is_plain = is_kept and hazard.usages.isdisjoint({Usage.PASSED, Usage.SCALED})
-        if (
-            hazard.rule == PRODUCT
-            and hazard.function in plan.device
-            and hazard.node not in sources.seen
-            and is_plain
-        ):
-            start_at(plan, hazard)
-            plan.other_products.update(hazard.products)
-
-
 def _place(overflow: Overflow) -> Place:
     site = site_of(overflow)
     return overflow.lead.rule, site.path, site.line
@@ -203,15 +156,6 @@ def _place(overflow: Overflow) -> Place:
 
 def _calls_for_dispatch(overflow: Overflow) -> bool:
     return overflow.lead.rule != LAUNCH and overflow.grade.severity is not Severity.NOTE
-
-
-def _functions_of(hazards: Iterable[Hazard]) -> list[Function]:
-    places = (
-        where
-        for each in hazards
-        for where in (each.function, *(slot.where for slot in each.slots.values()), *each.products.values())
-    )
-    return [where for where in dict.fromkeys(places) if isinstance(where, Function)]
 
 
 def _called_from(kernel: Function) -> list[Function]:

@@ -19,6 +19,7 @@ class Launcher:
         self.plan = plan
         self.body = body
         self._wide: set[str] = set()  # the sizes that are signed and have 64 bits
+        self._may_be_size_t: set[str] = set()
         self._fitting: set[Polynomial] = set()  # the sizes that are an `int`, and stay one
         self._variables: dict[str, set[Node]] = {}  # those that each size names
         self._names: dict[Polynomial, str] = {}  # the 64-bit variable that holds a product
@@ -30,6 +31,12 @@ class Launcher:
         named = (self.body.declarations.get(node) for node in made_from.walk())
         self._variables.setdefault(spelled, set()).update(filter(None, named))
         return Polynomial.size(spelled)
+
+    def constant(self, spelled: str) -> Polynomial:
+        """A template's argument, of any integer type."""
+        size = spelled if spelled.isidentifier() else f"({spelled})"
+        self._may_be_size_t.add(size)
+        return Polynomial.size(size)
 
     def text(self, node: Node) -> str:
         """Its code, to be evaluated once more."""
@@ -58,6 +65,8 @@ class Launcher:
             else type.is_wide and not type.is_unsigned
         )
         size = self.size(self.text(node), node, is_wide=is_wide)
+        if not type.is_narrow or (change and not change.signed):
+            self._may_be_size_t |= size.sizes
         if (
             type.is_narrow
             and not type.is_unsigned
@@ -131,8 +140,10 @@ class Launcher:
         if name := self._names.get(Polynomial.of({factors: 1})):
             factors = (name,)
         ordered = sorted(factors, key=lambda each: each not in self._wide)
-        if ordered[0] not in self._wide:
-            ordered[0] = f"static_cast<int64_t>({_without_brackets(ordered[0])})"
+        for at, factor in enumerate(ordered):
+            # A `size_t` would make the product unsigned.
+            if factor not in self._wide and (at == 0 or factor in self._may_be_size_t):
+                ordered[at] = f"static_cast<int64_t>({_without_brackets(factor)})"
         return " * ".join(ordered if times == 1 else [*ordered, str(times)])
 
     def int_max(self) -> str:
