@@ -9,6 +9,8 @@ from opvet.audit.fixes.patch import Patch
 from opvet.findings import Gap, GapKind
 from opvet.findings.phrases import plural
 
+_FILES_NAMED = 5
+
 
 def describe_patch(patch: Patch, verb: str, *, compiled: bool) -> list[str]:
     """`compiled` is whether a compiler was asked for."""
@@ -20,9 +22,9 @@ def describe_patch(patch: Patch, verb: str, *, compiled: bool) -> list[str]:
     for path, why in patch.unverified.items():
         by_reason[why].append(os.path.relpath(path))
     for why, paths in by_reason.items():
-        lines.append(
-            f"Unverified: {', '.join(paths)}: {why}" + ("" if compiled else "; --verify compiles it")
-        )
+        more = len(paths) - _FILES_NAMED
+        named = ", ".join(paths[:_FILES_NAMED]) + (f" and {plural(more, 'more file')}" if more > 0 else "")
+        lines.append(f"Unverified: {named}: {why}" + ("" if compiled else "; --verify compiles it"))
     total = f"{verb} {plural(patch.fixed, 'finding')} in {plural(len(patch.changes), 'file')}"
     if patch.dispatched:
         total += f", {patch.dispatched} of them by dispatch"
