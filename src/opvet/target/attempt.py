@@ -14,8 +14,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import psutil
-
+from opvet.processes import kill_with_children
 from opvet.target import diagnostics
 from opvet.target.command import Invocation
 from opvet.target.mirror import Mirror
@@ -123,7 +122,7 @@ class Attempt:
             try:
                 said = self._wait(process)
             except BaseException:
-                _kill(process.pid)
+                kill_with_children(process.pid)
                 raise
         return process.returncode, self._mirror.original(diagnostics.plain(os.fsdecode(said)))
 
@@ -143,12 +142,3 @@ def _dependencies(listing: Path, is_nvcc: bool) -> Sequence[str]:
     rule = os.fsdecode(listing.read_bytes()).replace("\\\n", " ").partition(":")[2]
     names = [name.replace("\\ ", " ") for name in _DEPENDENCY.findall(rule)]
     return names if is_nvcc else [name.replace("\\#", "#").replace("$$", "$") for name in names]
-
-
-def _kill(pid: int) -> None:
-    """A compiler's driver leaves the work to its children."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        driver = psutil.Process(pid)
-        for process in [driver, *driver.children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
