@@ -2,7 +2,7 @@
 
 from opvet.findings.baseline import Baseline
 from opvet.findings.formats import Format, render, save_report
-from opvet.findings.model import Finding, Gap, GapKind, KernelRef, Location, Report, Scope, Severity
+from opvet.findings.model import Finding, Gap, GapKind, Impact, KernelRef, Location, Report, Scope, Severity
 
 __all__ = [
     "Baseline",
@@ -10,6 +10,7 @@ __all__ = [
     "Format",
     "Gap",
     "GapKind",
+    "Impact",
     "KernelRef",
     "Location",
     "Report",

@@ -39,7 +39,9 @@ class RunExtent:
         """The entry for a finding. `old` is the one that it has had so far, or is empty."""
         entry = old | {"id": finding.id, "rule": finding.rule, "severity": finding.severity.value}
         entry = (
-            self._with_files(entry, finding, old) if finding.locations else self._with_apis(entry, finding)
+            self._with_files(entry, finding, old)
+            if finding.is_about_file
+            else self._with_apis(entry, finding)
         )
         # The old wording stays, since a message may quote a line number.
         return entry | {"message": old.get("message", finding.message)}

@@ -29,7 +29,8 @@ def to_github(report: Report) -> str:
 def _annotation(finding: Finding) -> str:
     properties = {"title": f"opvet {finding.rule}"}
     if finding.locations:
-        properties = {"file": finding.subject, "line": str(finding.locations[0].line), **properties}
+        place = finding.locations[0]
+        properties = {"file": place.path, "line": str(place.line), **properties}
     return _command(_COMMANDS[finding.severity], properties, explanation(finding, first_location=1))
 
 

@@ -150,7 +150,7 @@ def _tones(report: Report) -> dict[tuple[str, str], str]:
 
 
 def _row_names(finding: Finding) -> tuple[str, ...]:
-    return (finding.subject,) if finding.locations else finding.apis
+    return (finding.subject,) if finding.is_about_file else finding.apis
 
 
 def _common_folder(paths: list[str]) -> str:

@@ -84,6 +84,6 @@ def _finding_case(finding: Finding) -> Element:
     """Named by id and not by line, so that a server's history of the case survives edits."""
     case = Element("testcase", name=one_line(f"{finding.subject} [{finding.id}]".lstrip()))
     if finding.locations:
-        case.set("file", one_line(finding.subject))
+        case.set("file", one_line(finding.locations[0].path))
         case.set("line", str(finding.locations[0].line))
     return case

@@ -35,7 +35,9 @@ class Matches:
         for entry in entries:
             waiting[entry["id"], self._file(entry) if "path" in entry else None].append(entry)
         for number, finding in enumerate(self._findings):
-            if same := waiting.get((finding.id, realpath(finding.subject) if finding.locations else None)):
+            if same := waiting.get(
+                (finding.id, realpath(finding.subject) if finding.is_about_file else None)
+            ):
                 self.entry_of[number] = same.pop(0)
         return [entry for same in waiting.values() for entry in same]
 
@@ -72,7 +74,9 @@ class Matches:
             is_gone = "path" in entry and not os.path.lexists(self._file(entry))
             homeless[entry.get("code") if is_gone else None, entry["severity"]].append(entry)
         for number, finding in self._unmatched():
-            if finding.locations and (same := homeless.get((code_digest(finding), finding.severity.value))):
+            if finding.is_about_file and (
+                same := homeless.get((code_digest(finding), finding.severity.value))
+            ):
                 self.entry_of[number] = same.pop(0)
         return [entry for same in homeless.values() for entry in same]
 

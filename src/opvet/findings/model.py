@@ -23,6 +23,15 @@ class Severity(StrEnum):
 _RANKS = {severity: rank for rank, severity in enumerate(Severity)}
 
 
+class Impact(StrEnum):
+    """What a defect does to a user, the most harmful first."""
+
+    WRONG_RESULT = "wrong-result"
+    MEMORY = "memory"  # it reads or writes out of bounds, or returns what it never wrote
+    CRASH = "crash"
+    ERROR = "error"
+
+
 @dataclass(frozen=True)
 class Location:
     """A source line. `path` is relative to the working directory and `line` starts at 1."""
@@ -56,11 +65,19 @@ class Finding:
     former_source: str = ""  # the first location's line as opvet 0.1.0 decoded it, where that differs
     shape: str = ""  # a digest that, unlike the id, outlasts a variable's renaming; like faults share it
     callers: tuple[str, ...] = ()  # its files that an audit of the first location's file alone would not read
+    impact: Impact = Impact.ERROR
+    family: str | None = None  # a short name that the findings with one remedy share
+    checks: tuple[str, ...] = ()  # for a probe's finding, each check that saw it; `rule` is the first
+
+    @property
+    def is_about_file(self) -> bool:
+        """A probe's finding is about its APIs, also once it has been given a place in the source."""
+        return bool(self.locations) and not self.checks
 
     @property
     def subject(self) -> str:
-        """The primary file, or failing that the first API."""
-        return self.locations[0].path if self.locations else next(iter(self.apis), "")
+        """The primary file, or the first API."""
+        return self.locations[0].path if self.is_about_file else next(iter(self.apis), "")
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -68,6 +85,9 @@ class Finding:
             "rule": self.rule,
             "severity": self.severity.value,
             "message": self.message,
+            "impact": self.impact.value,
+            "family": self.family,
+            "checks": list(self.checks),
             "apis": list(self.apis),
             "kernels": [asdict(kernel) for kernel in self.kernels],
             "locations": [dict(vars(location)) for location in self.locations],
@@ -121,7 +141,7 @@ class Scope:
 class Report:
     """The result of one probe or audit."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[Finding, ...]  # a probe's are in the order of their rank
     summary: Mapping[str, Any]  # plain JSON data
     summary_lines: tuple[str, ...] = ()  # the summary as a person reads it
     rules: Mapping[str, str] = field(default_factory=dict)  # the documentation of each rule that ran

@@ -44,7 +44,7 @@ def _headline(finding: Finding) -> Text:
 
 def _brief(finding: Finding) -> Text:
     if finding.locations:
-        place = one_line(f"{finding.subject}:{finding.locations[0].line}")
+        place = one_line(f"{finding.locations[0].path}:{finding.locations[0].line}")
         return Text.assemble((place, "blue"), ": ", _headline(finding))
     return Text.assemble(
         _headline(finding), (f" ({one_line(finding.repro)})" if finding.repro else "", "dim")

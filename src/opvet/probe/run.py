@@ -30,6 +30,7 @@ from opvet.probe.model.codec import digest
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.triage.evidence import investigate
+from opvet.probe.triage.locations import source_tree
 from opvet.probe.triage.report import report_of
 from opvet.probe.triage.summary import ran_no_case
 from opvet.probe.worker.checks import checks_by_name
@@ -70,11 +71,13 @@ def probe(
     shard: tuple[int, int] | None = None,
     scheduler: str | None = None,
     progress: Callable[[Progress], None] | None = None,
+    source: StrPath | None = None,
 ) -> Report:
     """Run `checks` (default: all) on the APIs that match the globs in `apis` (default: all).
 
     `calls` are call files to use in place of the docstring cases, and `ops` are the caller's own ops.
     The run, the repro scripts and an HTML page go under `out`. An interrupted run there is resumed.
+    With `source`, a Paddle tree, each finding gets its place there.
     """
     if isinstance(apis, str) or isinstance(checks, str) or isinstance(calls, (str, os.PathLike)):
         raise TypeError("apis, checks and calls are lists, even of one item")
@@ -82,6 +85,7 @@ def probe(
         timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
+    tree = source_tree(source) if source else None
     custom = [call for op in ops for call in op.calls]
     selection = Selection(apis, [Path(path) for path in calls], custom, shard)
     settings = Settings(
@@ -99,12 +103,13 @@ def probe(
         total = selection.count(build)
         with locked(Path(out)), _resume_or_start(Path(out), settings, build, selection) as run:
             run.start_writing()
+            run.set_fact("source", str(tree) if tree else None)
             _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
             causes = run.causes_without_evidence()
             tally = _Tally(run, "confirming", len(causes), progress)
             groups = ((cause, list(run.example_failures(cause).values())) for cause in causes)
             pool.run(partial(_investigate, build), groups, tally.record)
-            return conclude(run, Path(out))
+            return conclude(run, Path(out), tree)
 
 
 def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
@@ -243,10 +248,10 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
     run.set_fact("no_line_selected", bool(selection.calls) and not (selection.line_count or selection.custom))
 
 
-def conclude(run: Run, out: Path) -> Report:
+def conclude(run: Run, out: Path, source: Path | None = None) -> Report:
     """Close a run that has all its results, and write what a person reads."""
     run.finish()
-    report = report_of(run, out)
+    report = report_of(run, out, source)
     # One shard of many may well be empty, but not all of them.
     if not run.fact("selection")["shard"] or run.fact("no_line_selected"):
         _require_cases(report)

@@ -51,6 +51,9 @@ def command(
         str | None, typer.Option(metavar="I/N", help="Do part I of N; `opvet merge` joins the runs.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    source: Annotated[
+        Path | None, typer.Option(metavar="TREE", help="Give each finding its place in this Paddle tree.")
+    ] = None,
 ) -> Report:
     """Run a Paddle build's operators, and report those that crash or compute wrongly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -70,6 +73,7 @@ def command(
                 shard=_shard(shard) if shard else None,
                 scheduler=scheduler,
                 progress=progress,
+                source=source,
             )
     except KeyboardInterrupt:
         typer.echo("opvet: interrupted; the same command resumes the run", err=True)

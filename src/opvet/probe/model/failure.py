@@ -29,6 +29,17 @@ def fault_of(kind: DeathKind | Literal["raises"], stage: Stage) -> str:
 
 
 @dataclass(frozen=True)
+class Place(Storable):
+    """A source line that the run itself has shown, so that no tree is needed for it."""
+
+    path: str  # absolute
+    line: int
+    function: str
+    seen_by: Literal["traceback", "definition", "sanitizer"]
+    source: str = ""  # the line's text
+
+
+@dataclass(frozen=True)
 class Failure(Storable):
     case: Case
     trial: Trial  # with only the expectation that it broke
@@ -44,6 +55,7 @@ class Failure(Storable):
     needs_poison: bool = False  # the wrong value comes from fresh memory, which can be right by luck
     recurs: bool = True  # false for a death that needs the calls before it
     guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
+    places: tuple[Place, ...] = ()  # the most telling first
     # Only from a run of format 1, whose trial has the call alone: what was done to it, in words.
     steps: str | None = None
 

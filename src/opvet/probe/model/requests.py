@@ -14,7 +14,6 @@ from opvet.probe.model.program import Program
 from opvet.target.memory import Side
 
 Reply = TypeVar("Reply")
-STAGE_MARK = "opvet enters "  # Inspect writes it to the log, with each stage's name
 
 
 class WorkerRequest(Storable, Generic[Reply]):
@@ -91,13 +90,6 @@ class RunCase(WorkerRequest[Outcome]):
     traced: bool = False  # a crash prints its C++ stack; only a fresh process can promise that
     needs_results: bool = False  # the case does not apply if its program's results are empty
     guarded_side: Side = "end"
-
-
-@dataclass(frozen=True)
-class Inspect(WorkerRequest[None]):
-    """Run a program with the kernels that it launches written to the log."""
-
-    program: Program
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,17 @@ from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.expectations import LacksOp
 from opvet.probe.model.failure import Failure
+from opvet.probe.model.inspection import STAGE_MARK, Inspect
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import Program
-from opvet.probe.model.requests import STAGE_MARK, Inspect
 from opvet.target.messages import kernels_in_log, missing_kernel
 
 
-def guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str, ...]:
+def blamed(worker: Worker, build: Build, failure: Failure) -> Failure:
+    return replace(failure, guilty=_guilty_kernels(worker, build, failure))
+
+
+def _guilty_kernels(worker: Worker, build: Build, failure: Failure) -> tuple[str, ...]:
     """One kernel where a step broke off. For a wrong value, those that worked on it."""
     live = set(build.described.kernels)
     rules = [expectation.op for expectation in failure.trial.expect if isinstance(expectation, LacksOp)]

@@ -16,7 +16,7 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import ROUNDS_TO_DIE
 from opvet.probe.model.requests import RunScript
 from opvet.probe.model.script import Aids, write_script
-from opvet.probe.triage.blame import guilty_kernels
+from opvet.probe.triage.blame import blamed
 from opvet.probe.triage.shrink import shrink
 from opvet.probe.worker.survival import Survives
 from opvet.target.messages import DEVICE_ERROR
@@ -45,7 +45,7 @@ def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Fai
 
 
 def _evidence(worker: Worker, build: Build, cause: str, failure: Failure, script: str) -> Evidence:
-    return Evidence(cause, replace(failure, guilty=guilty_kernels(worker, build, failure)), script)
+    return Evidence(cause, blamed(worker, build, failure), script)
 
 
 def _with_frame(worker: Worker, failure: Failure) -> Failure:

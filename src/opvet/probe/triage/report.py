@@ -19,6 +19,7 @@ from opvet.probe.engine.store import Run
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.source import describe, describe_steps
+from opvet.probe.triage.locations import locations_of
 from opvet.probe.triage.summary import gaps_of, summary_lines, summary_of
 from opvet.probe.worker.checks import check_docs
 
@@ -26,7 +27,7 @@ _NAMES_SHOWN = 6
 _NO_SCRIPT = "none that was tried shows it alone"
 
 
-def report_of(run: Run, out: Path) -> Report:
+def report_of(run: Run, out: Path, source: Path | None = None) -> Report:
     """Also writes the findings' scripts under `out`."""
     for path, evidence, _ in _scripts(run, out):
         if evidence.script:
@@ -34,7 +35,7 @@ def report_of(run: Run, out: Path) -> Report:
     write_atomically(
         out / "calls.txt", "".join(f"{line}\n" for line in sorted(set(_call_lines(run)))).encode()
     )
-    findings = findings_of(run, out)
+    findings = findings_of(run, out, source)
     summary = summary_of(run, findings)
     selection = run.fact("selection")
     whole = not selection["calls"] and not selection["shard"]
@@ -48,13 +49,16 @@ def report_of(run: Run, out: Path) -> Report:
     )
 
 
-def findings_of(run: Run, out: Path) -> tuple[Finding, ...]:
+def findings_of(run: Run, out: Path, source: Path | None = None) -> tuple[Finding, ...]:
     """A finding has a repro if its script is under `out`, where a later run may have replaced it."""
     aliases, findings = aliases_of(run), []
-    for path, evidence, failure in _scripts(run, out):
+    scripts = list(_scripts(run, out))
+    places = locations_of([failure for _, _, failure in scripts], source, run.fact("settings")["device"])
+    for (path, evidence, failure), locations in zip(scripts, places, strict=True):
         intact = bool(evidence.script) and path.is_file() and path.read_bytes() == evidence.script.encode()
         repro = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
-        findings.append(_finding(run, evidence, failure, aliases, repro if intact else None))
+        finding = _finding(run, evidence, failure, aliases, repro if intact else None)
+        findings.append(replace(finding, locations=locations))
     order = list(check_docs())
     return tuple(sorted(findings, key=lambda f: (f.severity.rank, order.index(f.rule), f.message, f.id)))
 
@@ -96,6 +100,7 @@ def _finding(
         severity=Severity(failure.severity),
         message=failure.headline,
         apis=apis,
+        checks=(failure.case.check.rule,),
         kernels=tuple(KernelRef(name, backend) for name in failure.guilty),
         repro=repro,
         details=details_of(failure, list(callables)) | ({} if evidence.script else {"script": _NO_SCRIPT}),

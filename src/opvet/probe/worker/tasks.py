@@ -6,20 +6,20 @@ import contextlib
 import os
 import runpy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opvet.probe.model import requests
-from opvet.probe.model.case import Trial
 from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.failure import Outcome
+from opvet.probe.model.inspection import Inspect
 from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import Stage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.examples import run_examples
-from opvet.probe.worker.interpreter import Execution
+from opvet.probe.worker.inspector import inspect_program
 from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
@@ -54,7 +54,7 @@ class Tasks:
             requests.Discover: self._discover,
             requests.RunChecks: self._run_checks,
             requests.RunCase: self._run_case,
-            requests.Inspect: self._inspect,
+            Inspect: partial(inspect_program, self._settings, self._notes),
             requests.RunScript: self._run_script,
         }
         self._notes.announce()
@@ -120,16 +120,6 @@ class Tasks:
         if request.needs_results and not Observer(lab).has_results(request.case.program.call):
             return Outcome("not_applicable")
         return lab.examine(request.case)
-
-    def _inspect(self, request: requests.Inspect) -> None:
-        def mark(stage: Stage, _: Observation) -> None:
-            os.write(2, f"\n{requests.STAGE_MARK}{stage}\n".encode())
-
-        self._notes.announce(Trial(request.program))
-        memory.fill_fresh_memory(memory.UNTOUCHED if request.program.huge else memory.POISON)
-        process.die_quietly()
-        process.log_kernels()
-        Execution(request.program, mark, on_device=self._settings.device != "cpu").observe()
 
     def _run_script(self, request: requests.RunScript) -> str:
         self._notes.announce(request.trial)
