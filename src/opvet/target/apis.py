@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, reduce
@@ -42,6 +43,11 @@ def load_file(path: str) -> Any:
     with Path(path).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # importing may build the op, which two workers must not do at once
         return importlib.import_module(Path(path).stem)
+
+
+def python_paths(api: str) -> tuple[str, ...]:
+    """How the paths of the Python files that make up an API start."""
+    return (api.rpartition(":")[0],) if ":" in api else (os.path.join(Path(paddle.__file__).parent, ""),)  # noqa: PTH118
 
 
 def parameters_of(api: str) -> dict[str, inspect.Parameter]:

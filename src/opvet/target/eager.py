@@ -14,6 +14,7 @@ import paddle
 Array = Any
 Tensor = Any
 Indices = tuple[int, ...]
+TENSOR_TYPE = paddle.Tensor
 
 
 def is_tensor(value: Any) -> bool:
@@ -141,6 +142,19 @@ def flags_set(flags: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         paddle.set_flags(before)
+
+
+def trace_errors() -> None:
+    """From now on an error from C++ holds its stack."""
+    paddle.set_flags({"FLAGS_call_stack_level": 2})
+
+
+def keep_whole(ops: Sequence[str]) -> None:
+    """From now on these ops are not decomposed, and nor are their backward ops."""
+    forward = {op.removesuffix("_grad") for op in ops}
+    paddle.base.core._set_prim_backward_blacklist(*(f"{op}_grad" for op in forward))
+    with contextlib.suppress(ValueError):  # Paddle 2 has no such flag
+        paddle.set_flags({"FLAGS_prim_forward_blacklist": ";".join(f"pd_op.{op}" for op in forward)})
 
 
 def auto_cast(level: str, dtype: str, promote: bool) -> Any:

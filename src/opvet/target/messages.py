@@ -50,6 +50,11 @@ def missing_kernel(summary: str) -> str:
     return found["kernel"] if found else ""
 
 
+def is_overwritten_input(summary: str) -> bool:
+    """Whether backward found that an in-place op had changed a tensor which it needs."""
+    return "has been modified by an inplace operation" in summary
+
+
 def operator_source(summary: str) -> str:
     """The kernel or shape inference file that raised the error, if one did."""
     found = _OPERATOR_SOURCE.search(summary)
@@ -65,8 +70,7 @@ class Crash:
 
 def read_crash(log: str) -> Crash:
     """From the report of Paddle's signal handler."""
-    stack, _, summary = log.rpartition("C++ Traceback")[2].partition("Error Message Summary")
-    frames = [_bare(line) for line in re.findall(r"^\d+ +(.+)$", stack, re.MULTILINE)]
+    frames, summary = _frames(log), log.rpartition("C++ Traceback")[2].partition("Error Message Summary")[2]
     ops = [m[1] for frame in frames if (m := re.fullmatch(r"paddle::experimental::([a-z]\w*)", frame))]
     # The outermost kernel comes first: inner ones, such as a fill, are shared by unrelated operators.
     owners = [frame for frame in frames if re.fullmatch(r"phi::(\w+::)?\w+Kernel", frame)]
@@ -77,6 +81,16 @@ def read_crash(log: str) -> Crash:
         ops[-1].removesuffix("_") if ops else "",
         int(fault[1], 16) if fault else None,
     )
+
+
+def stack_in(text: str) -> tuple[str, ...]:
+    """The functions of phi in a crash report or a traced error, the outermost first."""
+    return tuple(dict.fromkeys(frame for frame in _frames(text) if frame.startswith("phi::")))
+
+
+def _frames(text: str) -> list[str]:
+    stack = text.rpartition("C++ Traceback")[2].partition("Error Message Summary")[0]
+    return [_bare(line) for line in re.findall(r"^ *\d+ +(.+)$", stack, re.MULTILINE)]
 
 
 def _bare(signature: str) -> str:

@@ -56,6 +56,9 @@ class Failure(Storable):
     recurs: bool = True  # false for a death that needs the calls before it
     guilty: tuple[str, ...] = ()  # the kernels at fault, once that has been looked into
     places: tuple[Place, ...] = ()  # the most telling first
+    stack: tuple[str, ...] = ()  # the C++ functions that it died or raised in, the outermost first
+    method: str = ""  # the last C++ method of a tensor that the API called
+    misinferred: bool = False  # its wrong shape is declared before any kernel runs
     # Only from a run of format 1, whose trial has the call alone: what was done to it, in words.
     steps: str | None = None
 
@@ -74,6 +77,15 @@ class Failure(Storable):
     @property
     def in_backward(self) -> bool:
         return self.stage in ("backward", "gradients")
+
+    @property
+    def is_decomposed(self) -> bool:
+        static = self.trial.program.static
+        return bool(static and static.decomposed)
+
+    @property
+    def has_wrong_shape(self) -> bool:
+        return self.kind == "wrong" and self.happened.startswith("shape ")
 
     @property
     def severity(self) -> Level:

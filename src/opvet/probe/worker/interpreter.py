@@ -33,9 +33,10 @@ class Execution:
         arrays: Sequence[Array] | None = None,
         reads_inputs: bool = False,
         footprint: memory.Footprint | None = None,
+        on_error: Callable[[Exception], None] | None = None,
     ) -> None:
         self._program, self._call = program, program.call
-        self._on_stage, self._on_device = on_stage, on_device
+        self._on_stage, self._on_error, self._on_device = on_stage, on_error, on_device
         self._arrays = arrays_for(program.call) if arrays is None else arrays
         self._reads_inputs, self._footprint = reads_inputs, footprint
         self._stage: Stage = "inputs"
@@ -56,6 +57,8 @@ class Execution:
             if is_device_error(error):
                 raise DeviceFault(error_summary(error)) from error
             self._seen.error = StageError(self._stage, error_summary(error), str(error))
+            if self._on_error:
+                self._on_error(error)
 
     def _enter(self, stage: Stage) -> None:
         self._synchronize()

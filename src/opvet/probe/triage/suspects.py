@@ -1,0 +1,65 @@
+"""Which layer of Paddle a failure points to, and which of its kernels."""
+
+import re
+from collections.abc import Sequence
+
+from opvet.probe.model.call import GET_ITEM, SET_ITEM, short_name
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.operator import without_plumbing
+from opvet.probe.worker.checks.inplace import InPlace
+from opvet.target.messages import is_overwritten_input
+
+# Nearly every model runs these, so beside another kernel they are seldom the one at fault.
+_EVERYDAY_KERNELS = frozenset(
+    {"add", "subtract", "multiply", "divide", "scale", "pow", "exp", "sqrt", "clip", "maximum", "minimum"}
+    | {"sum", "mean", "mean_all", "matmul", "transpose", "expand", "flatten", "slice", "concat", "where"}
+    | {"equal", "not_equal", "less_than", "greater_than", "conj", "empty"}
+)
+_LOSS_REDUCTIONS = {"mean", "mean_all", "sum"}
+
+
+def is_about_backward(failure: Failure) -> bool:
+    static = failure.trial.program.static
+    if static and failure.stage == "run":  # one step runs both halves
+        return static.decomposed == "backward" or bool(
+            re.search("_grad|Grad", failure.happened + failure.frame)
+        )
+    return failure.in_backward
+
+
+def is_indexing(failure: Failure) -> bool:
+    return failure.api in (GET_ITEM, SET_ITEM)
+
+
+def likeliest_first(failure: Failure) -> list[str]:
+    """The guilty kernels: one that is named like the API, then the unusual ones."""
+    api = short_name(failure.api).strip("_")
+
+    def rank(kernel: str) -> tuple[bool, bool]:
+        return kernel.removesuffix("_grad") != api, _is_everyday(kernel)
+
+    return sorted(failure.guilty, key=rank)
+
+
+def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layout: bool) -> bool:
+    """Whether the API's own Python function is the first suspect. `launched` has its forward kernels."""
+    program = failure.trial.program
+    if is_indexing(failure) or failure.is_decomposed or failure.misinferred:
+        return False
+    if is_overwritten_input(failure.happened) or (program.views and reads_layout):
+        return True
+    if failure.kind != "wrong" or failure.needs_poison or program.shapes:
+        return False
+    if not failure.guilty:
+        return not failure.method
+    if is_about_backward(failure):  # Python writes no gradient, but it can put sound ones together badly
+        return len(failure.guilty) > 1 and all(map(_is_everyday, failure.guilty))
+    check = failure.case.check
+    if isinstance(check, InPlace) and check.ask == "twin":
+        # Twins share their kernel, so what either does around it is the difference.
+        return failure.has_wrong_shape or len(launched) > 1 + program.call.on_copy
+    return len(set(without_plumbing(failure.guilty)) - _LOSS_REDUCTIONS) > 1
+
+
+def _is_everyday(kernel: str) -> bool:
+    return kernel.removesuffix("_grad") in _EVERYDAY_KERNELS
