@@ -13,6 +13,8 @@ _FOLDER = "paddle/fluid/primitive"
 _RULE_FILES = ("decomp_rule/decomp_vjp/details.h", "rule/vjp/details.h")
 _LISTING_FILES = ("codegen/decomp_vjp_gen.py", "codegen/gen.py")
 COMPOSITE_FILES = tuple(f"{_FOLDER}/{name}" for name in (*_RULE_FILES, *_LISTING_FILES))
+BACKWARD_RULE_FILES = tuple(f"{_FOLDER}/{name}" for name in _RULE_FILES)
+FORWARD_RULE_FILES = (f"{_FOLDER}/decomp_rule/decomp_rule/composite.h", f"{_FOLDER}/composite/composite.h")
 _RULE = re.compile(r"\bvoid\s+(\w+_grad)\s*\(")
 
 

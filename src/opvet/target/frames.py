@@ -62,6 +62,7 @@ class CallWatch:
         self._code, self._home, self._tensor, self._on_method = code, home, tensor, on_method
         self._has_run = False
         self._holder: CodeType | None = None
+        self._callees: set[CodeType] = set()
 
     def __call__(self, frame: FrameType, event: str, called: Any) -> None:
         if not frame.f_code.co_filename.startswith(self._home):
@@ -70,12 +71,21 @@ class CallWatch:
             self._on_method(called.__name__)
         elif event == "call" and frame.f_code is self._code:
             self._has_run = True
+        elif event == "call" and frame.f_back and frame.f_back.f_code is self._code:
+            self._callees.add(frame.f_code)
         elif event == "call" and not self._has_run and self._closes_over_api(frame):
             self._holder = frame.f_code
 
     def _closes_over_api(self, frame: FrameType) -> bool:
         held = (frame.f_locals.get(name) for name in frame.f_code.co_freevars)
         return any(inspect.isfunction(each) and code_of(each) is self._code for each in held)
+
+    @property
+    def delegate(self) -> PythonLine | None:
+        """The private function beside the API, if that is all that the API called."""
+        own_file = self._code and self._code.co_filename
+        private = [each for each in self._callees if each.co_name[0] == "_" and each.co_filename == own_file]
+        return definition_of(private[0]) if private and len(self._callees) == 1 else None
 
     @property
     def diverter(self) -> PythonLine | None:

@@ -50,9 +50,21 @@ def missing_kernel(summary: str) -> str:
     return found["kernel"] if found else ""
 
 
+def missing_dtype(summary: str) -> str:
+    """The dtype that such a kernel lacks."""
+    found = re.search(r"(?:with key \(.*?\), |\.dtype: )(\w+)", summary) if missing_kernel(summary) else None
+    return found[1] if found else ""
+
+
 def is_overwritten_input(summary: str) -> bool:
     """Whether backward found that an in-place op had changed a tensor which it needs."""
     return "has been modified by an inplace operation" in summary
+
+
+def raising_file(summary: str) -> str:
+    """The source file that raised the error, from the tree's root. Its line holds only for that build."""
+    found = re.search(r"\(at (paddle/\S+):\d+\)$", summary)
+    return found[1] if found else ""
 
 
 def operator_source(summary: str) -> str:

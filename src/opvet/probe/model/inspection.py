@@ -32,6 +32,7 @@ class Inspection(Storable):
 
     definition: Place | None = None  # of the API, where that is written in Python
     reads_layout: bool = False  # that function works with strides or offsets by itself
+    delegate: Place | None = None  # the function that it only forwards to
     diverter: Place | None = None  # a decorator that took the call, and never passed it on to that function
     method: str = ""  # the last C++ method of a tensor that the API called
     raised_at: Place | None = None  # where Python, and not C++, raised

@@ -98,8 +98,10 @@ def _python_place(failure: Failure, seen: Inspection, launched: list[str]) -> Pl
         return seen.raised_at
     if failure.trial.program.to_static and seen.diverter:
         return seen.diverter
-    at_fault = is_users or is_python_at_fault(failure, launched, reads_layout=seen.reads_layout)
-    return seen.definition if at_fault else None
+    if is_users:
+        return seen.definition
+    at_fault = is_python_at_fault(failure, launched, reads_layout=seen.reads_layout)
+    return (seen.delegate or seen.definition) if at_fault else None
 
 
 def _eager_form(failure: Failure) -> Program:

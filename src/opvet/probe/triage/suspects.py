@@ -33,12 +33,19 @@ def is_indexing(failure: Failure) -> bool:
 
 def likeliest_first(failure: Failure) -> list[str]:
     """The guilty kernels: one that is named like the API, then the unusual ones."""
-    api = short_name(failure.api).strip("_")
+    return sorted(failure.guilty, key=lambda kernel: _unlikeliness(failure, kernel))
 
-    def rank(kernel: str) -> tuple[bool, bool]:
-        return kernel.removesuffix("_grad") != api, _is_everyday(kernel)
 
-    return sorted(failure.guilty, key=rank)
+def has_clear_suspect(failure: Failure) -> bool:
+    """Whether one guilty kernel is likelier than all the others."""
+    ranks = sorted(_unlikeliness(failure, kernel) for kernel in failure.guilty)
+    return bool(ranks) and ranks.count(ranks[0]) == 1
+
+
+def _unlikeliness(failure: Failure, kernel: str) -> tuple[bool, bool, bool]:
+    api, name = short_name(failure.api).strip("_"), kernel.removesuffix("_grad")
+    shared = {*api.split("_")} & {*name.split("_")}
+    return name != api, _is_everyday(kernel), len(shared) < 2
 
 
 def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layout: bool) -> bool:
@@ -53,7 +60,8 @@ def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layou
     if not failure.guilty:
         return not failure.method
     if is_about_backward(failure):  # Python writes no gradient, but it can put sound ones together badly
-        return len(failure.guilty) > 1 and all(map(_is_everyday, failure.guilty))
+        unusual = [name for name in failure.guilty if "_grad" in name and not _is_everyday(name)]
+        return len(failure.guilty) > 1 and not unusual
     check = failure.case.check
     if isinstance(check, InPlace) and check.ask == "twin":
         # Twins share their kernel, so what either does around it is the difference.

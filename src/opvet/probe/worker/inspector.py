@@ -55,6 +55,7 @@ def inspect_program(settings: Settings, notes: Notes, request: Inspect) -> None:
     seen = Execution(program, enter, on_device=on_device, on_error=note_error).observe()
     sys.setprofile(None)
     log.add(
+        delegate=_place(watch.delegate, "definition"),
         diverter=_place(watch.diverter, "definition"),
         shapes=tuple(seen.shapes),
         passed=not seen.error and not any(expectation.violation(seen) for expectation in trial.expect),

@@ -1,0 +1,222 @@
+"""The functions of a tree that a failure points to, the one to change first."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from opvet.probe.model.expectations import LacksOp
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.operator import without_plumbing
+from opvet.probe.model.program import RESIZED
+from opvet.probe.triage.suspects import has_clear_suspect, is_indexing, likeliest_first
+from opvet.registry.atlas import Atlas, Spot, op_spot, registration_spot, spot_of
+from opvet.registry.delegates import Delegation, delegation, is_made_for
+from opvet.registry.ops import Op
+from opvet.registry.reader import Registration
+from opvet.registry.routines import Routine
+from opvet.source.lexer import words_in
+from opvet.target.messages import missing_kernel, raising_file
+
+# The one function behind each cause that the checks know many operators to share.
+_SHARED_CAUSES = {
+    "broadcast": ("paddle/phi/kernels/funcs/common_shape.h", "GetBroadcastDimsArrays"),
+    "integer list": ("paddle/phi/api/lib/int_array.cc", "IntArrayBase"),
+    "new dtype": ("paddle/phi/api/lib/api_gen_utils.cc", "TransStride"),
+}
+_MOST_KERNELS = 3
+_MOST_HELPERS = 2
+
+
+class _Kernel(NamedTuple):
+    registration: Registration
+    work: Delegation
+
+
+def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
+    """None at all where the tree lacks the first suspect, since the second would pass for it."""
+    cause, guilty = failure.trial.cause, likeliest_first(failure)
+    if not failure.api.startswith("paddle.") or cause == "to_static":
+        return []
+    if cause in _SHARED_CAUSES:
+        return _spots([atlas.defined_in(*_SHARED_CAUSES[cause])])
+    if kernel := missing_kernel(failure.happened):
+        return _missing_dtype(atlas, failure, kernel)
+    if _lacks_rule(failure):
+        return [op_spot(op) for op in map(atlas.op, guilty) if op]
+    if _is_decomposed(failure):
+        if len(guilty) > _MOST_KERNELS and not has_clear_suspect(failure):
+            return []
+        return _composite_rules(atlas, failure, guilty)
+    if _is_about_binding(failure):
+        binding = _spots([atlas.binding(failure.method or _usual_method(failure))])
+        return binding and [*binding, *_raisers(atlas, failure)[:1], *_kernels(atlas, failure, guilty)]
+    if not guilty:
+        return []
+    if _is_about_inference(atlas, failure, guilty[0]):
+        op = atlas.op(guilty[0]) if has_clear_suspect(failure) or failure.stack else None
+        return [*_inference(atlas, failure, op), op_spot(op)] if op else []
+    if failure.kind == "wrong" and failure.in_backward and not any("_grad" in name for name in guilty):
+        return _backward_definition(atlas, failure)
+    spots = _kernels(atlas, failure, guilty)
+    if failure.case.check.rule == "unused-output" and failure.kind != "wrong":
+        listing = list(filter(None, [atlas.zero_filling(guilty[0])]))
+        has_reached_kernel = failure.frame.startswith("phi::") or failure.kind == "raises"
+        return [*spots, *listing] if has_reached_kernel else [*listing, *spots]
+    if spots and (failure.has_wrong_shape or failure.trial.when == RESIZED) and (op := atlas.op(guilty[0])):
+        spots += _inference(atlas, failure, op)[:1]
+    return spots
+
+
+def _spots(routines: Iterable[Routine | None]) -> list[Spot]:
+    return [spot_of(routine) for routine in routines if routine]
+
+
+def _raisers(atlas: Atlas, failure: Failure) -> list[Spot]:
+    return atlas.raisers(raising_file(failure.happened), failure.happened) if failure.kind == "raises" else []
+
+
+def _with_raising_lines(atlas: Atlas, failure: Failure, spots: list[Spot]) -> list[Spot]:
+    """A function that has the error's words is shown at that line."""
+    raisers = {(spot.path, spot.label): spot for spot in reversed(_raisers(atlas, failure))}
+    return [raisers.get((spot.path, spot.label), spot) for spot in spots]
+
+
+def _missing_dtype(atlas: Atlas, failure: Failure, kernel: str) -> list[Spot]:
+    """In a decomposed program, the rule might as well do without that kernel."""
+    if (registration := atlas.registration(kernel)) is None:
+        return []
+    suffix = "_grad" if failure.in_backward else ""
+    ops = [name + suffix for name in without_plumbing(failure.launched) if failure.is_decomposed]
+    rules = _composite_rules(atlas, failure, ops)
+    return [registration_spot(registration), *_spots([atlas.function(registration)]), *rules]
+
+
+def _lacks_rule(failure: Failure) -> bool:
+    is_asked = any(isinstance(expectation, LacksOp) for expectation in failure.trial.expect)
+    return is_asked or failure.fault.startswith("has no composite rule")
+
+
+def _is_decomposed(failure: Failure) -> bool:
+    if failure.steps is None:
+        return failure.is_decomposed
+    return "when decomposed" in failure.fault or "decomposed" in failure.steps  # format 1 has only words
+
+
+def _composite_rules(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
+    static, rules = failure.trial.program.static, []
+    is_compound = len(without_plumbing(failure.launched)) > 1
+    for kernel in guilty[:_MOST_KERNELS]:
+        op = atlas.op(kernel)
+        name = op.name if op else kernel
+        forward = atlas.composite_rule(name.removesuffix("_grad"), backward=False)
+        backward = atlas.composite_rule(name, backward=True) if name.endswith("_grad") else None
+        if static is None:
+            rules.append(backward or forward)
+        elif static.decomposed == "backward":
+            rules.append(backward)
+        else:  # a forward rule leaves no op for the backward rule to take apart
+            rules.append(forward or (backward if is_compound else None))
+    return _spots(rules) if rules and rules[0] else []
+
+
+def _is_about_binding(failure: Failure) -> bool:
+    if not failure.guilty:
+        return failure.api.startswith("paddle.Tensor.")
+    # Indexing works out sizes, strides and offsets by itself, and chooses the kernels that get them.
+    program = failure.trial.program
+    if not is_indexing(failure) or program.static or failure.case.check.rule == "large-shape":
+        return False
+    has_no_grad_kernel = failure.in_backward and not any("_grad" in name for name in failure.guilty)
+    is_laid_out_wrongly = failure.has_wrong_shape or failure.trial.when == "on a view"
+    is_detached = failure.fault == "gives no gradient"
+    return has_no_grad_kernel or is_detached or (is_laid_out_wrongly and not failure.in_backward)
+
+
+def _usual_method(failure: Failure) -> str:
+    """For a run that did not record it."""
+    name = failure.api.rpartition(".")[2]
+    return f"_{name.strip('_')}_dygraph" if is_indexing(failure) else name
+
+
+def _is_about_inference(atlas: Atlas, failure: Failure, kernel: str) -> bool:
+    static = failure.trial.program.static
+    is_being_built = static is not None and (not static.runs or failure.stage in ("forward", "backward"))
+    if failure.misinferred or is_being_built or failure.case.check.rule == "large-shape":
+        return True
+    # A kernel can call another op's inference, so the function must be this op's own, or one that it calls.
+    outermost = [frame.rpartition("::")[2] for frame in failure.stack[:1] if frame.endswith("InferMeta")]
+    names = outermost + [spot.label for spot in _raisers(atlas, failure) if not failure.stack]
+    op = atlas.op(kernel) if names else None
+    own = atlas.inference(op) if op else None
+    return own is not None and not {own.name, *words_in(own.body)}.isdisjoint(names)
+
+
+def _inference(atlas: Atlas, failure: Failure, op: Op) -> list[Spot]:
+    function = atlas.inference(op)
+    if function is None or "unchanged" in function.name.lower():  # that only copies, so the op needs another
+        return []
+    work = _delegation(atlas, failure, function)
+    spots = _spots([work.chain[-1], *work.helpers[:_MOST_HELPERS], *work.chain[-2::-1]])
+    return _with_raising_lines(atlas, failure, spots)
+
+
+def _delegation(atlas: Atlas, failure: Failure, function: Routine) -> Delegation:
+    call = failure.trial.program.call
+    spatial_rank = len(call.tensors[0].shape) - 2 if call.tensors else 0  # after the batch and the channels
+    return delegation(atlas.routines, function, is_complex=call.is_complex, rank=spatial_rank)
+
+
+def _backward_definition(atlas: Atlas, failure: Failure) -> list[Spot]:
+    """For a gradient that no grad kernel made: the YAML says what stands in for one, or that nothing does."""
+    launched = without_plumbing(failure.launched)
+    op = atlas.op(launched[0]) if len(launched) == 1 else None
+    return [op_spot(atlas.op(op.backward) or op)] if op else []
+
+
+def _kernels(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
+    found = [_kernel(atlas, failure, name) for name in guilty[:_MOST_KERNELS]]
+    frames = {frame.rpartition("::")[2] for frame in (*failure.stack, failure.frame)}
+    on_stack = [each for each in found if each and any(step.name in frames for step in each.work.chain)]
+    first = next(iter(on_stack or (found if has_clear_suspect(failure) else [])), None)
+    if first is None:
+        return []
+    primary, *others = _with_raising_lines(atlas, failure, _spots(_suspects_in(atlas, failure, first.work)))
+    rest = _spots(each.work.chain[-1] for each in found if each and each is not first)
+    return [primary, registration_spot(first.registration), *others, *rest]
+
+
+def _kernel(atlas: Atlas, failure: Failure, name: str) -> _Kernel | None:
+    program = failure.trial.program
+    # Eager mode takes a stride kernel wherever there is one, for a view or not.
+    strided = not program.static and dict(program.flags).get("FLAGS_use_stride_kernel", True)
+    dtype = program.amp.dtype if program.amp and program.static else ""
+    registration = atlas.registration(name, strided=strided, dtype=dtype)
+    function = atlas.function(registration) if registration else None
+    if registration is None or function is None:
+        return None
+    return _Kernel(registration, _delegation(atlas, failure, function))
+
+
+def _suspects_in(atlas: Atlas, failure: Failure, work: Delegation) -> list[Routine]:
+    worker, frames = work.chain[-1], list(_own_frames(atlas, failure, work))
+    call = failure.trial.program.call
+    if any(spec.size == 0 for spec in call.tensors) or failure.trial.when == RESIZED:
+        first = [worker]  # such input is turned away before the work starts
+    elif failure.kind != "wrong":
+        first = frames[:1]
+    else:
+        is_arithmetic = not (failure.trial.program.frozen or failure.needs_poison or failure.has_wrong_shape)
+        first = [work.functor] if work.functor and is_arithmetic else []
+    return [*first, worker, *frames, *work.helpers[:_MOST_HELPERS], work.chain[0]]
+
+
+def _own_frames(atlas: Atlas, failure: Failure, work: Delegation) -> Iterator[Routine]:
+    """Those of the stack that are this operator's alone, the innermost first."""
+    entry, worker = work.chain[0], work.chain[-1]
+    for frame in reversed(failure.stack):
+        name = frame.rpartition("::")[2]
+        if any(name == step.name for step in work.chain):
+            return
+        own = atlas.routines.in_file(name, worker.file)
+        if not own and is_made_for(name, entry.name):
+            own = atlas.routines.seen_from(name, worker.file)
+        yield from own[:1]
