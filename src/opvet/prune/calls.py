@@ -5,38 +5,20 @@ call needs the callee's registration, unless the caller can see the template's d
 matched without types, so this errs towards needing too much.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from opvet.prune.entities import Entity, EntityReader, Namespace
-from opvet.prune.kinds import EntityKind
-from opvet.prune.names import EntityIndex, NameUse
+from opvet.prune.names import EntityIndex
+from opvet.registry.contexts import ANY_CONTEXT, Contexts, contexts_of, mentioned_contexts
+from opvet.registry.entities import Entity, EntityReader, Namespace
+from opvet.registry.name_uses import NameUse, function_name
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry
 from opvet.source.file import SourceFile
+from opvet.source.kinds import EntityKind
 from opvet.source.tree import SourceTree
-
-Contexts = frozenset[str]
-
-_CONTEXTS = {
-    "CPU": ["CPU"],
-    "GPU": ["GPU"],
-    "GPUDNN": ["GPU"],
-    "XPU": ["XPU"],
-    "KPS": ["GPU", "XPU"],
-    "OneDNN": ["OneDNN"],
-}
-_ANY_CONTEXT = frozenset({"CPU", "GPU", "XPU", "Custom"})
-_CONTEXT_TYPES = {
-    f"{prefix}{device}Context": contexts
-    for prefix, contexts in {**_CONTEXTS, "CUDA": ["GPU"], "MKLDNN": ["OneDNN"], "Custom": ["Custom"]}.items()
-    for device in ("", "Device")
-}
-_CONTEXT_WORDS = frozenset(_CONTEXT_TYPES)
-_FUNCTION = re.compile(r"[&\s:]*((?:\w+\s*::\s*)*)(\w*)")
 
 
 class Need(NamedTuple):
@@ -48,27 +30,18 @@ class Need(NamedTuple):
     is_certain: bool = True
 
 
-def contexts_of(registration: Registration) -> Contexts:
-    """The device contexts that a registration instantiates its function for."""
-    if registration.backends[0][0] == "ALL_BACKEND":
-        return _ANY_CONTEXT
-    return frozenset(
-        name for backend, _ in registration.backends for name in _CONTEXTS.get(backend, ["Custom"])
-    )
-
-
-def function_name(registration: Registration) -> NameUse:
-    match = _FUNCTION.match(registration.function)
-    return NameUse(tuple(re.findall(r"\w+", match[1])), match[2]) if match else NameUse((), "")
-
-
 class CallGraph:
     def __init__(self, registry: TreeRegistry, files: list[SourceFile]) -> None:
         self._tree = registry.sources
         self._registered_in = {file: registry.by_file.get(file.name, []) for file in files}
         reader = EntityReader(self._tree, files)
+        # A source with no registration stays whole, so what its macro calls define does not matter.
         self.entities = {
-            file: reader.entities(file, list(dict.fromkeys(each.site for each in registered)))
+            file: reader.entities(
+                file,
+                list(dict.fromkeys(each.site for each in registered)),
+                expands=bool(registered) or file.is_header,
+            )
             for file, registered in self._registered_in.items()
         }
         self._index = EntityIndex(self._tree, self.entities, reader)
@@ -88,7 +61,7 @@ class CallGraph:
     def needs_of_registration(self, registration: Registration) -> Iterator[Need]:
         site = registration.site
         text = f"{registration.function} {registration.body}"
-        entity = Entity(EntityKind.SYMBOL, "", None, site.file, site.start, text)
+        entity = Entity(EntityKind.SYMBOL, "", None, site.file, site.start, site.spans[-1][1], text)
         own = function_name(registration).name
         for need in self._follow(site.file, entity, contexts_of(registration)):
             # It instantiates its own function, even if the definition is outside the tree.
@@ -98,7 +71,7 @@ class CallGraph:
     def needs_of_file(self, file: SourceFile) -> Iterator[Need]:
         """What the file's code needs even if it registers nothing."""
         registered = {context for each in self._registered_in[file] for context in contexts_of(each)}
-        contexts = frozenset({"GPU"}) if file.name.endswith(".cu") else _ANY_CONTEXT
+        contexts = frozenset({"GPU"}) if file.name.endswith(".cu") else ANY_CONTEXT
         for entity in self.entities[file]:
             if entity.is_code and self._is_compiled(entity):
                 yield from self._follow(file, entity, contexts | (registered & {"OneDNN"}))
@@ -134,7 +107,7 @@ class CallGraph:
         local_names = self._local_names(source)
         pending = [(root, contexts)]
         for entity, inherited in pending:
-            named = inherited | _mentioned_contexts(entity)
+            named = inherited | mentioned_contexts(entity.words)
             fresh = frozenset(context for context in named if (source, entity, context) not in self._followed)
             self._followed.update((source, entity, context) for context in fresh)
             for use in self._index.uses(entity, local_names) if fresh else ():
@@ -170,7 +143,7 @@ class CallGraph:
                 continue
             registered = [each for each in self._registered_in[export.file] if contexts & contexts_of(each)]
             if export.kind in (EntityKind.SYMBOL, EntityKind.EFFECT):
-                if contexts & (_mentioned_contexts(export) or contexts):
+                if contexts & (mentioned_contexts(export.words) or contexts):
                     yield Need(export.file, use.name, caller)
             elif self._is_implicit(export) and not view.can_instantiate(seen, export.namespace):
                 yield from (Need(each, use.name, caller, is_certain=False) for each in registered)
@@ -247,9 +220,3 @@ def _declares(entity: Entity, export: Entity) -> bool:
     namespace = entity.namespace[: len(export.namespace)] if export.is_qualified else entity.namespace
     is_class = entity.kind is EntityKind.CLASS and entity.file.is_header
     return namespace == export.namespace and (entity.kind is EntityKind.DECLARATION or is_class)
-
-
-def _mentioned_contexts(entity: Entity) -> Contexts:
-    found = {context for word in entity.words & _CONTEXT_WORDS for context in _CONTEXT_TYPES[word]}
-    # The pool's GetByPlace returns a context whose type is never written.
-    return frozenset(found | _ANY_CONTEXT if "GetByPlace" in entity.words else found)

@@ -4,39 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
 
-from opvet.prune.entities import Entity, EntityReader, Namespace
-from opvet.prune.kinds import EntityKind
+from opvet.registry.entities import Entity, EntityReader, Namespace
+from opvet.registry.name_uses import NameUse, namespace_aliases, uses_of
 from opvet.source.file import SourceFile
-from opvet.source.lexer import occurrences
+from opvet.source.kinds import EntityKind
 from opvet.source.macros import UnreadableError, expand
 from opvet.source.tree import SourceTree
 
-_RESULT_TYPE = re.compile(r"void|bool|int|\w*Tensor")
-_TOKEN = re.compile(r"\w+|::|->|\S")
-_NAMESPACE_ALIAS = re.compile(r"namespace\s+(\w+)\s*=")
-_BEFORE_A_CALL = frozenset({"return", "else", "do", "new", "using", "typename"})  # as in `return ::phi::F()`
 _FEW_INCLUDERS = 40
 _PASTED = re.compile(r"\w+(?:[\s\\]*##[\s\\]*\w+)+")
-
-
-class NameUse(NamedTuple):
-    qualifier: Namespace | None  # None: written with a namespace's alias
-    name: str
-
-    def fits(self, namespace: Namespace | None) -> bool:
-        """Whether the qualifier allows a name in that namespace."""
-        return namespace is None or not self.qualifier or namespace[-len(self.qualifier) :] == self.qualifier
-
-    def finds(self, caller: Entity, namespace: Namespace | None) -> bool:
-        """Whether name lookup from `caller` can arrive in that namespace."""
-        if self.qualifier != () or namespace is None or caller.namespace is None:
-            return self.fits(namespace)
-        # A phi tensor or context among the arguments opens phi to any caller.
-        is_enclosing = caller.namespace[: len(namespace)] == namespace
-        return is_enclosing or namespace == ("phi",) or "using namespace" in caller.file.written
 
 
 class EntityIndex:
@@ -51,7 +29,7 @@ class EntityIndex:
         self._code: list[Entity] = []  # of headers
         for found in entities.values():
             self._add(found)
-        self._aliases = {name for file in entities for name in _NAMESPACE_ALIAS.findall(file.code)}
+        aliases = {name for file in entities for name in namespace_aliases(file)}
         self._includers: dict[SourceFile, list[SourceFile]] = defaultdict(list)
         for file in entities:
             for header in tree.included(file):
@@ -62,7 +40,7 @@ class EntityIndex:
         self.view = cache(lambda file: {file, *tree.reached(file)})
         self._sight = cache(self._sight_of)
         self._pasting_in = cache(lambda file: self._pasting | _own_pasting(file))
-        self._uses_of = cache(self._read_uses)
+        self._uses_of = cache(partial(uses_of, aliases=aliases))
 
     def _add(self, entities: Iterable[Entity]) -> None:
         for entity in entities:
@@ -125,15 +103,6 @@ class EntityIndex:
                 return self.view(header)
         return {seen for file in found for seen in self.view(file)}
 
-    def _read_uses(self, text: str, name: str) -> list[NameUse]:
-        uses: dict[NameUse, None] = {}
-        for start in occurrences(text, name):
-            before = _TOKEN.findall(text, max(start - 200, 0), start)
-            is_declared = text.startswith("(", start + len(name)) and _is_result_type(before)
-            if not is_declared and (qualifier := _qualifier(before)) is not None:
-                uses[NameUse(None if self._aliases.intersection(qualifier) else qualifier, name)] = None
-        return list(uses)
-
     def _pasting_macros(self) -> set[str]:
         """The macros that can paste a lead's name together, as `prefix##Kernel` does, and their users."""
         names = "\n".join(self._reached)
@@ -156,21 +125,6 @@ class EntityIndex:
                 entity.text, lambda name: find(entity.file, name) if name in chosen else None
             )
             del entity.words
-
-
-def _is_result_type(before: list[str]) -> bool:
-    return bool(before and _RESULT_TYPE.fullmatch(before[-1]))
-
-
-def _qualifier(before: list[str]) -> Namespace | None:
-    """The `a::b::` that the tokens before a name end in. None if the name is a member, as in `x.name`."""
-    tokens = before[:-1] if before[-1:] == ["template"] else before.copy()
-    qualifier: list[str] = []
-    while tokens[-1:] == ["::"]:
-        tokens.pop()
-        if tokens and tokens[-1].isidentifier() and tokens[-1] not in _BEFORE_A_CALL:
-            qualifier.insert(0, tokens.pop())
-    return None if tokens[-1:] in (["."], ["->"]) else tuple(qualifier)
 
 
 def _own_pasting(file: SourceFile) -> set[str]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opvet.prune import anchors
-from opvet.prune.calls import CallGraph, Need, contexts_of
-from opvet.prune.kinds import EntityKind
+from opvet.prune.calls import CallGraph, Need
 from opvet.prune.selection import TEST_CODE, Choice, KernelSelection
+from opvet.registry.contexts import contexts_of
 from opvet.registry.declarations import SWITCH_FILE
 from opvet.registry.edit import can_rewrite, newline_of, site_edits
 from opvet.registry.folders import is_test_path, paddle_root
@@ -16,6 +16,7 @@ from opvet.registry.forms import FORMS
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, is_under
 from opvet.source.file import SourceFile
+from opvet.source.kinds import EntityKind
 from opvet.source.patch import apply_edits
 
 _EMPTIED = "// Emptied by opvet prune: nothing that is kept needs this file."

@@ -1,8 +1,4 @@
-"""What the compiler and the linker make of a namespace-level statement, judged by its head.
-
-`source` cuts the statements and reads their templates. Only pruning asks whether one is compiled when unused,
-or acts when the library loads.
-"""
+"""What the compiler and the linker make of a namespace-level statement, judged by its head."""
 
 import re
 from collections.abc import Iterator

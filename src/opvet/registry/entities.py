@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from opvet.prune.kinds import EntityKind, classify
 from opvet.registry.reader import RegisteringSite
 from opvet.source.file import SourceFile
-from opvet.source.lexer import WORD, arguments, blanked, mask
+from opvet.source.kinds import EntityKind, classify
+from opvet.source.lexer import WORD, Span, arguments, blanked, mask
 from opvet.source.macros import Macro, UnreadableError, expand
 from opvet.source.outline import STOP, Construct, Statement, statements
 from opvet.source.tree import SourceTree
@@ -28,6 +28,7 @@ class Entity:
     namespace: Namespace | None  # None for a macro, which lands anywhere
     file: SourceFile
     start: int
+    end: int  # if a macro wrote it, `start` and `end` are those of the macro's call
     text: str
     is_template: bool = False
     is_local: bool = False  # no other source can link to it
@@ -52,21 +53,23 @@ class EntityReader:
                 self._definers[name].append(file)
         self.macro = cache(self._macro)
 
-    def entities(self, file: SourceFile, sites: list[RegisteringSite]) -> list[Entity]:
-        """What `file` has besides its registrations."""
-        # A source with no registration stays whole, so what its macro calls define does not matter.
-        expands = sites or file.is_header
+    def entities(
+        self, file: SourceFile, sites: list[RegisteringSite], *, expands: bool = True
+    ) -> list[Entity]:
+        """What `file` has besides its registrations. With `expands`, also what its macro calls define."""
         collector = _Collector(file, partial(self.macro, file) if expands else lambda name: None)
         registrations = [span for site in sites for span in site.spans]
         collector.collect(file.conditionals.every_arm(blanked(file.bare, registrations)))
         for site in sites:
             for expansion in site.expansions:
                 registrations = [each.span for each in expansion.registrations]
-                collector.collect(blanked(mask(expansion.text), registrations), site.start)
+                collector.collect(
+                    blanked(mask(expansion.text), registrations), (site.start, site.spans[-1][1])
+                )
         if collector.is_lost:
-            collector.found.append(Entity(EntityKind.EFFECT, "", None, file, 0, file.bare))
+            collector.found.append(Entity(EntityKind.EFFECT, "", None, file, 0, len(file.bare), file.bare))
         macros = [
-            Entity(EntityKind.MACRO, name, None, file, line.start, file.code[line.rest : line.end])
+            Entity(EntityKind.MACRO, name, None, file, line.start, line.end, file.code[line.rest : line.end])
             for name, lines in file.macro_lines.items()
             for line in lines
         ]
@@ -103,36 +106,36 @@ class _Collector:
     def is_lost(self) -> bool:
         return self._overran or bool(self._scopes)
 
-    def collect(self, code: str, origin: int | None = None) -> None:
-        """`origin` is the offset of the macro call that `code` was expanded from."""
+    def collect(self, code: str, origin: Span | None = None) -> None:
+        """`origin` is the place of the macro call that `code` was expanded from."""
         find = self._find if origin is None else lambda name: None
         for statement in statements(code, macro_end=partial(_macro_end, find), members=False):
             construct, first, end, body, blocks, name = statement
-            start = first if origin is None else origin
+            span = origin or (first, end)
             if construct is Construct.NAMESPACE:
                 self._scopes.append(name)
             elif construct is Construct.CLOSE:
                 self._overran |= not self._scopes
                 del self._scopes[-1:]
             elif construct is Construct.MACRO:
-                self._macro_call(code, statement, start, find(name or ""))
+                self._macro_call(code, statement, span, find(name or ""))
             else:
                 self._overran |= construct is Construct.CUT_OFF and body > 0
                 head_end = blocks[0][0] if blocks else body or end
-                self._add(code[first:head_end], code[head_end:end], start)
+                self._add(code[first:head_end], code[head_end:end], span)
 
-    def _macro_call(self, code: str, call: Statement, start: int, macro: Macro | None) -> None:
+    def _macro_call(self, code: str, call: Statement, span: Span, macro: Macro | None) -> None:
         text = code[call.start : call.end]
         try:
             expanded = mask(expand(text, self._find)) if macro else text
         except UnreadableError:
             expanded = text
         if expanded != text and expanded.count("{") >= expanded.count("}") - len(self._scopes):
-            self.collect(expanded, start)
+            self.collect(expanded, span)
         elif macro or not _DECLARES.search(call.name or ""):
-            self.found.append(Entity(EntityKind.EFFECT, "", self._namespace, self._file, start, text))
+            self.found.append(Entity(EntityKind.EFFECT, "", self._namespace, self._file, *span, text))
 
-    def _add(self, head: str, rest: str, start: int) -> None:
+    def _add(self, head: str, rest: str, span: Span) -> None:
         found = list(classify(head, has_body=rest.startswith("{")))
         is_local = "" in self._scopes or bool(_STATIC.search(head))
         for kind, name, is_template in found:
@@ -147,7 +150,7 @@ class _Collector:
                     name,
                     self._namespace,
                     self._file,
-                    start,
+                    *span,
                     text + rest,
                     is_template,
                     is_local,
