@@ -32,6 +32,8 @@ _DIRECTIVE = re.compile(r"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t\r]*\n?)*+)")
 _SPLICE = re.compile(r"\\[ \t\r]*\n")
 OPENING = re.compile(r"\s*\(")
 _PUNCTUATION = re.compile(rf"[(),]|{LITERAL}")
+# `>>` is two tokens, since `A<B<T> >` and `A<B<T>>` are one type.
+_TOKEN = re.compile(rf"{LITERAL}|\w+|\+\+|--|&&|\S", re.ASCII)
 _PAIRS = {"(": re.compile(r"[()]"), "{": re.compile(r"[{}]"), "[": re.compile(r"[\[\]]")}
 _IN_WORD = frozenset(string.ascii_letters + string.digits + "_")
 _WORDS_APART = bytes(code if chr(code) in _IN_WORD else ord(" ") for code in range(256))
@@ -91,6 +93,11 @@ def flattened(text: str) -> str:
         pieces += [_squeeze(text[position : match.start()]), " " if match[0][0] == "/" else match[0]]
         position = match.end()
     return "".join([*pieces, _squeeze(text[position:])]).strip()
+
+
+def tokens(text: str) -> list[str]:
+    """The words, literals and operators of `text`. Comments and layout have no effect on them."""
+    return [match[0] for match in _TOKEN.finditer(_SPLICE.sub("", flattened(text)).replace("\r", ""))]
 
 
 def _squeeze(code: str) -> str:

@@ -1,0 +1,7 @@
+"""The folders of a Paddle tree that a change is traced through."""
+
+RULE_FOLDERS = ("paddle/fluid/primitive/", "paddle/fluid/prim/")
+# Kernels, shape inference and composite rules, with their helpers.
+OPERATOR_FOLDERS = ("paddle/phi/kernels/", "paddle/phi/infermeta/", "paddle/fluid/operators/", *RULE_FOLDERS)
+# With what those are built on. The rest of the tree calls kernels, and is not called by them.
+TRACED_FOLDERS = ("paddle/phi/", "paddle/common/", "paddle/utils/", *OPERATOR_FOLDERS)
