@@ -4,7 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opvet.target.messages import Crash, error_summary, is_device_error, kernels_in_log, read_crash
+from opvet.target.messages import (
+    Crash,
+    error_summary,
+    is_device_error,
+    kernels_in_log,
+    missing_dtype,
+    read_crash,
+    stack_in,
+)
 
 CRASH = """C++ Traceback (most recent call last):
 0   paddle::pybind::eager_api_mode(_object*, _object*, _object*)
@@ -57,3 +65,23 @@ def test_the_log_gives_the_kernel_and_not_the_op():
         'I1226 08:31:08.9 1 backward_api.cc:61840] set_value_grad kernel: {"input":[]}\n'
     )
     assert kernels_in_log(log) == ["set_value_grad"]
+
+
+def test_a_stack_has_only_the_functions_of_phi():
+    assert stack_in(CRASH) == ("phi::ModeKernel", "phi::FullKernel", "phi::DenseTensor::data")
+    assert stack_in("1   phi::Number in an error with no stack") == ()
+
+
+@pytest.mark.parametrize(
+    ("summary", "dtype"),
+    [
+        ("The kernel with key (CPU, Undefined(AnyLayout), int8) of kernel `a` is not registered.", "int8"),
+        (
+            "Check data type error for op: a, input: x, x.dtype: complex64, and expected_dtype: int8",
+            "complex64",
+        ),
+        ("The x.dtype: int8 is not the weight's", ""),
+    ],
+)
+def test_the_dtype_that_a_kernel_lacks(summary, dtype):
+    assert missing_dtype(summary) == dtype

@@ -101,7 +101,8 @@ def stack_in(text: str) -> tuple[str, ...]:
 
 
 def _frames(text: str) -> list[str]:
-    stack = text.rpartition("C++ Traceback")[2].partition("Error Message Summary")[0]
+    _, heading, report = text.rpartition("C++ Traceback")
+    stack = report.partition("Error Message Summary")[0] if heading else ""
     return [_bare(line) for line in re.findall(r"^ *\d+ +(.+)$", stack, re.MULTILINE)]
 
 

@@ -85,7 +85,7 @@ class Failure(Storable):
 
     @property
     def has_wrong_shape(self) -> bool:
-        return self.kind == "wrong" and self.happened.startswith("shape ")
+        return self.kind == "wrong" and self.happened.startswith("shape")
 
     @property
     def severity(self) -> Level:

@@ -1,13 +1,13 @@
 """The functions of a tree that a failure points to, the one to change first."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from opvet.probe.model.expectations import LacksOp
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.operator import without_plumbing
-from opvet.probe.model.program import RESIZED
-from opvet.probe.triage.suspects import has_clear_suspect, is_indexing, likeliest_first
+from opvet.probe.model.program import RESIZED, Static
+from opvet.probe.triage.suspects import has_clear_suspect, is_indexing, is_python_at_fault, likeliest_first
 from opvet.registry.atlas import Atlas, Spot, op_spot, registration_spot, spot_of
 from opvet.registry.delegates import Delegation, delegation, is_made_for
 from opvet.registry.ops import Op
@@ -22,6 +22,7 @@ _SHARED_CAUSES = {
     "integer list": ("paddle/phi/api/lib/int_array.cc", "IntArrayBase"),
     "new dtype": ("paddle/phi/api/lib/api_gen_utils.cc", "TransStride"),
 }
+_NO_RULE = "has no composite rule"
 _MOST_KERNELS = 3
 _MOST_HELPERS = 2
 
@@ -33,6 +34,7 @@ class _Kernel(NamedTuple):
 
 def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
     """None at all where the tree lacks the first suspect, since the second would pass for it."""
+    failure = _from_words(failure) if failure.steps is not None else failure
     cause, guilty = failure.trial.cause, likeliest_first(failure)
     if not failure.api.startswith("paddle.") or cause == "to_static":
         return []
@@ -40,16 +42,15 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
         return _spots([atlas.defined_in(*_SHARED_CAUSES[cause])])
     if kernel := missing_kernel(failure.happened):
         return _missing_dtype(atlas, failure, kernel)
-    if _lacks_rule(failure):
+    if failure.fault.startswith(_NO_RULE):
         return [op_spot(op) for op in map(atlas.op, guilty) if op]
-    if _is_decomposed(failure):
-        if len(guilty) > _MOST_KERNELS and not has_clear_suspect(failure):
-            return []
-        return _composite_rules(atlas, failure, guilty)
+    if failure.is_decomposed:
+        return _composite_rules(atlas, failure, guilty) if _has_clear_rule(failure) else []
     if _is_about_binding(failure):
         binding = _spots([atlas.binding(failure.method or _usual_method(failure))])
         return binding and [*binding, *_raisers(atlas, failure)[:1], *_kernels(atlas, failure, guilty)]
-    if not guilty:
+    # An older run has not recorded the Python function that would come first.
+    if not guilty or (not failure.places and is_python_at_fault(failure, failure.launched)):
         return []
     if _is_about_inference(atlas, failure, guilty[0]):
         op = atlas.op(guilty[0]) if has_clear_suspect(failure) or failure.stack else None
@@ -64,6 +65,20 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
     if spots and (failure.has_wrong_shape or failure.trial.when == RESIZED) and (op := atlas.op(guilty[0])):
         spots += _inference(atlas, failure, op)[:1]
     return spots
+
+
+def _from_words(failure: Failure) -> Failure:
+    """A run of format 1 has only words for its program, and mostly the forward kernels for a gradient."""
+    steps, program = failure.steps or "", failure.trial.program
+    if "decomposed" in steps and "unless decomposed" not in failure.fault:
+        program = replace(program, static=Static(decomposed="backward" if "backward" in steps else "all"))
+    elif "static" in steps or "inferred" in steps:
+        program = replace(program, static=Static(runs="static" in steps))
+    stage = "run" if program.static else failure.stage
+    guilty = without_plumbing(failure.guilty) or list(failure.guilty)
+    if failure.in_backward or "gradient" in failure.fault or failure.fault.startswith(_NO_RULE):
+        stage, guilty = "gradients", [f"{name.removesuffix('_grad')}_grad" for name in guilty]
+    return replace(failure, trial=replace(failure.trial, program=program), stage=stage, guilty=tuple(guilty))
 
 
 def _spots(routines: Iterable[Routine | None]) -> list[Spot]:
@@ -90,15 +105,10 @@ def _missing_dtype(atlas: Atlas, failure: Failure, kernel: str) -> list[Spot]:
     return [registration_spot(registration), *_spots([atlas.function(registration)]), *rules]
 
 
-def _lacks_rule(failure: Failure) -> bool:
-    is_asked = any(isinstance(expectation, LacksOp) for expectation in failure.trial.expect)
-    return is_asked or failure.fault.startswith("has no composite rule")
-
-
-def _is_decomposed(failure: Failure) -> bool:
-    if failure.steps is None:
-        return failure.is_decomposed
-    return "when decomposed" in failure.fault or "decomposed" in failure.steps  # format 1 has only words
+def _has_clear_rule(failure: Failure) -> bool:
+    """Two ops that are left of more have each been seen to fail alone."""
+    is_narrowed = len(failure.guilty) == 2 and len(without_plumbing(failure.launched)) > 2
+    return is_narrowed or (len(failure.guilty) <= _MOST_KERNELS and has_clear_suspect(failure))
 
 
 def _composite_rules(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
@@ -109,9 +119,7 @@ def _composite_rules(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[
         name = op.name if op else kernel
         forward = atlas.composite_rule(name.removesuffix("_grad"), backward=False)
         backward = atlas.composite_rule(name, backward=True) if name.endswith("_grad") else None
-        if static is None:
-            rules.append(backward or forward)
-        elif static.decomposed == "backward":
+        if static and static.decomposed == "backward":
             rules.append(backward)
         else:  # a forward rule leaves no op for the backward rule to take apart
             rules.append(forward or (backward if is_compound else None))
@@ -123,7 +131,7 @@ def _is_about_binding(failure: Failure) -> bool:
         return failure.api.startswith("paddle.Tensor.")
     # Indexing works out sizes, strides and offsets by itself, and chooses the kernels that get them.
     program = failure.trial.program
-    if not is_indexing(failure) or program.static or failure.case.check.rule == "large-shape":
+    if not is_indexing(failure) or program.static:
         return False
     has_no_grad_kernel = failure.in_backward and not any("_grad" in name for name in failure.guilty)
     is_laid_out_wrongly = failure.has_wrong_shape or failure.trial.when == "on a view"
@@ -140,7 +148,8 @@ def _usual_method(failure: Failure) -> str:
 def _is_about_inference(atlas: Atlas, failure: Failure, kernel: str) -> bool:
     static = failure.trial.program.static
     is_being_built = static is not None and (not static.runs or failure.stage in ("forward", "backward"))
-    if failure.misinferred or is_being_built or failure.case.check.rule == "large-shape":
+    has_negative_size = failure.has_wrong_shape and "-" in failure.happened
+    if failure.misinferred or is_being_built or has_negative_size:
         return True
     # A kernel can call another op's inference, so the function must be this op's own, or one that it calls.
     outermost = [frame.rpartition("::")[2] for frame in failure.stack[:1] if frame.endswith("InferMeta")]

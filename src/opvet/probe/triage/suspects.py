@@ -48,7 +48,7 @@ def _unlikeliness(failure: Failure, kernel: str) -> tuple[bool, bool, bool]:
     return name != api, _is_everyday(kernel), len(shared) < 2
 
 
-def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layout: bool) -> bool:
+def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layout: bool = False) -> bool:
     """Whether the API's own Python function is the first suspect. `launched` has its forward kernels."""
     program = failure.trial.program
     if is_indexing(failure) or failure.is_decomposed or failure.misinferred:
