@@ -3,9 +3,8 @@
 import base64
 import hashlib
 import inspect
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from itertools import takewhile
@@ -14,27 +13,24 @@ from typing import Any
 
 from opvet import __version__
 from opvet.files import read_text
-from opvet.findings.model import Finding, Gap, Location, Report
+from opvet.findings.cells import LOOKS, columns_of, map_of, rows_of
+from opvet.findings.model import Finding, Impact, Location, Report
 from opvet.findings.phrases import describe_gap, labelled_lines, plural, printable
 
 MOST_REPRO_BYTES = 2**18
 MOST_SOURCE_BYTES = 2**23
 _CONTEXT_LINES = 2
 _LONGEST_LINE = 300
-_STATUSES = {
-    "failed": "failed",
-    "passed": "passed",
-    "refused": "refused cleanly",
-    "partial": "partly checked",
-    "not_run": "not run",
-    "not_applicable": "does not apply",
+# They are joined into one script, and each may use those before it.
+_SCRIPTS = ("elements.js", "address.js", "map.js", "list.js", "scroll.js", "view.js")
+_IMPACTS = {
+    Impact.WRONG_RESULT: "wrong result",
+    Impact.MEMORY: "memory",
+    Impact.CRASH: "crash",
+    Impact.ERROR: "clean error",
 }
-
-
-@dataclass(frozen=True)
-class _Cell:
-    status: str
-    reason: str = ""
+# The details that read best below the source lines. The others say what happened, and come first.
+_AFTER_SOURCE = ("audit", "fix", "next", "repro")
 
 
 def to_html(report: Report) -> str:
@@ -47,26 +43,30 @@ def to_html(report: Report) -> str:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    style, script = _asset("report.css"), _asset("report.js")
-    columns, rows = _api_map(report) if "matrix" in report.summary else _file_map(report)
+    style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
+    is_probe = "matrix" in report.summary
+    columns, rows = map_of(report)
     blocks: dict[str, int] = {}
     read_lines = cache(_source_lines)
     cards = [
-        _card(finding, accepted, blocks, read_lines)
+        _card(finding, blocks, read_lines)
+        | {"accepted": accepted, "rank": rank if is_probe and not accepted else None}
         for accepted, findings in ((False, report.findings), (True, report.accepted))
-        for finding in sorted(findings, key=lambda finding: finding.severity.rank)
+        for rank, finding in enumerate(sorted(findings, key=lambda finding: finding.severity.rank), 1)
     ]
     page = environment.from_string(_asset("report.html")).render(
         report=report,
         version=__version__,
-        is_probe="matrix" in report.summary,
+        is_probe=is_probe,
         severities=Counter(finding.severity.value for finding in report.findings),
         rules={name: inspect.cleandoc(report.rules.get(name, "")) for name in columns},
         rows=rows,
-        tones=_tones(report),
-        folder="" if "matrix" in report.summary else _common_folder(list(rows)),
-        statuses=_STATUSES,
-        totals=Counter(cell.status for cells in rows.values() for cell in cells),
+        folder="" if is_probe else _common_folder(list(rows)),
+        looks=LOOKS,
+        totals=Counter(look for cells in rows.values() for cell in cells for look in cell.looks),
+        impact_names=_IMPACTS,
+        impacts=Counter(finding.impact for finding in report.findings),
+        families=_family_sizes(report),
         cards=cards,
         gaps=[(gap, describe_gap(gap)) for gap in report.gaps],
         blocks=list(blocks),
@@ -91,66 +91,10 @@ def _source_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def _api_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
-    """APIs by check. A cell that the run says nothing about was not run."""
-    matrix, uncovered = report.summary["matrix"], report.summary.get("uncovered", {})
-    named = [finding.rule for finding in (*report.findings, *report.accepted)]
-    checks = list(dict.fromkeys([*report.summary.get("checks", ()), *named]))
-    rows = {}
-    left_out = {(gap.api, gap.rule): gap.reason for gap in report.gaps}
-    for api in sorted({*matrix, *uncovered}):
-        absent = {"status": "not_run", "reason": uncovered.get(api, "")}
-        cells = [matrix.get(api, {}).get(check, absent) for check in checks]
-        rows[api] = [
-            _api_cell(cell["status"], cell.get("reason") or "", left_out.get((api, check)))
-            for check, cell in zip(checks, cells, strict=True)
-        ]
-    return checks, rows
-
-
-def _api_cell(status: str, reason: str, left_out: str | None) -> _Cell:
-    if status == "passed" and left_out is not None:
-        return _Cell("partial", f"some cases did not run: {left_out}")
-    return _Cell(status, reason)
-
-
-def _file_map(report: Report) -> tuple[list[str], dict[str, list[_Cell]]]:
-    """The files that have findings or gaps, by rule."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for finding in (*report.findings, *report.accepted):
-        counts[finding.subject][finding.rule] += 1
-    rules = sorted({*report.rules, *(rule for found in counts.values() for rule in found)})
-    not_run = {gap.rule: gap.reason for gap in report.gaps if gap.rule}
-    gaps: dict[str, list[Gap]] = defaultdict(list)
-    for gap in report.gaps:
-        if gap.path:
-            gaps[gap.path].append(gap)
-
-    def cell(path: str, rule: str) -> _Cell:
-        if counts[path][rule]:
-            return _Cell("failed", plural(counts[path][rule], "finding"))
-        if rule in not_run:
-            return _Cell("not_run", not_run[rule])
-        was_read = path in report.scope.covered.get(rule, ()) and not report.nothing_checked
-        if path not in gaps:
-            return _Cell("passed" if was_read else "not_run")
-        first, more = gaps[path][0], len(gaps[path]) - 1
-        reason = f"{first.reason}, and {plural(more, 'more gap')}" if more else first.reason
-        return _Cell("partial" if was_read else "not_run", reason)
-
-    return rules, {path: [cell(path, rule) for rule in rules] for path in sorted({*counts, *gaps})}
-
-
-def _tones(report: Report) -> dict[tuple[str, str], str]:
-    """The worst that each failed cell holds, so that a note or an accepted finding does not look alarming."""
-    tones = {(name, f.rule): "accepted" for f in report.accepted for name in _row_names(f)}
-    for finding in sorted(report.findings, key=lambda finding: -finding.severity.rank):
-        tones |= {(name, finding.rule): finding.severity.value for name in _row_names(finding)}
-    return tones
-
-
-def _row_names(finding: Finding) -> tuple[str, ...]:
-    return (finding.subject,) if finding.is_about_file else finding.apis
+def _family_sizes(report: Report) -> dict[str, int]:
+    """How many new findings each family has, in the order of its best rank."""
+    sizes = Counter(finding.family for finding in report.findings)
+    return {f.family: sizes[f.family] for f in (*report.findings, *report.accepted) if f.family}
 
 
 def _common_folder(paths: list[str]) -> str:
@@ -158,15 +102,15 @@ def _common_folder(paths: list[str]) -> str:
     return "".join(f"{names[0]}/" for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
-def _card(
-    finding: Finding, accepted: bool, blocks: dict[str, int], read_lines: Callable[[str], list[str]]
-) -> dict[str, Any]:
+def _card(finding: Finding, blocks: dict[str, int], read_lines: Callable[[str], list[str]]) -> dict[str, Any]:
+    details = labelled_lines(finding)
     script = _read_text(finding.repro, MOST_REPRO_BYTES) if (finding.repro or "").endswith(".py") else ""
     return {
         "finding": finding,
-        "accepted": accepted,
-        "subjects": list(map(printable, _row_names(finding))),
-        "details": labelled_lines(finding),
+        "subjects": list(map(printable, rows_of(finding))),
+        "checks": list(map(printable, columns_of(finding))),
+        "before_source": {label: text for label, text in details.items() if label not in _AFTER_SOURCE},
+        "after_source": {label: text for label, text in details.items() if label in _AFTER_SOURCE},
         "excerpts": [
             (place, _excerpt(place, read_lines(place.path) if number == 0 else []))
             for number, place in enumerate(finding.locations)

@@ -24,7 +24,7 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
     settings, build = run.fact("settings"), run.fact("build")
     cases: Counter[str] = Counter()
     reasons: dict[str, Counter[str]] = {"refused": Counter(), "not_run": Counter()}
-    cells: dict[str, dict[str, dict[str, str]]] = {}
+    cells: dict[str, dict[str, dict[str, Any]]] = {}
     query = f"""SELECT api, rule, {_STATUS} AS shown, status, min(reason), count(*) FROM cases
         WHERE status != 'not_applicable' GROUP BY api, rule, shown, status, substr(reason, 1, 60)"""
     for api, check, status, stored, reason, count in run.query(query):
@@ -32,9 +32,12 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
         cases[status] += count
         if status in reasons:
             reasons[status][_general(status, reason)] += count
-        cell = cells.setdefault(api, {}).get(check)
-        if cell is None or _weight(status) > _weight(cell["status"]):
-            cells[api][check] = {"status": status, "reason": reason}
+        cell = cells.setdefault(api, {}).setdefault(check, _cell(status, reason))
+        if _weight(status) > _weight(cell["status"]):
+            cell.update(status=status, reason=reason)
+        cell["cases"] += count
+        if status != "not_run":
+            cell["ran"] += count
     problems = dict(run.query("SELECT api, min(problem) FROM jobs GROUP BY api ORDER BY api").fetchall())
     matrix = {api: _row(cells.get(api, {}), settings["checks"], problem) for api, problem in problems.items()}
     apis = Counter(max((cell["status"] for cell in row.values()), key=_weight) for row in matrix.values())
@@ -83,9 +86,13 @@ def ran_no_case(summary: Mapping[str, Any]) -> bool:
     return needs_working_line or not cases["refused"]
 
 
-def _row(cells: dict[str, dict[str, str]], checks: list[str], problem: str) -> dict[str, dict[str, str]]:
-    blank = {"status": "not_run" if problem else "not_applicable", "reason": problem}
+def _row(cells: dict[str, dict[str, Any]], checks: list[str], problem: str) -> dict[str, dict[str, Any]]:
+    blank = _cell("not_run" if problem else "not_applicable", problem)
     return {check: cells.get(check, blank) for check in checks}
+
+
+def _cell(status: str, reason: str) -> dict[str, Any]:
+    return {"status": status, "reason": reason, "cases": 0, "ran": 0}
 
 
 def _weight(status: str) -> int:

@@ -1,0 +1,3 @@
+"use strict";
+const one = (selector) => document.querySelector(selector);
+const all = (selector) => [...document.querySelectorAll(selector)];
