@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from opvet.audit.config import Config
 from opvet.audit.operators import OpCatalog, OpCatalogs
-from opvet.findings import Gap, GapKind, KernelRef, Severity
+from opvet.findings import Gap, GapKind, Impact, KernelRef, Severity
 from opvet.source.function import FileScope, Function, Site
 from opvet.source.lexer import TOO_DEEP
 from opvet.source.patch import Edit
@@ -161,6 +161,7 @@ class Rule:
     severity: Severity
     subject: Literal["function", "file", "project", "comment"]
     check: Callable[[Any], Iterable[Diagnostic]]
+    impact: Impact = Impact.ERROR
 
     @property
     def doc(self) -> str:
@@ -168,21 +169,25 @@ class Rule:
         return inspect.cleandoc(self.check.__doc__ or "")
 
 
-def rule(name: str, *, severity: Severity) -> Callable[[Callable[[Function], Iterable[Diagnostic]]], Rule]:
+def rule(
+    name: str, *, severity: Severity, impact: Impact
+) -> Callable[[Callable[[Function], Iterable[Diagnostic]]], Rule]:
     """A rule that is called with each function that an audited file defines."""
-    return lambda check: Rule(name, severity, "function", check)
+    return lambda check: Rule(name, severity, "function", check, impact)
 
 
-def file_rule(name: str, *, severity: Severity) -> Callable[[Callable[[Unit], Iterable[Diagnostic]]], Rule]:
+def file_rule(
+    name: str, *, severity: Severity, impact: Impact
+) -> Callable[[Callable[[Unit], Iterable[Diagnostic]]], Rule]:
     """A rule that is called with each audited file."""
-    return lambda check: Rule(name, severity, "file", check)
+    return lambda check: Rule(name, severity, "file", check, impact)
 
 
 def project_rule(
-    name: str, *, severity: Severity
+    name: str, *, severity: Severity, impact: Impact
 ) -> Callable[[Callable[[Project], Iterable[Diagnostic]]], Rule]:
     """A rule that is called once."""
-    return lambda check: Rule(name, severity, "project", check)
+    return lambda check: Rule(name, severity, "project", check, impact)
 
 
 @cache

@@ -14,7 +14,7 @@ from opvet.audit.gaps import all_gaps, project_gaps, scope_of, skipped_files, un
 from opvet.audit.job import AuditJob
 from opvet.audit.manual import rule_docs
 from opvet.audit.results import Raised
-from opvet.findings import Finding, Gap, GapKind, Location, Report, Severity
+from opvet.findings import Finding, Gap, GapKind, Impact, Location, Report, Severity
 from opvet.findings.model import finding_id
 from opvet.findings.phrases import describe_gap, gap_place, plural
 from opvet.source.files import UnreadableSource
@@ -67,6 +67,7 @@ def findings(outcome: AuditOutcome) -> list[Finding]:
             None,
             found.details,
             shape=shape,
+            impact=all_rules()[rule].impact if rule in all_rules() else Impact.ERROR,
             callers=tuple(map(shown, _callers(outcome, raised))),
         )
         if "\N{REPLACEMENT CHARACTER}" in locations[0].source:

@@ -3,9 +3,10 @@ from collections.abc import Iterator
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosis import diagnostics
 from opvet.audit.int32.fields import narrow_fields
+from opvet.findings import Impact
 
 
-@file_rule("int32-argument", severity=Severity.ERROR)
+@file_rule("int32-argument", severity=Severity.ERROR, impact=Impact.WRONG_RESULT)
 def int32_argument(unit: Unit) -> Iterator[Diagnostic]:
     """A size is passed into a 32-bit parameter or field.
 

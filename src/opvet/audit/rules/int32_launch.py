@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosis import diagnostics
+from opvet.findings import Impact
 
 
-@file_rule("int32-launch", severity=Severity.ERROR)
+@file_rule("int32-launch", severity=Severity.ERROR, impact=Impact.WRONG_RESULT)
 def int32_launch(unit: Unit) -> Iterator[Diagnostic]:
     """A grid has more blocks than CUDA allows.
 

@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosis import diagnostics
+from opvet.findings import Impact
 
 
-@file_rule("int32-loop", severity=Severity.ERROR)
+@file_rule("int32-loop", severity=Severity.ERROR, impact=Impact.MEMORY)
 def int32_loop(unit: Unit) -> Iterator[Diagnostic]:
     """A 32-bit counter runs up to a 64-bit bound, or steps past INT_MAX.
 

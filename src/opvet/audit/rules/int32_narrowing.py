@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosis import diagnostics
+from opvet.findings import Impact
 
 
-@file_rule("int32-narrowing", severity=Severity.ERROR)
+@file_rule("int32-narrowing", severity=Severity.ERROR, impact=Impact.WRONG_RESULT)
 def int32_narrowing(unit: Unit) -> Iterator[Diagnostic]:
     """An element count, stride or dimension ends up in 32 bits.
 

@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Severity, Unit, file_rule
 from opvet.audit.int32.diagnosis import diagnostics
+from opvet.findings import Impact
 
 
-@file_rule("int32-product", severity=Severity.ERROR)
+@file_rule("int32-product", severity=Severity.ERROR, impact=Impact.MEMORY)
 def int32_product(unit: Unit) -> Iterator[Diagnostic]:
     """A 32-bit product serves as an offset, a subscript or a count.
 

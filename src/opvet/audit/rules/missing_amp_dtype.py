@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from opvet.audit.amp_remedy import AmpRemedy
 from opvet.audit.api import Diagnostic, Project, Severity, Site, project_rule
 from opvet.audit.kernels import DTYPE_RISK, AuditedTree, audited_trees, listed
-from opvet.findings import KernelRef
+from opvet.findings import Impact, KernelRef
 from opvet.registry.amp import AMP_LIST_FILES, Demand, demands
 from opvet.registry.coverage import Target, described, dtypes_of, serving, targets
 from opvet.registry.dtypes import ordered
@@ -13,7 +13,7 @@ from opvet.registry.reader import Registration
 _NOT_ACCELERATORS = {"CPU", "OneDNN", "MKLDNN", "Custom", "ALL_BACKEND", "custom_cpu"}
 
 
-@project_rule("missing-amp-dtype", severity=Severity.WARNING)
+@project_rule("missing-amp-dtype", severity=Severity.WARNING, impact=Impact.ERROR)
 def missing_amp_dtype(project: Project) -> Iterator[Diagnostic]:
     """An op that AMP hands float16 or bfloat16, and cannot cast around, lacks that accelerator kernel.
 

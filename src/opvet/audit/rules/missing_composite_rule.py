@@ -2,11 +2,12 @@ from collections.abc import Iterator
 
 from opvet.audit.api import Diagnostic, Project, Severity, Site, project_rule
 from opvet.audit.kernels import AuditedTree, audited_trees
+from opvet.findings import Impact
 from opvet.registry.composite import COMPOSITE_FILES, CompositeRules, can_decompose, read_composite_rules
 from opvet.registry.suggest import did_you_mean
 
 
-@project_rule("missing-composite-rule", severity=Severity.NOTE)
+@project_rule("missing-composite-rule", severity=Severity.NOTE, impact=Impact.ERROR)
 def missing_composite_rule(project: Project) -> Iterator[Diagnostic]:
     """A backward op has no PIR composite rule (a note), or its rule and its listing disagree (an error).
 

@@ -7,9 +7,10 @@ from opvet.audit.empty.names import is_kernel
 from opvet.audit.empty.phrases import hazard_sites, is_zero
 from opvet.audit.empty.state import Fault, ZeroHazard
 from opvet.audit.empty.tensors import Confidence, KernelTensors
+from opvet.findings import Impact
 
 
-@file_rule("missing-empty-guard", severity=Severity.WARNING)
+@file_rule("missing-empty-guard", severity=Severity.WARNING, impact=Impact.CRASH)
 def missing_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     """A divisor, a launch size or a first element comes from a tensor that can be empty, with no guard.
 

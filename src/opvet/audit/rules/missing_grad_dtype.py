@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opvet.audit.api import Diagnostic, Project, Severity, project_rule
 from opvet.audit.kernels import DTYPE_RISK, AuditedTree, audited_trees, listed
-from opvet.findings import KernelRef
+from opvet.findings import Impact, KernelRef
 from opvet.registry import Basis, Role
 from opvet.registry.coverage import Target, described, dtypes_of, serving, targets
 from opvet.registry.dtypes import DIFFERENTIABLE, ordered
@@ -23,7 +23,7 @@ class _Gap(NamedTuple):
     basis: Basis
 
 
-@project_rule("missing-grad-dtype", severity=Severity.WARNING)
+@project_rule("missing-grad-dtype", severity=Severity.WARNING, impact=Impact.ERROR)
 def missing_grad_dtype(project: Project) -> Iterator[Diagnostic]:
     """A forward kernel has a float or complex dtype that its grad kernel lacks on that backend.
 

@@ -3,13 +3,13 @@ from collections.abc import Iterator
 from opvet.audit.api import Diagnostic, Project, Severity, project_rule
 from opvet.audit.kernels import AuditedTree, audited_trees, listed
 from opvet.files import read_text
-from opvet.findings import KernelRef
+from opvet.findings import Impact, KernelRef
 from opvet.registry import Basis, Role
 from opvet.registry.declarations import SWITCH, SWITCH_FILE, upstream_drops
 from opvet.registry.reader import Registration
 
 
-@project_rule("mixed-kernel-file", severity=Severity.WARNING)
+@project_rule("mixed-kernel-file", severity=Severity.WARNING, impact=Impact.ERROR)
 def mixed_kernel_file(project: Project) -> Iterator[Diagnostic]:
     """Paddle's REDUCE_INFERENCE_LIB_SIZE switch prunes this file wrongly.
 

@@ -6,9 +6,10 @@ from opvet.audit.empty.entries import host_functions, unless_callers_guard
 from opvet.audit.empty.guards import skipped_outputs
 from opvet.audit.empty.names import is_kernel
 from opvet.audit.empty.tensors import Confidence, KernelTensors
+from opvet.findings import Impact
 
 
-@file_rule("unwritten-output", severity=Severity.ERROR)
+@file_rule("unwritten-output", severity=Severity.ERROR, impact=Impact.MEMORY)
 def unwritten_output(unit: Unit) -> Iterator[Diagnostic]:
     """A return for an empty input leaves an output unallocated, or allocated and never filled.
 

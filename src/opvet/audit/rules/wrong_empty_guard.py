@@ -6,9 +6,10 @@ from opvet.audit.empty.guards import skipped_outputs, unprotected_work
 from opvet.audit.empty.phrases import hazard_sites
 from opvet.audit.empty.remedy import mend_guard
 from opvet.audit.empty.tensors import Confidence, KernelTensors
+from opvet.findings import Impact
 
 
-@file_rule("wrong-empty-guard", severity=Severity.ERROR)
+@file_rule("wrong-empty-guard", severity=Severity.ERROR, impact=Impact.CRASH)
 def wrong_empty_guard(unit: Unit) -> Iterator[Diagnostic]:
     """An early return tests one tensor for emptiness, while the work after it depends on another.
 
