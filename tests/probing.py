@@ -22,7 +22,7 @@ def findings(report, check, name, severity="error"):
     return [
         finding
         for finding in report.findings
-        if finding.rule == check and finding.severity == severity and name in map(short, finding.apis)
+        if check in finding.checks and finding.severity == severity and name in map(short, finding.apis)
     ]
 
 

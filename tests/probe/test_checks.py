@@ -20,7 +20,7 @@ SMALL_CHECKS = [check for check in CHECKS if check != "large-tensor"]
 FIRES = [
     ("empty", "argmax", "uninitialised memory"),
     ("empty", "__setitem__", "uninitialised"),
-    ("strided", "full", "wrong result on a view"),
+    ("strided", "full", "is a view"),
     ("strided", "view", "with stride kernels off"),
     ("unused-output", "unstack", "dies in backward when an output is unused (SIGSEGV)"),
     ("grad-dtype", "exp", "for float16"),
@@ -28,8 +28,8 @@ FIRES = [
     ("gradient", "as_strided", "wrong gradient"),
     ("gradient", "nll_loss", "dies"),  # ignore_index writes past the end of the result
     ("gradient", "masked_fill", "wrong gradient"),  # for a scalar passed as a tensor
-    ("gradient", "batch_norm", "gives no gradient when bias is frozen"),
-    ("gradient", "eigh", "wrong gradient for complex input"),  # whatever the eigenvectors' phase
+    ("gradient", "batch_norm", "gives no gradient when its bias is frozen"),
+    ("gradient", "eigh", "wrong gradient for a batch"),  # whatever the eigenvectors' phase
     ("gradient", "fill_diagonal_", "dies"),  # on a 0-D tensor, while its calls are being found
     ("empty", "layer_norm", "raises an error in backward on an empty tensor"),  # with an input frozen
     ("strided", "resize_", "wrong result on a view"),  # its waiver is only for new elements

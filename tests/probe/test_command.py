@@ -95,7 +95,7 @@ def test_a_call_file_runs_good_lines_reports_bad_ones_and_cannot_save(opvet, tmp
     result = opvet("probe", "--calls", "calls.txt", "--check", "unused-output", "--format", "json")
     report = json.loads(result.stdout)
     found = [(finding["rule"], finding["apis"][0]) for finding in report["findings"]]
-    assert found == [("replay", "paddle.mode"), ("unused-output", "paddle.unstack")]
+    assert found == [("unused-output", "paddle.unstack"), ("replay", "paddle.mode")]
     assert report["summary"]["bad_lines"]["first"][0].startswith("calls.txt:2: ")
     assert not (tmp_path / "saved").exists()
 

@@ -61,5 +61,5 @@ def test_a_probe_baseline_accepts_its_findings(tmp_path):
     report = baseline.apply(probe(APIS, checks=CHECKS, jobs=1, out=tmp_path))
     assert stale(report) == {"fixed": [], "unchecked": 0}
     # A later release may group findings otherwise, give them other ids, and find more.
-    accepted = {(finding.rule, api) for finding in report.accepted for api in finding.apis}
+    accepted = {(check, api) for f in report.accepted for check in f.checks for api in f.apis}
     assert accepted >= {(entry["rule"], api) for entry in baseline.entries for api in entry["apis"]}

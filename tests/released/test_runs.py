@@ -25,12 +25,12 @@ def stored(tmp_path):
 
 def test_format_1(stored, tmp_path):
     report = merge([stored], out=tmp_path / "out")
-    argmax, unstack = report.findings
+    unstack, argmax = report.findings
     assert argmax.message == "paddle.argmax returns uninitialised memory on an empty tensor"
     assert unstack.details["happened"] == "SIGSEGV in paddle::experimental::unstack_grad"
     assert "paddle.unstack(x)" in Path(unstack.repro).read_text()
     assert report.summary["matrix"]["paddle.unstack"]["empty"]["status"] == "passed"
-    assert [finding.id for finding in compare(stored, stored).unchanged] == [argmax.id, unstack.id]
+    assert [finding.id for finding in compare(stored, stored).unchanged] == [unstack.id, argmax.id]
 
 
 def test_format_1_compares_with_a_run_of_today(stored, tmp_path):
@@ -38,7 +38,7 @@ def test_format_1_compares_with_a_run_of_today(stored, tmp_path):
         ["paddle.unstack", "paddle.argmax"], checks=["empty", "unused-output"], out=tmp_path / "new", jobs=1
     )
     comparison = compare(stored, tmp_path / "new")
-    assert [finding.apis[0] for finding in comparison.unchanged] == ["paddle.argmax", "paddle.unstack"]
+    assert [finding.apis[0] for finding in comparison.unchanged] == ["paddle.unstack", "paddle.argmax"]
     assert not (comparison.fixed or comparison.regressed or comparison.undecided)
 
 

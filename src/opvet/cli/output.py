@@ -15,11 +15,10 @@ from rich.console import Console
 
 from opvet import OpvetError
 from opvet.findings import Baseline, Format, Gap, Report, Severity, render, save_report
+from opvet.findings.digest import needs_digest, print_digest
 from opvet.findings.formats import format_of
 from opvet.findings.phrases import NOTHING_CHECKED, describe_gap, plural
 from opvet.findings.text import print_report
-
-__all__ = ["ExitZeroOption", "refuse_gaps", "reporting_command"]
 
 _GAPS_NAMED = 5
 
@@ -30,6 +29,13 @@ def _option(name: str, description: str, metavar: str | None = None) -> Any:
 
 FormatOption = Annotated[Format, _option("--format", f"One of {', '.join(Format)}.", "FORMAT")]
 ExitZeroOption = Annotated[bool, _option("--exit-zero", "Exit 0 even with findings.")]
+RunOption = Annotated[
+    Path, typer.Option("--run", metavar="DIR", help="A probe's --out folder, or a file in its runs/.")
+]
+SourceOption = Annotated[
+    Path | None,
+    typer.Option("--source", metavar="TREE", help="Give each finding its place in this Paddle tree."),
+]
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,23 @@ class _Options:
     ] = False
 
 
-def reporting_command(run: Callable[..., Report]) -> Callable[..., NoReturn]:
+@dataclass(frozen=True)
+class _ProbeOptions(_Options):
+    in_full: Annotated[bool, _option("--all", "On a terminal, print every finding and not a digest.")] = False
+
+
+def probing_command(run: Callable[..., Report]) -> Callable[..., NoReturn]:
+    return reporting_command(run, _ProbeOptions)
+
+
+def reporting_command(run: Callable[..., Report], kind: type[_Options] = _Options) -> Callable[..., NoReturn]:
     """Make a command of a function that returns a report: add the output options, print, and exit."""
-    shared = inspect.signature(_Options).parameters
+    shared = inspect.signature(kind).parameters
     own = inspect.signature(run, eval_str=True).parameters
 
     @functools.wraps(run)
     def command(**arguments: Any) -> NoReturn:
-        options = _Options(**{name: arguments.pop(name) for name in shared})
+        options = kind(**{name: arguments.pop(name) for name in shared})
         baseline = _check_before_the_run(options)
         _end(run(**arguments), baseline, options)
 
@@ -85,14 +100,22 @@ def refuse_gaps(gaps: Sequence[Gap], *, nothing_checked: bool, fail_on_unchecked
         raise OpvetError("\n  ".join([headline, *map(describe_gap, gaps[:_GAPS_NAMED])]))
 
 
-def _print(report: Report, output_format: Format) -> None:
+def print_as(report: Report, output_format: Format, *, may_digest: bool = False) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     console = Console()
-    if output_format is Format.TEXT and console.is_terminal:
-        print_report(report, console)
-    else:
+    if output_format is not Format.TEXT or not console.is_terminal:
         sys.stdout.write(render(report, output_format))
+    elif may_digest and needs_digest(report):
+        print_digest(report, console)
+    else:
+        print_report(report, console)
+    sys.stdout.flush()
+
+
+def write_out(text: str) -> None:
+    """As UTF-8, which Python and Markdown files are in whatever the locale."""
+    sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
 
 
@@ -139,7 +162,9 @@ def _end(report: Report, baseline: Baseline | None, options: _Options) -> NoRetu
     for path in options.report_files or ():
         save_report(report, path)
     report = replace(report, summary_lines=(*report.summary_lines, *closing))
-    _print(report, options.output_format)
+    print_as(
+        report, options.output_format, may_digest=isinstance(options, _ProbeOptions) and not options.in_full
+    )
     refuse_gaps(
         report.gaps, nothing_checked=report.nothing_checked, fail_on_unchecked=options.fail_on_unchecked
     )

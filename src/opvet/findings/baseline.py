@@ -54,15 +54,17 @@ class Baseline:
     def apply(self, report: Report) -> Report:
         """The report with accepted findings moved to `accepted`, and fixed entries in its summary."""
         extent, matches = self._compare(report)
+        unknown = {
+            id(part)
+            for number, part in enumerate(_parts(report))
+            if not _accepts(matches.entry_of.get(number), part)
+        }
+        # A defect that has spread to another kernel or check is news, although it is still one finding.
         new: list[Finding] = []
         accepted: list[Finding] = []
-        for number, finding in enumerate(report.findings):
-            entry = matches.entry_of.get(number)
-            # A former id covers the severity that the finding had then.
-            known = entry is not None and (
-                entry["id"] in finding.former_ids or finding.severity.rank >= rank(entry)
-            )
-            (accepted if known else new).append(finding)
+        for finding in report.findings:
+            is_new = any(id(part) in unknown for part in finding.parts or [finding])
+            (new if is_new else accepted).append(finding)
         fixed = [
             {**entry, "path": os.path.relpath(extent.file(entry["path"]))} if "path" in entry else entry
             for entry in matches.fixed
@@ -86,7 +88,7 @@ class Baseline:
         }
         current = [
             extent.entry(finding, matches.entry_of.get(number, {}))
-            for number, finding in enumerate(report.findings)
+            for number, finding in enumerate(_parts(report))
             if id(matches.entry_of.get(number)) not in kept
         ]
         kept |= {id(entry): entry for entry in matches.unchecked}
@@ -102,7 +104,17 @@ class Baseline:
         if report.accepted:
             raise OpvetError("this report has already been through a baseline; pass the original one")
         extent = RunExtent(self.path.parent, report.scope)
-        return extent, Matches(self.entries, report.findings, extent)
+        return extent, Matches(self.entries, _parts(report), extent)
+
+
+def _parts(report: Report) -> list[Finding]:
+    """Entries are for these, since what joins into one finding depends on the APIs and checks of a run."""
+    return [part for finding in report.findings for part in finding.parts or [finding]]
+
+
+def _accepts(entry: Entry | None, finding: Finding) -> bool:
+    # A former id covers the severity that the finding had then.
+    return entry is not None and (entry["id"] in finding.former_ids or finding.severity.rank >= rank(entry))
 
 
 def _subjects(entry: Entry) -> Sequence[str]:

@@ -68,6 +68,8 @@ class Finding:
     impact: Impact = Impact.ERROR
     family: str | None = None  # a short name that the findings with one remedy share
     checks: tuple[str, ...] = ()  # for a probe's finding, each check that saw it; `rule` is the first
+    # Where several checks or APIs showed one defect, what each would report alone. The first has this id.
+    parts: tuple["Finding", ...] = ()
 
     @property
     def is_about_file(self) -> bool:
@@ -78,6 +80,10 @@ class Finding:
     def subject(self) -> str:
         """The primary file, or the first API."""
         return self.locations[0].path if self.is_about_file else next(iter(self.apis), "")
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:8]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -93,6 +99,10 @@ class Finding:
             "locations": [dict(vars(location)) for location in self.locations],
             "repro": self.repro,
             "details": dict(self.details),
+            "parts": [
+                {"id": part.id, "rule": part.rule, "message": part.message, "repro": part.repro}
+                for part in self.parts
+            ],
         }
 
 

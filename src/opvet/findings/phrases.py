@@ -1,9 +1,14 @@
 """The pieces of text that every format shares."""
 
 import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
 
 from opvet.findings.model import Finding, Gap, GapKind
 
+DEFAULT_OUT = "opvet-out"
+NO_FAMILY = "no family"
 NOTHING_CHECKED = "nothing that was asked for could be checked"
 # Controls, line separators, overrides of writing direction, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -23,9 +28,23 @@ def plural(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def run_option(place: Path) -> str:
+    """What a command needs to find this output folder or run file. Nothing for the default folder."""
+    return "" if place.absolute() == Path(DEFAULT_OUT).absolute() else f" --run {shlex.quote(str(place))}"
+
+
+def by_family(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:
+    """Each family comes where its first finding did."""
+    families: dict[str | None, list[Finding]] = {}
+    for finding in findings:
+        families.setdefault(finding.family, []).append(finding)
+    return families
+
+
 def labelled_lines(finding: Finding) -> dict[str, str]:
-    """The details that have a value, and then the repro."""
+    """The details that have a value, then the repro, and what to do next."""
     lines = {**finding.details, "repro": finding.repro}
+    lines["next"] = lines.pop("next", None)
     return {one_line(label): printable(value) for label, value in lines.items() if value}
 
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from opvet.cli.output import reporting_command
+from opvet.cli.output import probing_command
 from opvet.findings import Report
 from opvet.probe import merge
 
 
-@reporting_command
+@probing_command
 def command(
     runs: Annotated[
         list[Path], typer.Argument(metavar="RUN...", help="Each shard's --out folder or run file.")

@@ -10,7 +10,7 @@ from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import RESIZED
 from opvet.target.messages import missing_kernel, operator_source
 
-_LOSS_REDUCTIONS = {"mean", "mean_all"}
+LOSS_REDUCTIONS = {"mean", "mean_all"}
 # What memory from out of bounds looks like, where no guard page stops the read.
 _UNGUARDED_SYMPTOMS = (
     ("error", "returns uninitialised memory"),
@@ -39,8 +39,13 @@ def _identity(failure: Failure) -> tuple[str, ...]:
         return "shared", failure.trial.cause
     if failure.kind == "raises" and (source := operator_source(failure.happened)):
         # The wording stands in for the line, which moves with every edit above it.
-        return failure.fault, source, " ".join(re.findall(r"\b[a-z]+\b", failure.happened)[:5])
+        return failure.fault, source, error_words(failure.happened)
     return failure.fault, owner
+
+
+def error_words(summary: str) -> str:
+    """How an error starts, without the names and numbers that differ from call to call."""
+    return " ".join(re.findall(r"\b[a-z]+\b", summary)[:5])
 
 
 def _owner_of_death(failure: Failure) -> str:
@@ -77,7 +82,7 @@ def sole_kernel(failure: Failure) -> str:
     if not call.api.startswith("paddle."):
         return ""  # a user's op is not among the kernels, and is the first suspect
     working = set(without_plumbing(failure.launched))
-    reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else _LOSS_REDUCTIONS
+    reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else LOSS_REDUCTIONS
     working = working - reductions or working
     return working.pop() if len(working) == 1 else ""
 

@@ -13,6 +13,7 @@ from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Output, Program, Stage
 from opvet.probe.model.settings import Settings
+from opvet.target.memory import Side
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -69,6 +70,23 @@ class Case(Storable):
 
 
 @dataclass(frozen=True)
+class Trait(Storable):
+    """What an experiment has shown of a failure, and its program alone does not."""
+
+    kind: Literal["option", "dtype", "batch", "conjugate"]
+    name: str = ""  # of the option or the dtype
+
+
+@dataclass(frozen=True)
+class Aids(Storable):
+    """What a script needs besides its program."""
+
+    poison: bool = False
+    guard_pages: Side | None = None
+    for_paddle_2: bool = False
+
+
+@dataclass(frozen=True)
 class Trial(Storable):
     """A program with what must hold of it. This is all that a script contains."""
 
@@ -81,6 +99,8 @@ class Trial(Storable):
     cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs
     limit: str = ""  # a pattern for errors that only declare a limit
     hurried: bool = False  # a huge program that gets little time, and is not run if that is too little
+    traits: tuple[Trait, ...] = ()
+    aids: Aids | None = None  # with which its script was seen to fail
 
     def is_limit(self, message: str) -> bool:
         return bool(self.limit and re.search(self.limit, message))
@@ -88,6 +108,18 @@ class Trial(Storable):
     def knowing(self, outputs: tuple[Output, ...]) -> Trial:
         """With the outputs that its script will refer to."""
         return self if self.program.outputs else replace(self, program=replace(self.program, outputs=outputs))
+
+
+@dataclass(frozen=True)
+class Holds(Check):
+    """Asks a trial whose expectations are worked out already."""
+
+    name = "holds"
+
+    trial: Trial
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        lab.hold(replace(self.trial, program=program))
 
 
 def require_repeatable(program: Program) -> None:

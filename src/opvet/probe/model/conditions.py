@@ -55,6 +55,11 @@ def with_some_frozen(program: Program) -> list[Program]:
     return [replace(program, wrt=subset) for subset in dict.fromkeys(subsets)]
 
 
+def without_option(program: Program, name: str) -> Program:
+    kwargs = {other: value for other, value in program.call.kwargs.items() if other != name}
+    return replace(program, call=replace(program.call, kwargs=kwargs))
+
+
 def with_dtype(call: Call, dtype: str) -> Call:
     tensors = list(call.tensors)
     for index in call.data_inputs:

@@ -13,24 +13,25 @@ from string import Template
 
 from opvet.probe.model.assertions import assertion
 from opvet.probe.model.call import short_name
+from opvet.probe.model.case import Aids as Aids
 from opvet.probe.model.expectations import LacksOp, Present, Written
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, indented
 from opvet.probe.model.program import Stage
 from opvet.probe.model.settings import Settings
+from opvet.probe.model.titles import title_of
 from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON, Side
 from opvet.target.messages import DEVICE_ERROR
 
 _WIDTH = 110
-_MODULES = ("ctypes", "os", "re", "resource", "signal", "subprocess", "sys", "tempfile")
+_MODULES = ("ctypes", "os", "re", "resource", "signal", "subprocess", "sys", "tempfile", "unittest")
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WITHOUT_THREAD_CACHE = f"""\
 if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc reuses memory unfilled
     os.environ["GLIBC_TUNABLES"] = "{NO_THREAD_CACHE}"
     os.execv(sys.executable, [sys.executable, __file__])
 """
-_WITH_GUARD_PAGES = Template(f'''\
-# An access out of bounds may change no result. So restart with an inaccessible page at each tensor's $side.
+_GUARD = Template(f'''\
 GUARD = """#include <string.h>
 #include <sys/mman.h>
 void *__libc_memalign(size_t, size_t), __libc_free(void *);
@@ -41,6 +42,10 @@ int posix_memalign(void **block, size_t alignment, size_t size) {{
   mprotect(slot += 2 << 20, 1 << 20, PROT_READ | PROT_WRITE);
   return (*block = memset($block, {POISON ^ 0xFF:#x}, size)) == NULL; }}
 void free(void *block) {{ if (!arena || (size_t)((char *)block - arena) > 1L << 34) __libc_free(block); }}"""
+''')
+_WITH_GUARD_PAGES = Template(f'''\
+# An access out of bounds may change no result. So restart with an inaccessible page at each tensor's $side.
+${{source}}\
 if "{GUARD_LIBRARY}" not in os.environ.get("LD_PRELOAD", ""):
     library = tempfile.mkdtemp() + "/{GUARD_LIBRARY}"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=GUARD, text=True, check=True)
@@ -50,19 +55,32 @@ _BLOCK_IN_SLOT = {"end": "slot + (1 << 20) - size", "start": "slot"}
 
 
 @dataclass(frozen=True)
-class Aids:
-    """What a script needs besides its program."""
+class Listing:
+    """The lines that a script and a regression test share."""
 
-    poison: bool = False
-    guard_pages: Side | None = None
-    for_paddle_2: bool = False
+    start: list[str]  # finds the op, and sets the device, the limits and the mode
+    steps: list[str]
+    fills_memory: bool
 
 
 def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
+    listing = listing_of(failure, settings, aids, leave="raise SystemExit(0)")
+    code = "\n".join(map(wrapped, [*listing.start, *listing.steps]))
+    restart = _WITHOUT_THREAD_CACHE if listing.fills_memory else ""
+    if aids.guard_pages:
+        restart = _WITH_GUARD_PAGES.substitute(side=aids.guard_pages, source=guard_source(aids.guard_pages))
+    heading = comment(f"{title_of(failure)}. Exits 0 once that is fixed.")
+    standard, others = imports_of(restart + code, aids)
+    imports = [f"import {', '.join(standard)}", "", *others] if standard else others
+    return "\n".join(filter(None, [heading + "\n".join(imports) + "\n", restart, code])) + "\n"
+
+
+def listing_of(failure: Failure, settings: Settings, aids: Aids, *, leave: str) -> Listing:
+    """`leave` is the statement that ends it with no fault found."""
     program = failure.trial.program
     printer = (StaticPrinter if program.static else EagerPrinter)(program, settings.device)
     compares_fillers = any(isinstance(expectation, Written) for expectation in failure.trial.expect)
-    body = _steps(failure, printer)
+    body = _steps(failure, printer, "continue" if program.rounds > 1 else leave)
     if program.rounds > 1:
         body = [
             f"for _ in range({program.rounds}):  # one round may not show it",
@@ -82,18 +100,20 @@ def write_script(failure: Failure, settings: Settings, aids: Aids) -> str:
         guards = "with paddle.pir_utils.IrGuard(), paddle.static.program_guard(paddle.static.Program()):"
         body = [guards, *indented(body)]
     start = [
+        *_own_op(failure.api, printer.function),
         f"paddle.set_device({_quoted(settings.device)})",
         *_limits(failure, settings),
         *printer.setting(),
     ]
-    code = "\n".join(_wrapped(line) for line in [*_own_op(failure.api, printer.function), *start, *body])
-    restart = _WITHOUT_THREAD_CACHE if compares_fillers or aids.poison else ""
-    if side := aids.guard_pages:
-        restart = _WITH_GUARD_PAGES.substitute(side=side, block=_BLOCK_IN_SLOT[side])
-    return "\n".join(filter(None, [_heading(failure) + _imports(restart + code, aids), restart, code])) + "\n"
+    return Listing(start, body, compares_fillers or aids.poison)
 
 
-def _steps(failure: Failure, printer: Printer) -> list[str]:
+def guard_source(side: Side) -> str:
+    """The statement that defines GUARD, the C source of an allocator with a guard page at that side."""
+    return _GUARD.substitute(block=_BLOCK_IN_SLOT[side])
+
+
+def _steps(failure: Failure, printer: Printer, leave: str) -> list[str]:
     """The steps up to the fault, and then what must hold."""
     expect = failure.trial.expect
     subject, last = expect[0].subject if expect else None, _last_stage(failure, printer)
@@ -103,7 +123,7 @@ def _steps(failure: Failure, printer: Printer) -> list[str]:
     lines: list[str] = []
     for may_refuse, group in itertools.groupby(stages, lambda stage: stage in failure.trial.may_refuse):
         steps = [line for stage in group for line in printer.lines(stage, subject)]
-        lines += _unless_refused(steps, failure, printer.synchronize) if may_refuse and steps else steps
+        lines += _unless_refused(steps, failure, printer, leave) if may_refuse and steps else steps
     for expectation in expect:
         value = printer.spelling(expectation.subject, last)
         if expectation.allows_no_gradient and not failure.trial.program.static:
@@ -128,12 +148,11 @@ def _last_stage(failure: Failure, printer: Printer) -> Stage:
     )
 
 
-def _unless_refused(steps: list[str], failure: Failure, synchronize: list[str]) -> list[str]:
-    leaving = "continue" if failure.trial.program.rounds > 1 else "raise SystemExit(0)"
-    leaving = f"    {leaving}  # a clean refusal is no defect"
+def _unless_refused(steps: list[str], failure: Failure, printer: Printer, leave: str) -> list[str]:
+    leaving = f"    {leave}  # a clean refusal is no defect"
     if failure.kind == "device":
         not_by_device = f'    assert not re.search(r"{DEVICE_ERROR}", str(error)), error'
-        handler = ["except Exception as error:", not_by_device, *indented(synchronize), leaving]
+        handler = ["except Exception as error:", not_by_device, *indented(printer.synchronize), leaving]
     elif failure.kind == "memory":
         handler = ["except MemoryError:", "    raise", "except Exception:", leaving]
     else:
@@ -167,25 +186,21 @@ def _quoted(text: str) -> str:
     return f'"{text}"' if re.fullmatch(r"[\w:]+", text) else repr(text)
 
 
-def _heading(failure: Failure) -> str:
-    """Comments, not a docstring: no text from Paddle or the user can end a comment early."""
-    lines = textwrap.wrap(f"{failure.headline}. Exits 0 once that is fixed.", _WIDTH - 2)
-    return "".join(f"# {line}\n" for line in lines)
+def comment(text: str) -> str:
+    """Not a docstring: no text from Paddle or the user can end a comment early."""
+    return "".join(f"# {line}\n" for line in textwrap.wrap(text, _WIDTH - 2))
 
 
-def _imports(code: str, aids: Aids) -> str:
+def imports_of(code: str, aids: Aids) -> tuple[list[str], list[str]]:
+    """The standard modules that the code uses, and the lines that import the others."""
     used = set(re.findall(r"(?<![\w.])(\w+)\.", code))
-    standard = [module for module in _MODULES if module in used]
-    lines = [f"import {', '.join(standard)}", ""] if standard else []
-    if "np" in used:
-        lines.append("import numpy as np")
+    lines = ["import numpy as np"] if "np" in used else []
     if "np.random" in code and aids.for_paddle_2:
         lines.append("import numpy.random  # Paddle 2.6 crashes if this loads after it")
-    lines.append("import paddle")
-    return "\n".join(lines) + "\n"
+    return [module for module in _MODULES if module in used], [*lines, "import paddle"]
 
 
-def _wrapped(line: str) -> str:
+def wrapped(line: str) -> str:
     """Break a long line after commas that are inside brackets, and outside strings and comments."""
     if len(line) <= _WIDTH:
         return line

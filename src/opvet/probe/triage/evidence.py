@@ -12,12 +12,14 @@ from opvet.probe.engine.events import Evidence
 from opvet.probe.engine.outcome import run_case
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.call import short_name
+from opvet.probe.model.case import Aids
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import ROUNDS_TO_DIE
 from opvet.probe.model.requests import RunScript
-from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.script import write_script
 from opvet.probe.triage.blame import blamed
 from opvet.probe.triage.shrink import shrink
+from opvet.probe.triage.traits import with_traits
 from opvet.probe.worker.survival import Survives
 from opvet.target.messages import DEVICE_ERROR
 
@@ -30,8 +32,10 @@ def investigate(worker: Worker, build: Build, cause: str, failures: Sequence[Fai
     for original in candidates:
         smaller = shrink(worker, original)
         for candidate in [smaller] if smaller is original else [smaller, original]:
-            failure = _with_frame(worker, candidate)
-            for script, aids in _scripts(worker, build, failure):
+            for failure, aids in _ways_to_show(
+                worker, build, with_traits(worker, _with_frame(worker, candidate))
+            ):
+                script = write_script(failure, worker.settings, aids)
                 ending = script_ending(worker, script, failure, aids)
                 if ending and _is_alike(ending, failure):
                     return _evidence(worker, build, cause, failure, script)
@@ -79,7 +83,7 @@ def plainness(failure: Failure) -> tuple[object, ...]:
     )
 
 
-def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[str, Aids]]:
+def _ways_to_show(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[Failure, Aids]]:
     """The plainest first. An overrun goes straight to guard pages: without them, it kills by luck."""
     plain, described = Aids(for_paddle_2=build.described.is_paddle_2), build.described
     program = failure.trial.program
@@ -99,7 +103,7 @@ def _scripts(worker: Worker, build: Build, failure: Failure) -> Iterator[tuple[s
         # Without guard pages, damage that kills late is seldom shown by one round.
         is_late = not described.guarded and (failure.is_abort or not failure.frame)
         attempts.insert(0 if is_late else len(attempts), (repeated, replace(plain, poison=described.poisons)))
-    return ((write_script(shown, worker.settings, aids), aids) for shown, aids in attempts)
+    return ((replace(shown, trial=replace(shown.trial, aids=aids)), aids) for shown, aids in attempts)
 
 
 def script_ending(worker: Worker, script: str, failure: Failure, aids: Aids) -> str:

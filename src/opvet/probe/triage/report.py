@@ -4,22 +4,26 @@ import contextlib
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
-from opvet.findings import Finding, KernelRef, Report, Scope, Severity
+from opvet.findings import Finding, KernelRef, Location, Report, Scope, Severity
+from opvet.findings.phrases import run_option
 from opvet.probe.calls import format_call
 from opvet.probe.engine.cause import released_ids
 from opvet.probe.engine.events import Evidence
-from opvet.probe.engine.store import Run
+from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.source import describe, describe_steps
+from opvet.probe.model.titles import title_of
+from opvet.probe.triage.harm import family_of, harm, impact_of
 from opvet.probe.triage.locations import locations_of
+from opvet.probe.triage.ranking import Defect, ranked_defects
 from opvet.probe.triage.summary import gaps_of, summary_lines, summary_of
 from opvet.probe.worker.checks import check_docs
 
@@ -35,8 +39,23 @@ def report_of(run: Run, out: Path, source: Path | None = None) -> Report:
     write_atomically(
         out / "calls.txt", "".join(f"{line}\n" for line in sorted(set(_call_lines(run)))).encode()
     )
-    findings = findings_of(run, out, source)
+    report = read_report(run, out, source)
+    return replace(report, findings=located(report.findings, run, source))
+
+
+def read_report(run: Run, out: Path, source: Path | None) -> Report:
+    """Its findings have no places yet, since finding those in a tree takes time."""
+    failures, by_cause = failures_of(run), {finding.id: finding for finding in findings_of(run, out)}
+    callables = {cause: _callables(run, cause, failure) for cause, failure in failures.items()}
+    is_newest = run_files(out)[-1:] == [run.path]
+    option = run_option(out if is_newest else run.path)
+    findings = tuple(
+        _joined(defect, by_cause, callables, failures[defect.causes[0]], option)
+        for defect in ranked_defects(failures, callables)
+    )
     summary = summary_of(run, findings)
+    summary["out"] = str(out) if is_newest else None
+    summary["source"] = str(source) if source else None
     selection = run.fact("selection")
     whole = not selection["calls"] and not selection["shard"]
     return Report(
@@ -49,18 +68,70 @@ def report_of(run: Run, out: Path, source: Path | None = None) -> Report:
     )
 
 
-def findings_of(run: Run, out: Path, source: Path | None = None) -> tuple[Finding, ...]:
-    """A finding has a repro if its script is under `out`, where a later run may have replaced it."""
+def _joined(
+    defect: Defect, by_cause: dict[str, Finding], callables: dict[str, list[str]], shown: Failure, option: str
+) -> Finding:
+    lead, *others = parts = [by_cause[cause] for cause in defect.causes]
+    details = details_of(shown, list(dict.fromkeys(api for part in parts for api in callables[part.id])))
+    details = {**lead.details, **details}
+    # Parts that read alike are one line.
+    unlike = {(part.rule, part.message): part for part in reversed(parts)}.values()
+    if seen_as := [f"{part.short_id} [{part.rule}] {part.message}" for part in others if part in unlike]:
+        details["seen as"] = _listing(seen_as, "\n")
+    if shown.trial.aids:
+        details["next"] = f"opvet show {lead.short_id}{option} --as test"
+    # A part with several kernels is only above the faulty one.
+    kernels = [*lead.kernels, *(part.kernels[0] for part in others if len(part.kernels) == 1)]
+    return replace(
+        lead,
+        message=defect.title,
+        apis=tuple(dict.fromkeys(api for part in parts for api in part.apis)),
+        kernels=tuple(dict.fromkeys(kernels)),
+        checks=tuple(dict.fromkeys(part.rule for part in parts)),
+        details=details,
+        parts=tuple(parts) if others else (),
+    )
+
+
+def _callables(run: Run, cause: str, failure: Failure) -> list[str]:
+    rows = run.query("SELECT DISTINCT api FROM cases WHERE cause = ? ORDER BY api", cause)
+    return list(dict.fromkeys([failure.api, *(api for (api,) in rows)]))
+
+
+def failures_of(run: Run) -> dict[str, Failure]:
+    """The one that shows each cause."""
+    return {evidence.cause: evidence.failure for evidence in run.evidence() if evidence.failure}
+
+
+def findings_of(run: Run, out: Path) -> tuple[Finding, ...]:
+    """One for each cause. It has a repro if its script is under `out`, where a later run may replace it."""
     aliases, findings = aliases_of(run), []
-    scripts = list(_scripts(run, out))
-    places = locations_of([failure for _, _, failure in scripts], source, run.fact("settings")["device"])
-    for (path, evidence, failure), locations in zip(scripts, places, strict=True):
+    for path, evidence, failure in sorted(_scripts(run, out), key=lambda shown: harm(shown[2])):
         intact = bool(evidence.script) and path.is_file() and path.read_bytes() == evidence.script.encode()
         repro = os.path.relpath(path) if path.absolute().is_relative_to(Path.cwd()) else str(path)
-        finding = _finding(run, evidence, failure, aliases, repro if intact else None)
-        findings.append(replace(finding, locations=locations))
-    order = list(check_docs())
-    return tuple(sorted(findings, key=lambda f: (f.severity.rank, order.index(f.rule), f.message, f.id)))
+        findings.append(_finding(run, evidence, failure, aliases, repro if intact else None))
+    return tuple(findings)
+
+
+def located(findings: Sequence[Finding], run: Run, source: Path | None) -> tuple[Finding, ...]:
+    """A part whose own kernel is at fault adds that kernel's function to the places of its finding."""
+    failures = failures_of(run)
+    shown = {finding.id: _own_causes(finding) for finding in findings}
+    causes = [cause for own in shown.values() for cause in own]
+    found = locations_of([failures[cause] for cause in causes], source, run.fact("settings")["device"])
+    places = dict(zip(causes, found, strict=True))
+
+    def locations(finding: Finding) -> tuple[Location, ...]:
+        lead, *others = shown[finding.id]
+        listed = [*places[lead], *(place for cause in others for place in places[cause][:1])]
+        return tuple({(place.path, place.line): place for place in listed}.values())
+
+    return tuple(replace(finding, locations=locations(finding)) for finding in findings)
+
+
+def _own_causes(finding: Finding) -> list[str]:
+    sole = {part.kernels: part.id for part in reversed(finding.parts) if len(part.kernels) == 1}
+    return list(dict.fromkeys([finding.id, *reversed(sole.values())]))
 
 
 def _call_lines(run: Run) -> Iterator[str]:
@@ -89,8 +160,7 @@ def _stem(failure: Failure) -> str:
 def _finding(
     run: Run, evidence: Evidence, failure: Failure, aliases: dict[str, Any], repro: str | None
 ) -> Finding:
-    rows = run.query("SELECT DISTINCT api FROM cases WHERE cause = ? ORDER BY api", evidence.cause)
-    callables = dict.fromkeys([failure.api, *(api for (api,) in rows)])
+    callables = _callables(run, evidence.cause, failure)
     apis = tuple(dict.fromkeys(name for api in callables for name in aliases.get(api, [api])))
     backend = run.fact("settings")["device"].partition(":")[0].upper()
     examples = [failure, *run.example_failures(evidence.cause).values()]
@@ -98,12 +168,14 @@ def _finding(
         id=evidence.cause,
         rule=failure.case.check.rule,
         severity=Severity(failure.severity),
-        message=failure.headline,
+        message=title_of(failure),
+        impact=impact_of(failure),
+        family=family_of(failure),
         apis=apis,
         checks=(failure.case.check.rule,),
         kernels=tuple(KernelRef(name, backend) for name in failure.guilty),
         repro=repro,
-        details=details_of(failure, list(callables)) | ({} if evidence.script else {"script": _NO_SCRIPT}),
+        details=details_of(failure, callables) | ({} if evidence.script else {"script": _NO_SCRIPT}),
         former_ids=tuple(sorted({old for example in examples for old in released_ids(example)})),
     )
 
@@ -139,6 +211,6 @@ def aliases_of(run: Run) -> dict[str, tuple[str, ...]]:
     return {api: run.decoded(names) for api, names in run.query("SELECT DISTINCT api, names FROM jobs")}
 
 
-def _listing(names: list[str]) -> str:
+def _listing(names: list[str], separator: str = ", ") -> str:
     more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return separator.join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

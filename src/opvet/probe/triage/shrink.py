@@ -9,6 +9,7 @@ from opvet.probe.engine.outcome import run_case
 from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.arrays import is_drawn
 from opvet.probe.model.call import Call, TensorSpec, holds_tensor
+from opvet.probe.model.conditions import with_dtype, without_option
 from opvet.probe.model.death import BY_LIMIT
 from opvet.probe.model.expectations import MOST_VALUES_LISTED
 from opvet.probe.model.failure import Failure
@@ -18,11 +19,17 @@ from opvet.probe.worker.survival import Survives
 _SMALL = 2  # size 1 broadcasts, which changes what a call means
 
 
+def can_shrink(failure: Failure) -> bool:
+    program = failure.trial.program
+    is_only_built = program.static is not None and not program.static.runs
+    is_slow = failure.kind in (*BY_LIMIT, "device") or (program.huge and not is_only_built)
+    return failure.recurs and not is_slow and failure.severity != "note"  # a note is about the op
+
+
 def shrink(worker: Worker, failure: Failure) -> Failure:
     """The passes repeat until none of them gains anything."""
-    is_slow = failure.kind in (*BY_LIMIT, "device") or failure.trial.program.huge
-    if is_slow or not failure.recurs or failure.severity == "note":
-        return failure  # a note is about the op, whatever the call
+    if not can_shrink(failure):
+        return failure
     tried, best = {failure.case.program.text}, failure
     while simpler := _one_step(worker, best, tried):
         best = simpler
@@ -49,7 +56,7 @@ def _one_step(worker: Worker, failure: Failure, tried: set[str]) -> Failure | No
 def _complexity(program: Program) -> tuple[int, ...]:
     call = program.call
     listed = sum(spec.size for spec in call.tensors if not is_drawn(spec))
-    conditions = len(program.views) + len(program.frozen) + bool(program.wrt)
+    conditions = len(program.views) + len(program.frozen) + bool(program.wrt) + call.is_complex
     return conditions, len(call.kwargs), call.size, listed, bool(program.wrt) and program.backward.varied
 
 
@@ -63,6 +70,9 @@ def _fewer_conditions(program: Program) -> Iterator[Program]:
     yield replace(program, views=())
     yield replace(program, wrt=tuple(sorted([*program.wrt, *program.frozen])))
     yield from (replace(program, wrt=tuple(sorted([*program.wrt, i]))) for i in program.frozen)
+    if program.call.is_complex:
+        is_double = any(spec.dtype == "complex128" for spec in program.call.tensors)
+        yield replace(program, call=with_dtype(program.call, "float64" if is_double else "float32"))
 
 
 def _smaller_sizes(program: Program) -> Iterator[Program]:
@@ -78,11 +88,9 @@ def _smaller_sizes(program: Program) -> Iterator[Program]:
 
 
 def _fewer_options(program: Program) -> Iterator[Program]:
-    call = program.call
-    for name, value in call.kwargs.items():
+    for name, value in program.call.kwargs.items():
         if not holds_tensor(value) and name != "data_format":
-            kwargs = {other: kept for other, kept in call.kwargs.items() if other != name}
-            yield replace(program, call=replace(call, kwargs=kwargs))
+            yield without_option(program, name)
 
 
 def _drawn_values(program: Program) -> Iterator[Program]:

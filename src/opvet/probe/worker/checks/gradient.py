@@ -26,7 +26,6 @@ from opvet.probe.model.observation import Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import ANY_STAGE, ROUNDS_TO_DIE, Program
 from opvet.probe.model.settings import Settings
-from opvet.probe.model.source import listed
 from opvet.probe.worker.slopes import broken_slopes, with_zeros
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ class Gradient(Check):
             HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
             for i in program.wrt
         ]
-        trial = Trial(program, shapes, when=self._when(program), expected="a gradient")
+        trial = Trial(program, shapes, when="at zero" if self.at_zero else "", expected="a gradient")
         seen = lab.hold(trial)
         if seen.error:
             return
@@ -88,11 +87,6 @@ class Gradient(Check):
             lab.hold(replace(trial, expect=[Present("gives no gradient", subject) for subject in changed]))
             suspects = suspects if whole.error else [subject.index for subject in changed]
         lab.hold(replace(trial, expect=broken_slopes(lab, program, seen, suspects, "gives a wrong gradient")))
-
-    def _when(self, program: Program) -> str:
-        if frozen := [program.call.tensors[i].name for i in program.frozen]:
-            return f"when {listed(frozen)} {'is' if len(frozen) == 1 else 'are'} frozen"
-        return "at zero" if self.at_zero else "for complex input" if program.call.is_complex else ""
 
 
 def _trainable(call: Call) -> tuple[int, ...]:

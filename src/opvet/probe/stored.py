@@ -1,0 +1,123 @@
+"""Read a finished run again: all its findings, or one of them in the form that is needed."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, get_args
+
+from opvet.errors import OpvetError
+from opvet.findings import Finding, Format, Report, Scope, render
+from opvet.findings.phrases import DEFAULT_OUT, NO_FAMILY, by_family
+from opvet.probe.engine.store import Run, run_files
+from opvet.probe.model.settings import Settings
+from opvet.probe.run import StrPath
+from opvet.probe.triage.issue import issue_text
+from opvet.probe.triage.locations import source_tree
+from opvet.probe.triage.regression import regression_test
+from opvet.probe.triage.report import failures_of, located, read_report
+
+Form = Literal["text", "script", "test", "issue"]
+_MOST_IDS_NAMED = 5
+
+
+def report(run: StrPath = DEFAULT_OUT, *, source: StrPath | None = None, family: str | None = None) -> Report:
+    """The report of a stored run: an output folder's newest, or a file in its runs/. Nothing is probed.
+
+    Findings get their places in `source`, or in the tree that the probe was given.
+    """
+    with Run.open_finished(run) as stored:
+        whole = _read(stored, source)
+        findings = whole.findings if family is None else _of_family(whole, family)
+        placed = replace(whole, findings=located(findings, stored, _tree(stored, source)))
+    # The other families would look fixed to a baseline.
+    return placed if family is None else replace(placed, scope=Scope())
+
+
+def show(id: str, *, run: StrPath = DEFAULT_OUT, form: Form = "text", source: StrPath | None = None) -> str:
+    """One finding, by its id or the start of that: in full, or as a script, a regression test or an issue."""
+    if form not in get_args(Form):
+        raise OpvetError(f"{form!r} is no form of a finding; choose from {', '.join(get_args(Form))}")
+    if form == "text":
+        return render(report_on(id, run, source), Format.TEXT)
+    path, cause = _find(id, Path(run))
+    with Run.open_finished(path) as stored:
+        (evidence,) = (each for each in stored.evidence() if each.cause == cause)
+        whole, settings = _read(stored, None), Settings(**stored.fact("settings"))
+    if form == "issue":
+        single = report_on(cause, path, source)
+        return issue_text(single.findings[0], evidence.script, single.summary)
+    if not evidence.script:
+        raise OpvetError(
+            f"{id} has no {form}: it was seen only after other calls, and no script shows it alone"
+        )
+    if form == "script":
+        return evidence.script
+    assert evidence.failure is not None
+    if (aids := evidence.failure.trial.aids) is None:
+        raise OpvetError(f"{path} is from an older opvet, which stored too little for a test; probe again")
+    return regression_test(evidence.failure, _finding(whole, cause).message, settings, aids)
+
+
+def report_on(id: str, run: StrPath, source: StrPath | None) -> Report:
+    """A report that holds that finding alone."""
+    path, cause = _find(id, Path(run))
+    with Run.open_finished(path) as stored:
+        whole = _read(stored, source)
+        findings = located([_finding(whole, cause)], stored, _tree(stored, source))
+    origin = f"Paddle {whole.summary['paddle']} on {whole.summary['device']}, in {path}"
+    return Report(findings, whole.summary, (origin,))
+
+
+def _read(stored: Run, source: StrPath | None) -> Report:
+    return read_report(stored, stored.path.parent.parent, _tree(stored, source))
+
+
+def _tree(stored: Run, source: StrPath | None) -> Path | None:
+    if source:
+        return source_tree(source)
+    remembered = stored.fact("source")
+    return Path(remembered) if remembered and Path(remembered).is_dir() else None
+
+
+def _of_family(whole: Report, family: str) -> list[Finding]:
+    families = {name or NO_FAMILY: findings for name, findings in by_family(whole.findings).items()}
+    if family not in families:
+        raise OpvetError(
+            f"the run has no family {family!r}; it has {', '.join(map(repr, families)) or 'none'}"
+        )
+    return families[family]
+
+
+def _finding(whole: Report, cause: str) -> Finding:
+    """A part of a finding has an id too."""
+    parts = (part for finding in whole.findings for part in finding.parts)
+    return next(finding for finding in (*whole.findings, *parts) if finding.id == cause)
+
+
+def _find(id: str, place: Path) -> tuple[Path, str]:
+    """The newest run that has the finding, since a later probe, or the trial of its fix, may lack it."""
+    start = id.strip().lower().removesuffix(":")
+    if not re.fullmatch("[0-9a-f]+", start):
+        raise OpvetError(f"{id!r} is not a finding's id, such as 4fe7bba2; `opvet report` lists them")
+    paths = run_files(place) if place.is_dir() else []
+    refusals = []
+    for path in reversed(paths or [place]):
+        try:
+            with Run.open_finished(path) as stored:
+                causes = [cause for cause in failures_of(stored) if cause.startswith(start)]
+        except OpvetError as refusal:  # such as an interrupted run, which must not hide the ones before it
+            refusals.append(refusal)
+            continue
+        if len(causes) > 1:
+            named = ", ".join(causes[:_MOST_IDS_NAMED])
+            raise OpvetError(
+                f"{len(causes)} ids in {path} start with {start}; give more of one, such as {named}"
+            )
+        if causes:
+            return path, causes[0]
+    if len(refusals) == len(paths or [place]):
+        raise refusals[0]
+    unread = "".join(f"\n  {refusal}" for refusal in refusals)
+    raise OpvetError(
+        f"no finding in {place} has an id that starts with {start}; `opvet report` lists them{unread}"
+    )

@@ -1,0 +1,157 @@
+"""Which of a run's failures show one defect, whichever check or API met it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opvet.probe.engine.cause import LOSS_REDUCTIONS, error_words
+from opvet.probe.model.call import family
+from opvet.probe.model.failure import Failure
+from opvet.probe.model.operator import without_plumbing
+from opvet.probe.model.titles import ConditionKind, conditions_of
+from opvet.probe.triage.evidence import plainness
+from opvet.probe.triage.harm import harm
+from opvet.probe.worker.checks import checks_by_name
+from opvet.probe.worker.survival import Survives
+
+# Under each of these other code runs, so a failure with one says nothing of a failure without it.
+_MODES = frozenset({"amp", "decomposed", "large", "static", "to_static", "unstrided"})
+# Each of these misplaces elements, which ends in a wrong value, an error or a death as luck has it.
+_ANY_SYMPTOM = frozenset({"view", "dtype", "mismatch"})
+# These concern shapes and strides, for which the kernels of one API share their code.
+_ABOUT_LAYOUT = frozenset({"view", "empty", "large"})
+
+
+@dataclass(frozen=True)
+class _Profile:
+    failure: Failure
+    suspects: frozenset[str]
+    conditions: frozenset[ConditionKind]
+    symptom: tuple[str, ...]
+
+    @property
+    def is_compound(self) -> bool:
+        return len(set(without_plumbing(self.failure.launched))) > 1
+
+
+def defects_among(failures: Mapping[str, Failure]) -> list[list[str]]:
+    """The keys of each defect's failures. The first shows it best."""
+    profiles = {key: _profile(failure) for key, failure in failures.items()}
+    defects: list[list[str]] = []
+    # Those with the fewest suspects come first, since only they can explain others.
+    for key in sorted(profiles, key=lambda key: (len(profiles[key].suspects), plainness(failures[key]))):
+        for defect in defects:
+            if any(_explains(profiles[known], profiles[key]) for known in defect):
+                defect.append(key)
+                break
+        else:
+            defects.append([key])
+    return [sorted(defect, key=lambda key: _directness(profiles[key])) for defect in defects]
+
+
+def _directness(profile: _Profile) -> tuple[object, ...]:
+    failure = profile.failure
+    severity, *likelihood = harm(failure)
+    return (
+        severity,
+        failure.trial.aids is None,
+        isinstance(failure.case.check, Survives),
+        len(profile.suspects),
+        len(set(without_plumbing(failure.launched))),
+        family(failure.api) not in failure.launched,
+        failure.trial.program.static is not None,
+        likelihood,
+        checks_by_name()[failure.case.check.rule].rank,
+        plainness(failure),
+    )
+
+
+def _profile(failure: Failure) -> _Profile:
+    conditions = set(conditions_of(failure)) - {"option", "batch"}
+    if "mismatch" in conditions:  # zero is then one wrong size among others
+        conditions.discard("empty")
+    if "complex" in conditions and failure.is_death:  # it is the size of an element that matters
+        conditions = conditions - {"complex"} | {"dtype"}
+    suspects = set(without_plumbing(failure.guilty)) or set(failure.guilty)
+    working = {name for name in suspects if name.removesuffix("_grad") not in LOSS_REDUCTIONS}
+    fault = re.sub(r" (when|unless) decomposed", "", failure.fault)
+    symptom = (fault, error_words(failure.happened) if failure.kind == "raises" else "")
+    return _Profile(failure, frozenset(working or suspects), frozenset(conditions), symptom)
+
+
+def _explains(known: _Profile, other: _Profile) -> bool:
+    """Whether mending `known` should mend `other` too."""
+    first, second = known.failure, other.failure
+    if "note" in (first.severity, second.severity) or first.steps is not None:
+        return False  # format 1 does not say enough
+    if not (first.is_death or second.is_death) and (first.trial.cause or second.trial.cause):
+        return first.trial.cause == second.trial.cause  # the check knows
+    if _mode(known) != _mode(other) or first.in_backward != second.in_backward:
+        return False
+    is_one_api = family(first.api) == family(second.api)
+    # A user's op is its own first suspect, whichever kernels it launches.
+    if not is_one_api and not (first.api.startswith("paddle.") and second.api.startswith("paddle.")):
+        return False
+    is_above = _is_above(other, known) or (is_one_api and known.suspects == other.suspects)
+    if is_above and is_one_api and (_is_one_more_size(known, other) or _is_one_more_size(other, known)):
+        return True
+    if known.conditions != other.conditions:
+        return is_above and known.symptom == other.symptom and _brings_its_own_condition(other, known)
+    if known.symptom != other.symptom:
+        return is_above and is_one_api and bool(known.conditions & _ANY_SYMPTOM)
+    return is_above or _are_twins(known, other, is_one_api)
+
+
+def _mode(profile: _Profile) -> tuple[object, ...]:
+    static = profile.failure.trial.program.static
+    if "large" in profile.conditions:
+        return "large", static is None
+    return profile.conditions & _MODES, static.decomposed if static else ""
+
+
+def _is_above(other: _Profile, known: _Profile) -> bool:
+    """Whether `other` runs the kernels that `known` shows to be faulty, with the options that this takes."""
+    options = {trait.name for trait in known.failure.trial.traits if trait.kind == "option"}
+    is_called_alike = options <= other.failure.case.program.call.kwargs.keys()
+    # An error or a death names its kernel. A wrong value could come from any of them.
+    is_certain = other.failure.kind != "wrong" or len(other.suspects) == 1
+    return bool(known.suspects) and known.suspects <= other.suspects and (is_called_alike or is_certain)
+
+
+def _is_one_more_size(unchecked: _Profile, emptied: _Profile) -> bool:
+    """Where a kernel does not check that its inputs fit together, an empty one is just another misfit."""
+    if unchecked.conditions != {"mismatch"} or emptied.conditions != {"empty"}:
+        return False
+    full, empty = emptied.failure.case.program.call.tensors, emptied.failure.trial.program.call.tensors
+    lost = {
+        size
+        for old, new in zip(full, empty, strict=True)
+        for size, now in zip(old.shape, new.shape, strict=True)
+        if not now
+    }
+    return any(spec.size and lost.intersection(spec.shape) for spec in empty)
+
+
+def _brings_its_own_condition(other: _Profile, known: _Profile) -> bool:
+    """Python code can freeze an operand or drop an output by itself."""
+    extra = known.conditions ^ other.conditions
+    if other.failure.kind == "wrong":
+        # An in-place op is judged by its twin, and freezing may only be what tells the two apart.
+        return extra == {"frozen"} and other.failure.case.check.rule == "inplace"
+    return other.is_compound and other.conditions < known.conditions and extra <= {"frozen", "unused"}
+
+
+def _are_twins(known: _Profile, other: _Profile, is_one_api: bool) -> bool:
+    """Kernels that differ only in their number of dimensions or in min and max, or an API's like kernels."""
+    if is_one_api and len(known.suspects) == 1 and known.conditions & _ABOUT_LAYOUT:
+        return any(_words(first) & _words(second) for first in known.suspects for second in other.suspects)
+    stems = set(map(_stem, known.suspects))
+    return known.suspects != other.suspects and stems == set(map(_stem, other.suspects))
+
+
+def _words(kernel: str) -> set[str]:
+    return set(kernel.split("_")) - {"grad", "with"}
+
+
+def _stem(kernel: str) -> str:
+    return re.sub(r"[123]d|min|max", "*", kernel.removeprefix("depthwise_"))
