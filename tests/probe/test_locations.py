@@ -14,7 +14,7 @@ from opvet.errors import OpvetError
 from opvet.probe.engine.migration import failure_of_format_1
 from opvet.probe.model.call import TensorSpec
 from opvet.probe.model.failure import Place
-from opvet.probe.model.program import Amp, Static
+from opvet.probe.model.program import RESIZED, Amp, Static
 from opvet.probe.triage.locations import locations_of, source_tree
 from opvet.probe.worker.checks.unused_output import UnusedOutput
 from opvet.registry.python_functions import python_spot
@@ -87,7 +87,9 @@ TREE = {
               "but it has %d of them.", x.dims().size()));
         }
     """,
-    "paddle/phi/ops/yaml/ops.yaml": op("blend", infer_meta="{func : BlendInferMeta}")
+    "paddle/phi/ops/yaml/ops.yaml": op(
+        "blend", args="Tensor x, Tensor y", infer_meta="{func : BlendInferMeta}"
+    )
     + op("wave", backward="wave_grad"),
     "paddle/phi/ops/yaml/backward.yaml": backward_op("blend_grad") + backward_op("wave_grad", "scale"),
     "paddle/fluid/primitive/rule/vjp/details.h": "template <typename T>\nvoid blend_grad(const Tensor& x) {}",
@@ -215,6 +217,15 @@ def test_a_wrong_shape_is_the_inferences_only_where_it_was_declared(tree):
     eager = {"happened": "shape [2]"}
     assert located(tree, failure(BLEND, "blend", misinferred=True, **eager))[0][0] == "BlendInferMeta"
     assert located(tree, failure(BLEND, "blend", **eager))[0][0] == "BlendKernel"
+
+
+def test_sizes_that_do_not_match_are_for_the_inference_to_refuse(tree):
+    dies = {**DIES, "stage": "forward", "when": RESIZED}
+    assert [label for label, _ in located(tree, failure(BLEND, "blend", **dies))][:2] == [
+        "BlendInferMeta",
+        "BlendKernel",
+    ]
+    assert located(tree, failure(WAVE, "wave", **dies))[0][0] == "WaveKernel"
 
 
 def test_an_error_is_found_by_its_words_and_not_by_its_line(tree):

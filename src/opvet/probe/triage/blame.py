@@ -25,7 +25,8 @@ class _Sight(NamedTuple):
 def blamed(worker: Worker, build: Build, failure: Failure) -> Failure:
     program, eager_form = failure.trial.program, replace(_eager_form(failure), magnitudes=())
     # Symbols take long to find, and a damaged heap can hang the search.
-    traced = failure.kind == "raises" or (failure.kind == "signal" and not failure.is_abort)
+    has_stack = failure.kind == "raises" or (failure.kind == "signal" and not failure.is_abort)
+    traced = has_stack and not missing_kernel(failure.happened)
     is_own_form = not (program.static or program.to_static or program.shapes)
     side = failure.overrun or "end"
     eager = _inspect(worker, Inspect(Trial(eager_form), traced and is_own_form, side))

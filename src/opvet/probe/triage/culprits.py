@@ -57,14 +57,25 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
         return [*_inference(atlas, failure, op), op_spot(op)] if op else []
     if failure.kind == "wrong" and failure.in_backward and not any("_grad" in name for name in guilty):
         return _backward_definition(atlas, failure)
-    spots = _kernels(atlas, failure, guilty)
+    return _kernels_and_guards(atlas, failure, guilty)
+
+
+def _kernels_and_guards(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
+    """With what should have kept such input from the kernel."""
+    if not (spots := _kernels(atlas, failure, guilty)):
+        return []
     if failure.case.check.rule == "unused-output" and failure.kind != "wrong":
         listing = list(filter(None, [atlas.zero_filling(guilty[0])]))
         has_reached_kernel = failure.frame.startswith("phi::") or failure.kind == "raises"
         return [*spots, *listing] if has_reached_kernel else [*listing, *spots]
-    if spots and (failure.has_wrong_shape or failure.trial.when == RESIZED) and (op := atlas.op(guilty[0])):
-        spots += _inference(atlas, failure, op)[:1]
-    return spots
+    is_resized = failure.trial.when == RESIZED
+    op = atlas.op(guilty[0]) if is_resized or failure.has_wrong_shape else None
+    if op is None:
+        return spots
+    # Sizes that do not match are for the op's own shape inference to refuse.
+    is_mismatch = is_resized and len(op.inputs) > 1 and is_made_for(op.infer_function, op.name)
+    inference = _inference(atlas, failure, op)[:1]
+    return [*inference, *spots] if is_mismatch else [*spots, *inference]
 
 
 def _from_words(failure: Failure) -> Failure:
