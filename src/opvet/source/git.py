@@ -35,11 +35,12 @@ class Git:
         """A branch answers for its own commits, not for those that `revision` has gained since."""
         try:
             named = self.run("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+            commit = named.decode().strip()
+            self.run("cat-file", "-e", commit)  # rev-parse lets `^main` through
         except OpvetError as error:
             raise OpvetError(
                 f"{self.option}: {revision} is not a commit in {self.folder}; a shallow clone may lack it"
             ) from error
-        commit = named.decode().strip()
         try:
             return self.run("merge-base", commit, "HEAD").decode().strip()
         except OpvetError:

@@ -29,6 +29,7 @@ _DEVICE_SUFFIXES = {".cu": {"GPU"}, ".hip": {"GPU"}, ".kps": {"GPU", "XPU"}, ".x
 _DEVICE_MACROS = {"GPU": re.compile(r"CUDA|CUDNN|NVCC|HIP"), "XPU": re.compile(r"XPU|__xpu__")}
 _GENERIC_CONTEXT = re.compile(r"\b(?:Device)?Context\b")
 _INSTANTIATION = re.compile(r"(?:extern\s+)?template\b(?!\s*<)")
+_CLASS_MENTION = re.compile(r"\b(?:class|struct)\s+\w+\s*$")  # `class A;` says nothing of A
 _PLAIN_ENUM = re.compile(r"(?:typedef\s+)?enum\b(?!\s+(?:class|struct)\b)[^{]*\{([^}]*)")
 _ENUMERATOR = re.compile(r"(?:^|,)\s*([A-Za-z_]\w*)")
 # A paste that can give a name in Paddle's style for functions and classes, as `op##Functor` does.
@@ -58,9 +59,14 @@ class Part:
     def mentioned_contexts(self) -> Contexts:
         return mentioned_contexts(self.words)
 
-    @property
+    @cached_property
     def is_user(self) -> bool:
-        """A prototype or an explicit instantiation does not behave otherwise when what it names does."""
+        """Whether it behaves otherwise when what it names does.
+
+        A prototype does not, nor an explicit instantiation, nor a macro's call that defines nothing.
+        """
+        if self.entity.kind is EntityKind.EFFECT and not self.name:
+            return "{" in self.text
         return self.entity.is_code and not _INSTANTIATION.match(self.text)
 
 
@@ -136,6 +142,8 @@ def _parts_of(entities: list[Entity]) -> Iterator[Part]:
     entity = entities[-1]
     owner = entities[0].name if entity.is_qualified else ""
     whole = Part(entity, entity.name, owner, entity.text, ((entity.start, entity.end),))
+    if entity.kind is EntityKind.DECLARATION and _CLASS_MENTION.search(entity.text):
+        return
     if entity.kind is not EntityKind.CLASS:
         yield whole
     elif enum := _PLAIN_ENUM.match(entity.text):

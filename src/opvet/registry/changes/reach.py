@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 from opvet.registry.changes.layers import OPERATOR_FOLDERS
 from opvet.registry.changes.parts import Part, PartReader
@@ -17,24 +18,33 @@ from opvet.source.lexer import occurrences
 _TOOLBOX_METHODS = 8
 
 
+class _Handle(NamedTuple):
+    """How other code gets at a part. Overloads, and the methods of a functor, share one."""
+
+    name: str
+    method: str  # of the class `name`, or "" if any use of the name counts
+    namespace: Namespace | None
+    file: str
+    kind: EntityKind
+    is_local: bool
+
+
 class Reach:
     """The parts whose behaviour can change with `changed`, which may be from an older version of the tree."""
 
     def __init__(self, reader: PartReader, changed: Iterable[Part]) -> None:
         self._reader, self._tree = reader, reader.tree
-        self._files = [file for name, file in self._tree.files.items() if not is_test_path(name)]
         self._includers: dict[str, list[SourceFile]] = defaultdict(list)
-        for file in self._files:
+        self._naming: dict[str, list[SourceFile]] = defaultdict(list)  # the files that have each word
+        for file in (file for name, file in self._tree.files.items() if not is_test_path(name)):
             for header in self._tree.included(file):
                 self._includers[header.name].append(file)
-        self._naming: dict[str, list[SourceFile]] = defaultdict(list)  # the files that have each word
-        for file in self._files:
             for word in reader.words(file):
                 self._naming[word].append(file)
         self._above = cache(self._files_above)
         self._declaring = cache(self._parts_declaring)
         self._methods = cache(self._methods_of)
-        self._users = cache(self._users_of)
+        self._users = cache(lambda handle: list(self._users_of(handle)))
         self._sources: dict[Part, set[Part]] = defaultdict(set)  # the reached parts that each one uses
         self.contexts = {part: reader.contexts(part) for part in changed}  # of each part that is reached
         self._spread()
@@ -53,113 +63,96 @@ class Reach:
         pending = list(self.contexts)
         for part in pending:
             contexts = self.contexts[part]
-            for user in self._users(part):
+            for user in () if part.registration else self._users(self._handle(part)):
                 own = self._reader.contexts(user)
                 # Code for one device can call code for another, if it names that one's context.
-                shared = own if (contexts - own) & user.mentioned_contexts else contexts & own
-                if shared:
+                if shared := own if (contexts - own) & user.mentioned_contexts else contexts & own:
                     self._sources[user].add(part)
                     if not shared <= (known := self.contexts.get(user, frozenset())):
                         self.contexts[user] = known | shared
                         pending.append(user)
 
-    def _users_of(self, part: Part) -> list[Part]:
-        if part.registration:
-            return []
-        if not part.name:
-            file = self._tree.files.get(part.file.name)
-            return self._reader.parts(file) if file else []
-        namespace = part.entity.namespace
+    def _handle(self, part: Part) -> _Handle:
+        entity = part.entity
+        handle = _Handle(part.name, "", entity.namespace, part.file.name, entity.kind, entity.is_local)
         if not part.owner:
-            return list(self._users_of_name(part, part.name, namespace))
-        methods = self._methods(part.owner, namespace)
-        if methods is None:
-            inner = namespace if namespace is None or namespace[-1:] == (part.owner,) else None
-            return list(self._users_of_name(part, part.name, inner))
-        if len(methods) < _TOOLBOX_METHODS:
-            return list(self._users_of_name(part, part.owner, namespace))
-        return list(self._users_of_method(part))
+            return handle
+        if (methods := self._methods(part.owner, entity.namespace)) is None:
+            return handle._replace(namespace=None)  # the `A` of `A::name` is a namespace, or lies in another
+        return handle._replace(name=part.owner, method=part.name if len(methods) >= _TOOLBOX_METHODS else "")
 
-    def _users_of_name(self, part: Part, name: str, namespace: Namespace | None) -> Iterator[Part]:
-        for file in self._files_seeing(part, name, name, namespace):
-            aliases = self._reader.aliases(file)
-            for user in self._reader.parts(file):
-                if name not in user.words or not user.is_user:
-                    continue
-                if part.entity.kind is EntityKind.MACRO or (
-                    any(use.finds(user.entity, namespace) for use in uses_of(user.text, name, aliases))
-                    and not self._has_its_own(user, part)
-                ):
-                    yield user
+    def _users_of(self, handle: _Handle) -> Iterator[Part]:
+        if not handle.name:
+            # An operator, or what was not understood, stands for all of its file.
+            yield from self._reader.parts(file) if (file := self._tree.files.get(handle.file)) else ()
+            return
+        for user in self._candidates(handle, handle.method or handle.name):
+            if _calls_method(user, handle.method) if handle.method else self._uses_name(user, handle):
+                yield user
+        if handle.method:
+            # Paddle itself calls the methods of a class that is registered as a kernel.
+            yield from (user for user in self._candidates(handle, handle.name) if user.registration)
 
-    def _users_of_method(self, part: Part) -> Iterator[Part]:
-        for file in self._files_seeing(part, part.name, part.owner, part.entity.namespace):
-            for user in self._reader.parts(file):
-                if (
-                    user.is_user
-                    and not user.registration
-                    and part.name in user.words
-                    and _calls_method(user, part)
-                ):
-                    yield user
-        for file in self._naming[part.owner]:
-            for user in self._reader.parts(file):
-                if user.registration and function_name(user.registration).name == part.owner:
-                    yield user
+    def _uses_name(self, user: Part, handle: _Handle) -> bool:
+        if handle.kind is EntityKind.MACRO:
+            return True
+        uses = uses_of(user.text, handle.name, self._reader.aliases(user.file))
+        is_found = any(use.finds(user.entity, handle.namespace) for use in uses)
+        return is_found and not self._has_its_own(user, handle)
 
-    def _has_its_own(self, user: Part, part: Part) -> bool:
-        """Whether a registration instantiates another definition of the function, and not `part`."""
-        if not user.registration or function_name(user.registration).name != part.name:
+    def _has_its_own(self, user: Part, handle: _Handle) -> bool:
+        """Whether a registration instantiates another definition of the function."""
+        if not user.registration or function_name(user.registration).name != handle.name:
             return False
-        if user.file in self._above(part.file.name) or not part.entity.is_template:
+        if handle.kind is not EntityKind.TEMPLATE or user.file in self._above(handle.file):
             return False
         return any(
             other.entity.kind is EntityKind.TEMPLATE and user.file in self._above(other.file.name)
-            for other in self._declaring(part.name, part.entity.namespace)
+            for other in self._declaring(handle.name, handle.namespace)
         )
 
-    def _files_seeing(
-        self, part: Part, word: str, name: str, namespace: Namespace | None
-    ) -> Iterator[SourceFile]:
-        """The files that have `word`, and can use `part` by `name`."""
-        homes = {part.file.name}
-        if not part.entity.is_local and part.entity.kind is not EntityKind.MACRO:
-            homes |= {
-                other.file.name
-                for other in self._declaring(name, namespace)
-                if other.entity.kind is EntityKind.DECLARATION
-                or (other.entity.kind is EntityKind.CLASS and other.file.is_header)
-            }
-        seeing = set().union(*map(self._above, homes))
-        is_operator_code = part.file.name.startswith(OPERATOR_FOLDERS)
+    def _candidates(self, handle: _Handle, word: str) -> Iterator[Part]:
+        """The parts that have `word`, in the files that can see the handle."""
+        sights = [self._above(name) for name in self._homes(handle)]
+        seeing = sights[0].union(*sights[1:]) if sights[1:] else sights[0]
+        is_operator_code = handle.file.startswith(OPERATOR_FOLDERS)
         for file in self._naming[word]:
             # The core calls a few kernels, to reshard a tensor say. That way lies every other kernel.
             if is_operator_code and not file.name.startswith(OPERATOR_FOLDERS):
                 continue
-            # A header can lean on what its includer has included or defined.
-            if file in seeing or (
-                not seeing.isdisjoint(self._includers[file.name]) and not self._sees_another(file, name)
-            ):
-                yield file
+            if file in seeing or self._leans_on(file, seeing, handle):
+                yield from (part for part in self._reader.parts(file) if word in part.words and part.is_user)
 
-    def _sees_another(self, file: SourceFile, name: str) -> bool:
-        return any(file in self._above(other.file.name) for other in self._declaring(name, None))
+    def _homes(self, handle: _Handle) -> set[str]:
+        """The handle's file, and those that declare or define the same thing for the linker."""
+        homes = {handle.file}
+        if not handle.is_local and handle.kind not in (EntityKind.MACRO, EntityKind.ALIAS):
+            for other in self._declaring(handle.name, handle.namespace):
+                is_shared_class = other.entity.kind is EntityKind.CLASS and other.file.is_header
+                if is_shared_class or EntityKind.DECLARATION in (other.entity.kind, handle.kind):
+                    homes.add(other.file.name)
+        return homes
+
+    def _leans_on(self, header: SourceFile, seeing: set[SourceFile], handle: _Handle) -> bool:
+        """Whether a header has the name from an includer that can see it, and from nowhere else."""
+        return not seeing.isdisjoint(self._includers[header.name]) and not any(
+            header in self._above(other.file.name) for other in self._declaring(handle.name, None)
+        )
 
     def _parts_declaring(self, name: str, namespace: Namespace | None) -> list[Part]:
-        """Definitions too. The namespace of `A::name` can lie inside the one where it is written."""
-        return [
-            part
-            for file in self._naming[name]
-            for part in self._reader.parts(file)
-            if part.name == name and not part.owner and namespace in (None, part.entity.namespace)
-        ]
+        """Definitions too. With no namespace, those of any."""
+        if namespace is not None:
+            return [part for part in self._declaring(name, None) if part.entity.namespace == namespace]
+        parts = (part for file in self._naming[name] for part in self._reader.parts(file))
+        return [part for part in parts if part.name == name and not part.owner]
 
     def _methods_of(self, name: str, namespace: Namespace | None) -> set[str] | None:
         """The names of a class's methods. None if there is no such class."""
-        classes = [part for part in self._declaring(name, namespace) if part.entity.kind is EntityKind.CLASS]
-        files = {part.file for part in classes}
+        files = {
+            part.file for part in self._declaring(name, namespace) if part.entity.kind is EntityKind.CLASS
+        }
         found = {part.name for file in files for part in self._reader.parts(file) if part.owner == name}
-        return found if classes else None
+        return found if files else None
 
     def _files_above(self, name: str) -> set[SourceFile]:
         """A file, and those that include it, directly or not."""
@@ -172,11 +165,12 @@ class Reach:
         return found
 
 
-def _calls_method(user: Part, method: Part) -> bool:
-    """Outside a class, a method is not called by its bare name."""
-    body = user.text if user.entity.kind is EntityKind.MACRO else user.text.partition("{")[2]
-    is_member = user.owner or user.entity.kind in (EntityKind.CLASS, EntityKind.MACRO)
+def _calls_method(user: Part, method: str) -> bool:
+    """Outside a class or a macro, a method is not called by its bare name."""
+    is_definition = user.owner and user.name == method
+    code = user.text.partition("{")[2] if is_definition else user.text
+    is_inside = user.owner or user.entity.kind in (EntityKind.CLASS, EntityKind.MACRO)
     return any(
-        is_member or body[max(start - 80, 0) : start].rstrip().endswith((".", "->", "::", "template"))
-        for start in occurrences(body, method.name)
+        is_inside or code[max(start - 80, 0) : start].rstrip().endswith((".", "->", "::", "template"))
+        for start in occurrences(code, method)
     )
