@@ -38,7 +38,7 @@ def ranked(name, impact, family=None, api="paddle.mm", checks=("empty",), **fiel
 RANKED = probe_report(
     ranked("norm", "wrong-result", "frozen input", "paddle.norm", ("amp", "empty")),
     *(ranked(name, "wrong-result", "missing conjugate") for name in CONJUGATES),
-    ranked("4fe7bba2d1c09e55", "crash", api="paddle.qr"),
+    ranked("4fe7bba2d1c09e55", "crash", api="paddle.qr", parts=(api_finding("joined"),)),
     ranked("4fe0", "memory", "frozen input", "paddle.qr"),
     ranked("warned", "error", severity="warning", api="paddle.mv"),
     cells={
@@ -371,7 +371,7 @@ def test_a_link_works_in_a_filtered_tab_and_back_restores_the_view(show, width):
 def test_a_link_reaches_a_finding_that_is_folded_filtered_or_accepted(show):
     page = show(replace(RANKED, accepted=(api_finding("old"),)), "#finding-c49")
     expect(page.locator("#finding-c49 dl")).to_be_in_viewport()
-    for link, name in {"old": "old", "4fe7bba2": CRASH, "norm&impact=crash": "norm"}.items():
+    for link, name in {"old": "old", "4fe7bba2": CRASH, "joined": CRASH, "norm&impact=crash": "norm"}.items():
         follow(page, f"#finding-{link}")
         expect(page.locator(f"#finding-{name} dl")).to_be_in_viewport()
         expect(page.locator("#notice")).to_be_hidden()

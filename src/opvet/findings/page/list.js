@@ -7,17 +7,18 @@ const gaps = all("#gaps li").map((node) => ({ node, ...node.dataset, text: node.
 const cards = all("article").map((node) => {
   const { severity, impact, family } = node.dataset;
   const id = node.id.slice("finding-".length);
+  const ids = [id, ...node.dataset.parts.split(" ")];
   const subjects = JSON.parse(node.dataset.subjects);
-  const text = [node.textContent, id, impact, ...subjects].join(" ").toLowerCase();
+  const text = [node.textContent, ...ids, impact, ...subjects].join(" ").toLowerCase();
   const checks = JSON.parse(node.dataset.checks);
-  return { node, id, severity, impact, family, subjects, checks, text, accepted: "accepted" in node.dataset };
+  return { node, id, ids, severity, impact, family, subjects, checks, text, accepted: "accepted" in node.dataset };
 });
 
 const share = (part, whole) => `${part.toLocaleString("en")} of ${whole.toLocaleString("en")}`;
 
-// A link holds an id, or a start that only one id has.
+// A link holds the id of a finding or of one of its parts, or a start that only one finding's ids have.
 function linkedCard({ finding }) {
-  const candidates = finding ? cards.filter(({ id }) => id.startsWith(finding)) : [];
+  const candidates = finding ? cards.filter(({ ids }) => ids.some((id) => id.startsWith(finding))) : [];
   return candidates.length === 1 ? candidates[0] : candidates.find(({ id }) => id === finding);
 }
 
