@@ -22,7 +22,7 @@ def introduced_since(job: AuditJob, revision: str) -> Callable[[AuditOutcome], A
         known = placed_findings(run(_checkout(job, revision, Path(scratch))))
 
     def narrow(outcome: AuditOutcome) -> AuditOutcome:
-        new = unmatched(placed_findings(outcome), known, graver_is_new=True)
+        new = unmatched(placed_findings(outcome), known)
         return replace(outcome, raised=[outcome.raised[index] for index in new])
 
     return narrow

@@ -15,16 +15,16 @@ def placed_findings(outcome: AuditOutcome) -> list[Placed]:
     return list(zip(paths, findings(outcome), strict=True))
 
 
-def without_twins(one: AuditOutcome, other: AuditOutcome, *, graver_is_new: bool = False) -> list[int]:
-    return unmatched(placed_findings(one), placed_findings(other), graver_is_new=graver_is_new)
+def without_twins(one: AuditOutcome, other: AuditOutcome) -> list[int]:
+    return unmatched(placed_findings(one), placed_findings(other))
 
 
-def unmatched(new: list[Placed], old: list[Placed], *, graver_is_new: bool) -> list[int]:
+def unmatched(new: list[Placed], old: list[Placed]) -> list[int]:
     """The places in `new` of findings with no twin in `old`.
 
     Twins in one function share out their ids by order, and a renamed function changes its ids, so code is
-    compared as well. A renamed variable leaves the shape. With `graver_is_new`, a finding that has
-    become graver, or has gained a place, has no twin.
+    compared as well. A renamed variable leaves the shape. A finding that has become graver, or has gained a
+    place, has no twin.
     """
     ways: list[Callable[[str, Finding], object]] = [
         lambda path, found: (found.id, _code(found)),
@@ -40,7 +40,7 @@ def unmatched(new: list[Placed], old: list[Placed], *, graver_is_new: bool) -> l
         alone = []
         for index in left:
             candidates = twins.get(way(*new[index]), [])
-            if candidates and not (graver_is_new and _is_worse(new[index][1], candidates[0][1])):
+            if candidates and not _is_worse(new[index][1], candidates[0][1]):
                 candidates.pop(0)
             else:
                 alone.append(index)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from opvet.errors import OpvetError
+from opvet.findings.phrases import plural
 from opvet.source.files import is_source
 from opvet.source.patch import changed_lines
 
@@ -30,7 +31,7 @@ def formatted(changes: Mapping[str, tuple[bytes, bytes]]) -> tuple[dict[str, byt
                 failures.append(error)
     if not failures:
         return contents, []
-    files = "1 file" if len(failures) == 1 else f"{len(failures):,} files"
+    files = plural(len(failures), "file")
     return contents, [f"The changed lines of {files} are not formatted: {failures[0]}"]
 
 

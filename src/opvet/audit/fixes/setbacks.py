@@ -59,7 +59,7 @@ def newcomers(
 ) -> Iterator[tuple[Raised, list[int]]]:
     """Each new finding, with the places of the offers whose edits are nearest to it."""
     lines = _lines_by_offer(before, offers)
-    for at in without_twins(after, before, graver_is_new=True):
+    for at in without_twins(after, before):
         found = after.raised[at].diagnostic
         distances = [_distance(each, (found.site, *found.related)) for each in lines]
         nearest = min(distances)

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opvet.audit.api import Edit
+from opvet.registry.edit import newline_of
 from opvet.source.file import SourceFile
 from opvet.source.function import Fragment, Function
 from opvet.source.lexer import BOM, WORD, Span, call_end
@@ -148,14 +149,10 @@ def _is_quoted(where: Fragment, offset: int) -> bool:
     return False
 
 
-def newline_in(file: SourceFile) -> str:
-    return "\r\n" if b"\r\n" in file.content else "\n"
-
-
 def line_break_at(file: SourceFile, offset: int) -> str:
     """A new line that is indented like the one with this offset."""
     line = file.written[file.written.rfind("\n", 0, offset) + 1 : offset]
-    return newline_in(file) + line[: len(line) - len(line.lstrip(" \t"))]
+    return newline_of(file) + line[: len(line) - len(line.lstrip(" \t"))]
 
 
 @lru_cache(maxsize=16)
@@ -178,7 +175,7 @@ def _include(file: SourceFile, header: str) -> Edit | None:
     else:
         at = _after_prologue(file, first_code)
     at = at or (len(BOM) if file.written.startswith(BOM) else 0)
-    return Edit(file.path, at, at, f"#include <{header}>{newline_in(file)}".encode())
+    return Edit(file.path, at, at, f"#include <{header}>{newline_of(file)}".encode())
 
 
 def _after_prologue(file: SourceFile, first_code: int) -> int:
@@ -186,6 +183,6 @@ def _after_prologue(file: SourceFile, first_code: int) -> int:
     once = [each for each in file.directives[:1] if each.kind == "pragma" and each.start < first_code]
     if once:
         return file.written.find("\n", once[0].end - 1) + 1
-    blank = file.written.rfind(newline_in(file) * 2, 0, len(file.code) - len(file.code.lstrip()))
+    blank = file.written.rfind(newline_of(file) * 2, 0, len(file.code) - len(file.code.lstrip()))
     in_comment = any(start < blank < end for start, end in file.comments)
-    return 0 if blank < 0 or in_comment else blank + 2 * len(newline_in(file))
+    return 0 if blank < 0 or in_comment else blank + 2 * len(newline_of(file))

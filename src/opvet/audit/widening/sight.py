@@ -32,7 +32,7 @@ class Mentions(NamedTuple):
 
 
 class Sight:
-    """`scopes_naming` gives the files to look through for a function, and raises Unsafe if it cannot."""
+    """`scopes_naming` gives the files to look through for a function."""
 
     def __init__(self, words: Vocabulary, scopes_naming: Callable[[Function], Iterable[FileScope]]) -> None:
         self.words = words
