@@ -21,20 +21,26 @@ from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job, Result
 from opvet.probe.engine.jobs import Selection
-from opvet.probe.engine.operators import record_examples
+from opvet.probe.engine.operators import list_programs, record_examples
 from opvet.probe.engine.pool import LocalPool, Pool
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.engine.supervisor import Worker
 from opvet.probe.engine.sweep import sweep
+from opvet.probe.focus import KernelChoice
 from opvet.probe.model.codec import digest
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
+from opvet.probe.patch import compile_patch
+from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
+from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
 from opvet.probe.triage.locations import source_tree
 from opvet.probe.triage.report import report_of
 from opvet.probe.triage.summary import ran_no_case
+from opvet.probe.verdicts import verdicts_of
 from opvet.probe.worker.checks import checks_by_name
 from opvet.target.interpreter import Interpreter
+from opvet.target.swap import require_patch_files
 
 CHECKS = tuple(name for name in checks_by_name() if name != REPLAY)
 StrPath = str | os.PathLike[str]
@@ -72,20 +78,36 @@ def probe(
     scheduler: str | None = None,
     progress: Callable[[Progress], None] | None = None,
     source: StrPath | None = None,
+    kernels: Sequence[str] = (),
+    changed: str | None = None,
+    with_files: Sequence[StrPath] = (),
+    sanitize: bool = False,
+    include_dirs: Sequence[StrPath] = (),
 ) -> Report:
     """Run `checks` (default: all) on the APIs that match the globs in `apis` (default: all).
 
     `calls` are call files to use in place of the docstring cases, and `ops` are the caller's own ops.
     The run, the repro scripts and an HTML page go under `out`. An interrupted run there is resumed.
     With `source`, a Paddle tree, each finding gets its place there.
+
+    `kernels` are globs of the registry's names, and `changed` is a git revision of `source`: only the APIs
+    that launch those kernels, or the ones changed since, are probed. `with_files` are kernel sources to
+    swap in, with ASan and UBSan if `sanitize`; `summary["patch"]` says what they fixed and broke.
     """
-    if isinstance(apis, str) or isinstance(checks, str) or isinstance(calls, (str, os.PathLike)):
-        raise TypeError("apis, checks and calls are lists, even of one item")
+    if any(
+        isinstance(one, (str, os.PathLike))
+        for one in (apis, checks, calls, kernels, with_files, include_dirs)
+    ):
+        raise TypeError("apis, checks and calls are lists, even of one item; so are kernels and files")
     if timeout is None:
         timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
     tree = source_tree(source) if source else None
+    files = [Path(path) for path in with_files]
+    _require_usable_patch(files, device, sanitize, bool(include_dirs), spread=bool(shard or scheduler))
+    choice = KernelChoice(kernels, changed, tree, device.lower())
+    is_focused = choice.is_explicit or bool(files)
     custom = [call for op in ops for call in op.calls]
     selection = Selection(apis, [Path(path) for path in calls], custom, shard)
     settings = Settings(
@@ -95,21 +117,68 @@ def probe(
         seed=seed,
         timeout=timeout,
         max_memory=max_memory,
-        thorough=bool(apis or ops),
+        thorough=bool(apis or ops) or is_focused,
         files=tuple(dict.fromkeys(op.file for op in ops)),
+        logs_kernels=is_focused,
     )
-    with plain_disk_errors(), contextlib.closing(_open_pool(settings, jobs, scheduler)) as pool:
-        build = _describe(pool, settings)
+    with plain_disk_errors(), contextlib.ExitStack() as stack:
+        patch = None
+        if files:
+            patch = compile_patch(
+                files, settings, Path(out), tree=tree, include_dirs=include_dirs, sanitize=sanitize, jobs=jobs
+            )
+        pool = plain_pool = stack.enter_context(contextlib.closing(_open_pool(settings, jobs, scheduler)))
+        build = plain = _describe(pool, settings)
+        facts: dict[str, Any] = {}
+        if patch:
+            settings = patch.applied_to(settings)
+            pool = stack.enter_context(contextlib.closing(_open_pool(settings, jobs, None)))
+            build = patch.loaded_by(_idle_worker(pool))
+            facts["patch"] = patch.fact(build)
+        if is_focused:
+            focus = choice.focus(plain_pool, plain, build, apis, has_calls=bool(calls or ops))
+            selection.only, facts["focus"] = focus.apis, focus.fact
         total = selection.count(build)
-        with locked(Path(out)), _resume_or_start(Path(out), settings, build, selection) as run:
-            run.start_writing()
-            run.set_fact("source", str(tree) if tree else None)
-            _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
-            causes = run.causes_without_evidence()
-            tally = _Tally(run, "confirming", len(causes), progress)
-            groups = ((cause, list(run.example_failures(cause).values())) for cause in causes)
-            pool.run(partial(_investigate, build), groups, tally.record)
-            return conclude(run, Path(out), tree)
+        if patch and not calls:
+            known = (job.names for job in selection.jobs(build) if not job.calls)
+            plain_pool.run(partial(list_programs, plain), known, selection.plain_programs.update)
+        stack.enter_context(locked(Path(out)))
+        run = stack.enter_context(_resume_or_start(Path(out), settings, build, selection, facts))
+        run.start_writing()
+        run.set_fact("source", str(tree) if tree else None)
+        _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
+        causes = run.causes_without_evidence()
+        groups = ((cause, list(run.example_failures(cause).values())) for cause in causes)
+        pool.run(
+            partial(_investigate, build), groups, _Tally(run, "confirming", len(causes), progress).record
+        )
+        if patch and run.reached(swapped=True):
+            benches = Bench(_idle_worker(pool), build), Bench(_idle_worker(plain_pool), plain)
+            run.set_fact("verdicts", verdicts_of(run, Path(out), *benches))
+        return conclude(run, Path(out), tree)
+
+
+def _require_usable_patch(
+    files: Sequence[Path], device: str, sanitize: bool, has_include_dirs: bool, *, spread: bool
+) -> None:
+    if not files:
+        if sanitize or has_include_dirs:
+            raise OpvetError(
+                "--sanitize and --include-dir are for a kernel source; give one with --with FILE"
+            )
+        return
+    if spread:
+        raise OpvetError(
+            "--with compiles and compares on this machine, so it cannot go with --scheduler or --shard"
+        )
+    if sanitize and device.lower() != "cpu":
+        raise OpvetError("--sanitize works only with --device cpu")
+    require_patch_files(files)
+
+
+def _idle_worker(pool: Pool) -> Worker:
+    assert isinstance(pool, LocalPool)
+    return pool.idle_worker
 
 
 def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
@@ -180,7 +249,9 @@ def locked(out: Path) -> Iterator[None]:
         yield
 
 
-def _resume_or_start(out: Path, settings: Settings, build: Build, selection: Selection) -> Run:
+def _resume_or_start(
+    out: Path, settings: Settings, build: Build, selection: Selection, more: dict[str, Any]
+) -> Run:
     files = [*selection.calls, *map(Path, settings.files)]
     facts = {
         "settings": asdict(settings),
@@ -194,6 +265,7 @@ def _resume_or_start(out: Path, settings: Settings, build: Build, selection: Sel
             "custom": digest(list(selection.custom)),
             "shard": selection.shard,
         },
+        **more,
     }
     stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
     identity = digest([facts, stamps, catalog.own_fingerprint()])
@@ -251,9 +323,11 @@ def _sweep_all(pool: Pool, run: Run, build: Build, selection: Selection, tally: 
 def conclude(run: Run, out: Path, source: Path | None = None) -> Report:
     """Close a run that has all its results, and write what a person reads."""
     run.finish()
-    report = report_of(run, out, source)
+    report = with_focus(report_of(run, out, source), run)
     # One shard of many may well be empty, but not all of them.
-    if not run.fact("selection")["shard"] or run.fact("no_line_selected"):
+    is_whole = not run.fact("selection")["shard"] or run.fact("no_line_selected")
+    if is_whole and not touches_no_kernel(report.summary):
+        require_kernels(report)
         _require_cases(report)
     save_report(report, out / "report.html")
     return report

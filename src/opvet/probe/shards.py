@@ -18,7 +18,10 @@ def merge(runs: Sequence[StrPath], *, out: StrPath = "opvet-out") -> Report:
     with plain_disk_errors(), contextlib.ExitStack() as stack:
         shards = [stack.enter_context(Run.open_finished(place)) for place in runs]
         _require_one_whole_probe(shards)
-        facts = {name: shards[0].fact(name) for name in ("settings", "build", "bad_lines")}
+        facts = {
+            name: shards[0].fact(name)
+            for name in ("settings", "build", "bad_lines", "focus", "patch", "verdicts")
+        }
         facts["selection"] = {**shards[0].fact("selection"), "shard": None}
         stack.enter_context(locked(Path(out)))
         merged = stack.enter_context(Run.create(Path(out), facts))
@@ -59,6 +62,8 @@ def _shared_facts(run: Run) -> dict[str, Any]:
         **{name: settings[name] for name in ("checks", "device", "seed")},
         "run format": 1 if run.has_released_ids else 2,
         "--api": selection["apis"],
+        "kernels": (run.fact("focus") or {}).get("selected"),
+        "--with": settings.get("library") or None,
         "--calls": [Path(path).name for path in selection["calls"]],
         "number of shards": (selection["shard"] or (1, 1))[1],
     }

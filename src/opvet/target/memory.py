@@ -10,7 +10,7 @@ import resource
 import shlex
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -24,25 +24,27 @@ GUARD_LIBRARY = "guard.so"
 NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 _M_MMAP_THRESHOLD, _M_PERTURB = -3, -6
+_ABOVE_ASAN = ["-D__libc_memalign=__interceptor_memalign", "-D__libc_free=__interceptor_free"]
 _PROCESS = ctypes.CDLL(None)
 _HAS_GUARDS = hasattr(_PROCESS, "opvet_arena")
 
 
-def checked_memory_environment(folder: Path) -> dict[str, str]:
+def checked_memory_environment(folder: Path, sanitizer_runtimes: Sequence[str] = ()) -> dict[str, str]:
     """What a process that starts in `folder` needs for guard pages or, without a compiler, for poison."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    flags = ["-O2", "-shared", "-fPIC", "-Wl,--no-undefined", "-o", str(folder / GUARD_LIBRARY)]
+    flags = ["-O2", "-shared", "-fPIC", "-o", str(folder / GUARD_LIBRARY)]
+    flags += _ABOVE_ASAN if sanitizer_runtimes else ["-Wl,--no-undefined"]
     try:
         source = str(Path(__file__).with_name("guard.c"))
         subprocess.run([*compiler, *flags, source, "-ldl"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
-        return _added_to("GLIBC_TUNABLES", NO_THREAD_CACHE)
+        return _added_to("GLIBC_TUNABLES", NO_THREAD_CACHE) | _added_to("LD_PRELOAD", *sanitizer_runtimes)
     # A relative path, since the loader would split one with a space in it.
-    return _added_to("LD_PRELOAD", f"./{GUARD_LIBRARY}")
+    return _added_to("LD_PRELOAD", f"./{GUARD_LIBRARY}", *sanitizer_runtimes)
 
 
-def _added_to(variable: str, entry: str) -> dict[str, str]:
-    return {variable: ":".join(filter(None, [os.environ.get(variable), entry]))}
+def _added_to(variable: str, *entries: str) -> dict[str, str]:
+    return {variable: ":".join(filter(None, [os.environ.get(variable), *entries]))}
 
 
 def can_poison() -> bool:

@@ -13,7 +13,7 @@ from opvet.files import read_text
 from opvet.target.command import CompileCommand
 from opvet.target.interpreter import Interpreter
 
-_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++")
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++")
 _CUDA_SUFFIXES = (".cu", ".kps")
 # Wheels are built with MKL and ship none of its headers. Kernels reach any CBLAS through the same wrapper.
 _COMMON = ("-std=c++17", "-w", "-DNDEBUG", "-DPADDLE_USE_OPENBLAS")
@@ -52,7 +52,7 @@ class WheelBuild:
         if suffix in _CUDA_SUFFIXES:
             start = [*self._nvcc(), *_NVCC, *_GPU]
             cuda = self._nvidia("*/include")  # nvcc puts its own runtime before these
-        elif suffix in _CXX_SUFFIXES:
+        elif suffix in CXX_SUFFIXES:
             start = [*(_program("CXX") or ["c++"]), *(_GPU if self._has_cuda else ())]
             cuda = [self._toolkit / "include", self._toolkit / "include/cccl", *self._nvidia("*/include")]
         else:

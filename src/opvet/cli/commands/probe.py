@@ -54,6 +54,24 @@ def command(
     source: Annotated[
         Path | None, typer.Option(metavar="TREE", help="Give each finding its place in this Paddle tree.")
     ] = None,
+    kernel: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Probe the APIs that launch these kernels. Repeatable."),
+    ] = None,
+    changed: Annotated[
+        str | None,
+        typer.Option(metavar="REV", help="Probe the kernels that changed since this git revision."),
+    ] = None,
+    patch: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="FILE", help="Compile this kernel source and swap it in. Repeatable."),
+    ] = None,
+    sanitize: Annotated[
+        bool, typer.Option("--sanitize", help="Build the --with files with ASan and UBSan.")
+    ] = False,
+    include_dir: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="An include folder for --with. Repeatable.")
+    ] = None,
 ) -> Report:
     """Run a Paddle build's operators, and report those that crash or compute wrongly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -74,6 +92,11 @@ def command(
                 scheduler=scheduler,
                 progress=progress,
                 source=source,
+                kernels=kernel or (),
+                changed=changed,
+                with_files=patch or (),
+                sanitize=sanitize,
+                include_dirs=include_dir or (),
             )
     except KeyboardInterrupt:
         typer.echo("opvet: interrupted; the same command resumes the run", err=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.failure import Failure, Outcome
+from opvet.probe.model.program import Program
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Job:
     calls: tuple[Call, ...] = ()
     replay: bool = False
     done: frozenset[str] = frozenset()  # the keys of cases that an interrupted run finished
+    plain_programs: tuple[Program, ...] = ()  # those that run on the build without the patch
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Result:
     outcome: Outcome
     cause: str | None = None
     is_example: bool = False  # of its cause in this job, so the whole failure is stored
+
+
+@dataclass(frozen=True)
+class Reached:
+    """A case has run this kernel."""
+
+    kernel: str
+    swapped: bool  # the patch's, and not the build's
 
 
 @dataclass(frozen=True)

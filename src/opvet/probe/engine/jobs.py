@@ -11,6 +11,7 @@ from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job
 from opvet.probe.model.call import Call
+from opvet.probe.model.program import Program
 
 _BAD_LINES_KEPT = 100
 
@@ -21,6 +22,8 @@ class Selection:
     calls: Sequence[Path] = ()
     custom: Sequence[Call] = ()
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
+    only: frozenset[str] | None = None  # the usual names of the APIs that launch the chosen kernels
+    plain_programs: dict[str, tuple[Program, ...]] = field(default_factory=dict)  # by API, in a patch's trial
     line_count: int = 0  # the lines that gave a job, in any shard
     bad_count: int = 0
     bad_lines: list[str] = field(default_factory=list)
@@ -34,7 +37,7 @@ class Selection:
 
     @property
     def is_whole_build(self) -> bool:
-        return not (self.apis or self.calls or self.custom)
+        return not (self.apis or self.calls or self.custom) and self.only is None
 
     def count(self, build: Build) -> int | None:
         """None for call files, which are streamed. Raises where a pattern matches nothing."""
@@ -50,8 +53,12 @@ class Selection:
             yield Job(api, (api,), tuple(call for call in self.custom if call.api == api))
         if self.calls:
             yield from self._line_jobs(build)
-        elif self.apis or not self.custom:
-            yield from (Job(names[0], tuple(names)) for names in catalog.select(build, self.apis))
+        elif self.apis or self.only or not self.custom:
+            for names in filter(self._admits, catalog.select(build, self.apis)):
+                yield Job(names[0], tuple(names), plain_programs=self.plain_programs.get(names[0], ()))
+
+    def _admits(self, names: Sequence[str]) -> bool:
+        return self.only is None or not self.only.isdisjoint(names)
 
     def _line_jobs(self, build: Build) -> Iterator[Job]:
         for index, path in enumerate(self.calls):
@@ -63,6 +70,6 @@ class Selection:
                     continue
                 api = line.call.api
                 names = (api, *(name for name in build.aliases.get(api, ()) if name != api))
-                if not self.apis or catalog.matches(names, self.apis):
+                if self._admits(names) and (not self.apis or catalog.matches(names, self.apis)):
                     self.line_count += 1
                     yield Job(f"{index}:{line.number}", names, (line.call,), replay=True)

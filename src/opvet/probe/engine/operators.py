@@ -1,9 +1,10 @@
 """The working calls of each callable, cached by build."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opvet.files import cache_dir, write_atomically
 from opvet.probe.apis import table
@@ -27,7 +28,9 @@ def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator
     if reason := table.why_not_probed(names[0]):
         return Operator(names[0], problem=reason)
     folder = _cache_folder(worker, build)
-    if isinstance(cached := _read(folder / f"{names[0]}.json"), Operator):
+    # A patch may add a dtype or end a death, so only the examples are shared with the plain build.
+    is_plain = not worker.settings.library
+    if is_plain and isinstance(cached := _read(folder / f"{names[0]}.json"), Operator):
         return cached
     known = build.aliases
     lenders = [other for name in names for other in table.borrows_from(name) if other in known]
@@ -37,9 +40,37 @@ def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator
     supplied = table.supplied_calls(name for source in sources for name in source)
     twin = next((name for name in lenders if family(name) == short_name(name)), "")
     operator = search.discover(names[0], recorded, supplied, twin=twin)
-    if search.is_reusable:
+    if is_plain and search.is_reusable:
         _write(folder / f"{names[0]}.json", operator)
     return operator
+
+
+def kernels_of(worker: Worker, build: Build, names: Sequence[str]) -> list[list[str]]:
+    """The sets of kernels that its calls launch, forward and backward. Needs `Settings.logs_kernels`."""
+    folder = _cache_folder(worker, build)
+    path = folder / "kernels" / f"{names[0]}.json"
+    if isinstance(cached := _read(path), list):
+        return cached
+    operator = operator_for(worker, build, names)
+    programs = [met.program for met in operator.fatal if met.ending.kind not in BY_LIMIT]
+    for call in (variant.call for variant in operator.variants):
+        programs.append(Program(call, tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)))
+    worker.refresh()  # or what discovery has run would not run again
+    worker.take_launches()
+    found = set()
+    for program in programs:
+        with contextlib.suppress(Death):  # the kernel was logged before it ran
+            worker.ask(RunCase(Case(Replay(), program), (), []))
+        found.add(tuple(sorted(worker.take_launches().chosen)))
+    launched = [list(kernels) for kernels in sorted(found) if kernels]
+    if (folder / f"{names[0]}.json").exists():  # or a limit has had a say in its calls
+        _write(path, launched)
+    return launched
+
+
+def list_programs(build: Build, worker: Worker, names: Sequence[str], emit: Callable[[Any], None]) -> None:
+    """Emits the forward programs of its working calls, by its usual name."""
+    emit({names[0]: tuple(Program(variant.call) for variant in operator_for(worker, build, names).variants)})
 
 
 def record_examples(build: Build, worker: Worker, names: Sequence[str], emit: object) -> None:
@@ -89,7 +120,8 @@ class Search:
                 self._learn_from(death)
             else:
                 self._worker.refresh()  # examples leave modes and defaults behind
-                _write(path, calls)
+                if not self._worker.settings.library:
+                    _write(path, calls)
                 return calls
         self._replay(calls[-1:])
         return calls

@@ -1,17 +1,21 @@
 """Run one case, and make a failure of a death."""
 
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
+from opvet.files import read_text
 from opvet.probe.apis import table
 from opvet.probe.engine.supervisor import Death, Worker
 from opvet.probe.model.case import Case, Trial
 from opvet.probe.model.death import BY_LIMIT, Ending, Fatal
-from opvet.probe.model.failure import Failure, Outcome, fault_of
+from opvet.probe.model.failure import Failure, Outcome, Place, fault_of
 from opvet.probe.model.program import Program
 from opvet.probe.model.requests import RunCase
-from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME
+from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME, Settings
 from opvet.target.memory import Side
 from opvet.target.messages import Crash, read_crash
+from opvet.target.sanitizer import lines_of, read_report
 
 _MOST_TRIES = 5
 _NO_REPORT = Crash()
@@ -39,14 +43,31 @@ def run_case(
             if met and trial and death.note.own:
                 crash = read_crash(death.log)
                 on_guard_page = crash.address is not None and crash.address in worker.guarded
+                overrun = guarded_side if on_guard_page else None
                 return outcome_of_death(
-                    case, trial, met.ending, crash, guarded_side if on_guard_page else None
+                    case, trial, met.ending, crash, overrun, _places(worker.settings, death)
                 )
             if met:
                 avoided.append(met.program)
             elif death.kind == "killed":
                 reason = f"its worker was killed from outside ({death.detail})"
     return Outcome("not_run", reason)
+
+
+def _places(settings: Settings, death: Death) -> tuple[Place, ...]:
+    """The lines of the swapped-in sources that a sanitizer has reported."""
+    if not (settings.sanitizer_runtimes and (report := read_report(death.log))):
+        return ()
+    return tuple(
+        Place(path, line, function, "sanitizer", _text_of(path, line))
+        for path, line, function in lines_of(report, settings.library, settings.library_files)
+    )
+
+
+def _text_of(path: str, line: int) -> str:
+    with contextlib.suppress(OSError, IndexError):  # it may have been edited since it was compiled
+        return read_text(Path(path)).split("\n")[line - 1].strip()
+    return ""
 
 
 def fatal_of(death: Death) -> Fatal | None:
@@ -58,7 +79,12 @@ def fatal_of(death: Death) -> Fatal | None:
 
 
 def outcome_of_death(
-    case: Case, trial: Trial, ending: Ending, crash: Crash = _NO_REPORT, overrun: Side | None = None
+    case: Case,
+    trial: Trial,
+    ending: Ending,
+    crash: Crash = _NO_REPORT,
+    overrun: Side | None = None,
+    places: tuple[Place, ...] = (),
 ) -> Outcome:
     if ending.kind in BY_LIMIT and trial.program.huge:  # it may honestly need more than it was given
         slow = NEEDS_NAMING if trial.hurried else NEEDS_TIME
@@ -76,5 +102,6 @@ def outcome_of_death(
         crash.frame,
         crash.op,
         overrun,
+        places=places,
     )
     return Outcome("failed", failure.fault, failure)

@@ -24,6 +24,11 @@ class LocalPool:
         self._workers = [Worker(settings) for _ in range(size)]
         self._threads: list[threading.Thread] = []
 
+    @property
+    def idle_worker(self) -> Worker:
+        """For use between calls of `run`."""
+        return self._workers[0]
+
     def run(self, task: Task, items: Iterable[Any], receive: Callable[[Any], None]) -> None:
         remaining, turn = iter(items), threading.Lock()
         endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from opvet.errors import OpvetError
-from opvet.probe.engine.events import Evidence, JobDone, Result
+from opvet.probe.engine.events import Evidence, JobDone, Reached, Result
 from opvet.probe.engine.migration import failure_of_format_1, is_format_1
 from opvet.probe.model.codec import dumps, loads
 from opvet.probe.model.failure import Failure
-from opvet.probe.worker import survival  # noqa: F401 - a stored failure may hold its case
+from opvet.probe.worker import continuity, survival  # noqa: F401 - a stored failure may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 
 FORMAT_VERSION = 2  # format 1 has the same tables, and failures that migration.py reads
 _COMMIT_SECONDS = 0.2  # a commit for each result would cost as much as its case
 _APPLICATION_ID = 0x6F707674  # "opvt"
+_REACHED = {False: "reached plain", True: "reached swapped"}  # how the facts about single kernels are named
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION_ID};
@@ -162,7 +163,7 @@ class Run:
         self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, dumps(value)))
         self._db.commit()
 
-    def record(self, event: Result | JobDone | Evidence) -> None:
+    def record(self, event: Result | Reached | JobDone | Evidence) -> None:
         if not self._db.in_transaction:
             self._db.execute("BEGIN")
             self._commit_at = time.monotonic() + _COMMIT_SECONDS
@@ -170,11 +171,14 @@ class Run:
         if isinstance(event, Evidence) or time.monotonic() > self._commit_at:
             self._db.commit()
 
-    def _insert(self, event: Result | JobDone | Evidence) -> None:
+    def _insert(self, event: Result | Reached | JobDone | Evidence) -> None:
         if isinstance(event, Evidence):
             self._db.execute(
                 "REPLACE INTO evidence VALUES (?, ?, ?)", (event.cause, _text(event.failure), event.script)
             )
+        elif isinstance(event, Reached):
+            name = f"{_REACHED[event.swapped]} {event.kernel}"
+            self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, dumps(event.kernel)))
         elif isinstance(event, JobDone):
             job = (event.key, event.names[0], dumps(event.names), event.problem)
             self._db.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?)", job)
@@ -189,6 +193,10 @@ class Run:
 
     def finished_cases(self, job: str) -> frozenset[str]:
         return frozenset(key for (key,) in self._db.execute("SELECT key FROM cases WHERE job = ?", (job,)))
+
+    def reached(self, *, swapped: bool) -> set[str]:
+        rows = self.query("SELECT value FROM facts WHERE name LIKE ?", f"{_REACHED[swapped]} %")
+        return {self.decoded(value) for (value,) in rows}
 
     def causes_without_evidence(self) -> list[str]:
         query = "SELECT cause FROM cases WHERE cause NOT NULL EXCEPT SELECT cause FROM evidence"
@@ -212,6 +220,7 @@ class Run:
         self._db.execute("ATTACH ? AS other", (str(other.path),))
         for table in ("jobs", "cases"):
             self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
+        self._db.execute("INSERT OR IGNORE INTO facts SELECT * FROM other.facts WHERE name LIKE 'reached %'")
         self._db.execute("DETACH other")
 
 

@@ -23,6 +23,9 @@ from opvet.probe.model.requests import Abandoned, Answer, Ended, Note, Ready, Wo
 from opvet.probe.model.settings import Settings
 from opvet.target.interpreter import Interpreter
 from opvet.target.memory import checked_memory_environment
+from opvet.target.messages import kernels_in_log
+from opvet.target.sanitizer import read_report, sanitizer_environment
+from opvet.target.swapped import swapped_in_log
 
 Reply = TypeVar("Reply")
 Verdict = tuple[DeathKind, str]
@@ -53,6 +56,16 @@ class Death(Exception):
         return self.log.strip().rpartition("\n")[2] or self.detail
 
 
+@dataclass
+class Launches:
+    """The kernels that a worker's processes have said they run."""
+
+    chosen: set[str] = field(default_factory=set)  # needs `Settings.logs_kernels`
+    swapped: set[str] = field(
+        default_factory=set
+    )  # entered, in `Settings.library`; each is told once a process
+
+
 class Stopped(Exception):
     """The worker was closed from another thread."""
 
@@ -68,6 +81,8 @@ class Worker:
         self._child: psutil.Process | None = None
         self._child_requests = 0
         self._overdue_at: float | None = None  # the child's processor time when its allowance ran out
+        self._launches = Launches()
+        self._log_searched = 0  # bytes
         self._stopped = False
         self._lock = threading.Lock()
 
@@ -99,6 +114,23 @@ class Worker:
         size = self._log.seek(0, os.SEEK_END)
         self._log.seek(max(0, size - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")
+
+    def take_launches(self) -> Launches:
+        """Those since the last call."""
+        if self._child is not None:
+            self._search_log()
+        launches, self._launches = self._launches, Launches()
+        return launches
+
+    def _search_log(self) -> None:
+        if not (self.settings.logs_kernels or self.settings.library):
+            return
+        while chunk := os.pread(self._log.fileno(), _LOG_TAIL_BYTES, self._log_searched):
+            whole_lines = chunk[: chunk.rfind(b"\n") + 1] or chunk
+            self._log_searched += len(whole_lines)
+            text = whole_lines.decode(errors="replace")
+            self._launches.chosen.update(kernels_in_log(text))
+            self._launches.swapped.update(swapped_in_log(text))
 
     def _exchange(self, request: WorkerRequest[Any]) -> Iterator[Any]:
         if self._child_requests >= _MOST_REQUESTS:
@@ -137,7 +169,7 @@ class Worker:
                 stderr=self._log,
                 pass_fds=theirs,
                 cwd=self._scratch.name,
-                env=_environment(self.settings.device, Path(self._scratch.name)),
+                env=_environment(self.settings, Path(self._scratch.name)),
                 start_new_session=True,  # Ctrl-C goes to the controller alone, which then ends the group
             )
             os.close(their_requests)
@@ -170,6 +202,7 @@ class Worker:
                     self._child, self._child_requests = psutil.Process(message.pid), 0
                     self.guarded = message.guarded
                     self._log.truncate(0)
+                    self._log_searched = 0
                     self._notes.truncate(0)
                     return
             log = self.read_log()
@@ -238,8 +271,11 @@ class Worker:
         return used - self._overdue_at > allowance / 4 or silent_for > allowance * 4
 
     def _death(self, code: int, verdict: Verdict | None) -> Death:
+        self._search_log()
         log, self._child = self.read_log(), None
         note, step = self._read_note() or (Note(-1), Milestone())
+        if self.settings.sanitizer_runtimes and (report := read_report(log)):
+            return Death("memory" if report.is_out_of_memory else "signal", report.fault, note, step, log)
         if verdict:
             return Death(*verdict, note, step, log)
         if code >= 0:
@@ -290,15 +326,17 @@ def _share_of_timeout(note: Note) -> float:
     return _HURRIED_TRIAL_FACTOR if note.trial.hurried else _HUGE_TRIAL_FACTOR
 
 
-def _environment(device: str, scratch: Path) -> dict[str, str]:
+def _environment(settings: Settings, scratch: Path) -> dict[str, str]:
     # One thread each: there is a worker for each core, and thread pools do not survive a fork.
     chosen = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     chosen.update(PYTHONHASHSEED="0", GLOG_minloglevel="2")
     chosen.update(
         GLOG_vmodule="*api*=0"
     )  # glog can change the level only of modules that it knew at the start
-    if device == "cpu":
-        chosen.update(checked_memory_environment(scratch))
+    if settings.sanitizer_runtimes:
+        chosen.update(sanitizer_environment())
+    if settings.device == "cpu":
+        chosen.update(checked_memory_environment(scratch, settings.sanitizer_runtimes))
         chosen.update(FLAGS_new_executor_serial_run="1")  # or each static program starts a dozen threads
         chosen.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="", XPU_VISIBLE_DEVICES="")
     return {**os.environ, **chosen}

@@ -8,7 +8,7 @@ from opvet.probe.apis import table
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.cause import cause_of, likeness, sole_kernel
-from opvet.probe.engine.events import Job, JobDone, Result
+from opvet.probe.engine.events import Job, JobDone, Reached, Result
 from opvet.probe.engine.operators import Search, operator_for
 from opvet.probe.engine.outcome import fatal_of, outcome_of_death, run_case
 from opvet.probe.engine.supervisor import Death, Worker
@@ -21,10 +21,12 @@ from opvet.probe.model.program import ROUNDS_TO_DIE, Program
 from opvet.probe.model.requests import RunChecks
 from opvet.probe.model.settings import NEEDS_MEMORY, REPLAY
 from opvet.probe.worker.checks.replay import Replay
+from opvet.probe.worker.continuity import StillRuns
 from opvet.probe.worker.survival import Survives, survival_of
 
-Emit = Callable[[Result | JobDone], None]
+Emit = Callable[[Result | Reached | JobDone], None]
 _MOST_STRIKES = 2
+_USUAL_CHECK = "gradient"  # it also asks that forward works
 
 
 def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
@@ -35,8 +37,12 @@ def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
         # In a sweep of the whole build a process serves a few APIs, since warming up is a fifth of its work.
         worker.refresh(spare_young=not (worker.settings.thorough or job.calls))
         operator = _operator(worker, build, job)
+        if worker.settings.logs_kernels:  # what discovery has run is no case, and would not run again
+            worker.refresh()
+            worker.take_launches()
         problem = operator.problem
         cases.run_checks(operator, checks)
+    cases.emit_launches()
     emit(JobDone(job.key, job.names, problem))
 
 
@@ -50,6 +56,7 @@ class _Cases:
         self._strikes: Counter[str] = Counter()
         self._deaths: list[tuple[Result, Failure]] = []
         self._causes: dict[tuple[object, ...], str] = {}
+        self._reached: set[Reached] = set()
 
     def replay(self, build: Build) -> str:
         """Run the job's line as written. Gives the reason, where it does not run."""
@@ -66,6 +73,7 @@ class _Cases:
         """The worker goes through the cases by itself. After a death, it goes on with those that are left."""
         for fatal in operator.fatal:
             self._finish_fatal(fatal, checks)
+        self._run_lost_programs(operator, checks)
         operator, waivers = _seeded(operator, self._worker.settings.seed), table.waivers(operator.api)
         left = list(checks) if operator.variants else []
         while left:
@@ -81,6 +89,25 @@ class _Cases:
                 if not self._blame(death, checks):
                     self._strike(death, left)
         self._settle_deaths()
+
+    def _run_lost_programs(self, operator: Operator, checks: list[str]) -> None:
+        known = {*self._fatal, *(Program(variant.call).text for variant in operator.variants)}
+        check = StillRuns(
+            _USUAL_CHECK if _USUAL_CHECK in checks else checks[0], _USUAL_CHECK, "with the patch"
+        )
+        for case in (
+            Case(check, program) for program in self._job.plain_programs if program.text not in known
+        ):
+            if case.key not in self._done:
+                self._finish(case.key, check.rule, run_case(self._worker, case))
+
+    def emit_launches(self) -> None:
+        launches = self._worker.take_launches()
+        seen = {Reached(name, swapped=False) for name in launches.chosen}
+        seen |= {Reached(name, swapped=True) for name in launches.swapped}
+        for event in seen - self._reached:
+            self._emit(event)
+        self._reached |= seen
 
     def _blame(self, death: Death, checks: list[str]) -> bool:
         """False where no program is to blame, or one that is dealt with already."""
@@ -120,6 +147,7 @@ class _Cases:
 
     def _finish(self, key: str, check: str, outcome: Outcome) -> None:
         self._done.add(key)
+        self.emit_launches()  # before the case, which a resumed run would pass over
         result = Result(key, self._job.key, self._job.names[0], check, outcome)
         if outcome.failure is None:
             self._emit(result)
@@ -135,7 +163,9 @@ class _Cases:
         if failure.recurs:
             self._causes[alike] = cause
         outcome = Outcome("failed", failure.fault, failure)
-        self._emit(replace(result, outcome=outcome, cause=cause, is_example=is_first))
+        # Any one of them may be the case that a patch has broken.
+        is_example = is_first or bool(self._worker.settings.library)
+        self._emit(replace(result, outcome=outcome, cause=cause, is_example=is_example))
 
     def _settle_deaths(self) -> None:
         """The first of those that look alike runs again alone, in a fresh process."""

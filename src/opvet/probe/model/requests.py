@@ -31,6 +31,15 @@ class Note(Storable):
 
 
 @dataclass(frozen=True)
+class SwappedKernel(Storable):
+    """A kernel of `Settings.library`."""
+
+    name: str
+    fits: bool  # it takes the arguments that the build passes
+    kept: tuple[str, ...]  # the dtypes and layouts for which its backend still has the build's own kernel
+
+
+@dataclass(frozen=True)
 class Description(Storable):
     version: str
     commit: str
@@ -40,12 +49,21 @@ class Description(Storable):
     poisons: bool  # whether fresh memory can be poisoned
     guarded: bool  # whether tensors end at guard pages
     is_paddle_2: bool
+    swapped: tuple[SwappedKernel, ...] = ()
 
 
 @dataclass(frozen=True)
 class Describe(WorkerRequest[Description]):
     extra: list[str]
     replayable_modules: list[str]
+
+
+@dataclass(frozen=True)
+class FindMentions(WorkerRequest[list[str]]):
+    """Gives those of `apis` whose code may call an operator that is named like one of `kernels`."""
+
+    apis: list[str]
+    kernels: list[str]
 
 
 @dataclass(frozen=True)

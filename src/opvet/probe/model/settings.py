@@ -25,3 +25,7 @@ class Settings(Storable):
     max_memory: int = DEFAULT_MAX_MEMORY  # resident bytes, for one program
     thorough: bool = True  # false for a sweep of the whole build, which leaves out the slowest cases
     files: tuple[str, ...] = ()  # the modules that hold custom ops
+    logs_kernels: bool = False  # cases log the kernels that they launch
+    library: str = ""  # its kernels replace the build's
+    library_files: tuple[str, ...] = ()  # what it was built from, less Paddle's general headers
+    sanitizer_runtimes: tuple[str, ...] = ()  # where it was built with sanitizers

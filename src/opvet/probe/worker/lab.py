@@ -117,6 +117,13 @@ class Lab:
             self._judge_values(trial, seen)
         return seen
 
+    def insist(self, trial: Trial) -> None:
+        """As `hold`, but not even a declared limit excuses an error."""
+        seen = self.hold(trial)
+        if error := seen.error:
+            fault = fault_of("raises", error.stage)
+            raise self._failed(trial, seen, error.stage, fault, error.summary, trial.expected)
+
     def _judge_error(self, trial: Trial, seen: Observation, error: StageError) -> None:
         if reason := _why_no_inputs(error):
             raise NotRun(reason)

@@ -19,7 +19,7 @@ from typing import Any
 from opvet.probe.model.codec import Storable, loads
 from opvet.probe.model.requests import Abandoned, Answer, Ended, Ready
 from opvet.probe.model.settings import Settings
-from opvet.probe.worker import survival  # noqa: F401 - a request may hold its case
+from opvet.probe.worker import continuity, survival  # noqa: F401 - a request may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.notes import Notes
 from opvet.target.messages import DeviceFault

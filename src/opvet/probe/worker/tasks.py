@@ -24,7 +24,9 @@ from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
 from opvet.target import apis, compat, memory, process
+from opvet.target.mentions import names_mentioned, operator_names
 from opvet.target.messages import error_summary
+from opvet.target.swapped import SwappedEntry, swap_in
 
 _MOST_KEPT = 200
 
@@ -36,6 +38,9 @@ def load(settings: Settings) -> None:
         apis.load_file(path)
     if settings.device == "cpu":
         process.warm_up(static_graphs=any(checks_by_name()[name].builds_graphs for name in settings.checks))
+    # Last, since the warm-up must neither die in a swapped kernel nor count as having run it.
+    if settings.library:
+        swap_in(settings.library)
 
 
 class Tasks:
@@ -50,6 +55,7 @@ class Tasks:
     def answer(self, request: requests.WorkerRequest[Any]) -> Any:
         handlers: dict[type, Callable[[Any], Any]] = {
             requests.Describe: self._describe,
+            requests.FindMentions: _find_mentions,
             requests.RunExamples: self._run_examples,
             requests.Discover: self._discover,
             requests.RunChecks: self._run_checks,
@@ -58,8 +64,12 @@ class Tasks:
             requests.RunScript: self._run_script,
         }
         self._notes.announce()
-        memory.use_guard_pages("end")
+        self._guard("end")
         return handlers[type(request)](request)
+
+    def _guard(self, side: memory.Side) -> None:
+        """ASan sees more than a guard page does, but only in memory that it has handed out."""
+        memory.use_guard_pages(None if self._settings.sanitizer_runtimes else side)
 
     def _lab(self, api: str, **options: Any) -> Lab:
         if api != self._api:
@@ -67,14 +77,20 @@ class Tasks:
         return Lab(self._settings, self._notes, guarded=bool(self.guarded), kept=self._kept, **options)
 
     def _describe(self, request: requests.Describe) -> requests.Description:
+        registered = compat.registered_kernels()
+        swapped = swap_in(self._settings.library) if self._settings.library else []
         return requests.Description(
             *process.version(),
             callables=apis.inventory(request.extra),
             replayable=apis.functions_in(request.replayable_modules),
-            kernels=sorted(compat.registered_kernels()),
+            kernels=sorted(registered),
             poisons=memory.can_poison(),
             guarded=bool(self.guarded),
             is_paddle_2=compat.is_paddle_2(),
+            swapped=tuple(
+                _swapped_kernel(name, [entry for entry in swapped if entry.kernel == name], registered[name])
+                for name in sorted({entry.kernel for entry in swapped})
+            ),
         )
 
     def _run_examples(self, request: requests.RunExamples) -> None:
@@ -92,6 +108,8 @@ class Tasks:
 
     def _run_checks(self, request: requests.RunChecks) -> None:
         process.die_quietly()
+        if self._settings.logs_kernels:
+            process.log_kernels()
         lab, done = (
             self._lab(request.operator.api, waivers=request.waivers, fatal=request.fatal),
             set(request.done),
@@ -113,7 +131,9 @@ class Tasks:
     def _run_case(self, request: requests.RunCase) -> Outcome:
         if not request.traced:
             process.die_quietly()
-        memory.use_guard_pages(request.guarded_side)
+        if self._settings.logs_kernels:
+            process.log_kernels()
+        self._guard(request.guarded_side)
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
         lab = self._lab(request.case.program.call.api, waivers=request.waivers, fatal=request.fatal)
@@ -134,3 +154,21 @@ class Tasks:
         except Exception as error:
             return error_summary(error)
         return ""
+
+
+def _swapped_kernel(name: str, entries: list[SwappedEntry], keys: list[str]) -> requests.SwappedKernel:
+    ours = [entry.key[1:-1].split(", ") for entry in entries]
+    backends, layouts, _ = map(set, zip(*ours))
+    others = (parts for key in keys if (parts := key[1:-1].split(", ")) not in ours)
+    kept = {
+        dtype if layout in layouts else "views" if layout == "STRIDED" else "other layouts"
+        for backend, layout, dtype in others
+        if backend in backends
+    }
+    return requests.SwappedKernel(name, all(entry.fits for entry in entries), tuple(sorted(kept)))
+
+
+def _find_mentions(request: requests.FindMentions) -> list[str]:
+    stems = {stem for kernel in request.kernels for stem in operator_names(kernel)}
+    mentions = {api: names_mentioned(apis.resolve(api)) for api in request.apis}
+    return [api for api, names in mentions.items() if names is None or names & stems]

@@ -1,0 +1,99 @@
+"""Put a stored failure to another build, or to the same build with other kernels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from opvet.findings import Finding
+from opvet.probe.apis import table
+from opvet.probe.engine import catalog
+from opvet.probe.engine.catalog import Build
+from opvet.probe.engine.outcome import run_case
+from opvet.probe.engine.store import Run
+from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.case import Case
+from opvet.probe.model.failure import Failure, Outcome
+from opvet.probe.model.script import Aids, write_script
+from opvet.probe.triage.evidence import script_ending
+from opvet.probe.triage.report import aliases_of, details_of, findings_of
+from opvet.target.sanitizer import is_sanitizer_fault
+
+Fate = Literal["failed", "sound", "unknown"]
+_FATES: dict[str, Fate] = {"failed": "failed", "passed": "sound", "refused": "sound"}
+
+
+def fate_of(outcome: Outcome) -> Fate:
+    return _FATES.get(outcome.status, "unknown")
+
+
+def in_words(outcome: Outcome) -> str:
+    return ": ".join(filter(None, [outcome.status.replace("_", " "), outcome.reason]))
+
+
+def unless_blind(failure: Failure, outcome: Outcome, *, sanitized: bool) -> Outcome:
+    """A pass means nothing where the fault could not have shown."""
+    if fate_of(outcome) != "sound":
+        return outcome
+    if not failure.recurs:
+        return Outcome("not_run", "it dies only after other calls, so one that passes shows nothing")
+    if is_sanitizer_fault(failure.happened) and not sanitized:
+        return Outcome("not_run", "a sanitizer saw it, and none was watching there")
+    return outcome
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A build that cases can be put to now."""
+
+    worker: Worker
+    build: Build
+
+    def outcome(self, case: Case, *, fresh: bool = True) -> Outcome:
+        api = case.program.call.api
+        if ":" not in api and not catalog.is_operator(self.build, api):
+            return Outcome("not_run", table.why_not_probed(api) or "it has no such API")
+        return run_case(self.worker, case, traced=fresh)
+
+    def unless_script_fails(self, failure: Failure, sound: Outcome) -> Outcome:
+        """A build can pass a check by agreeing with itself, and still not give what the script expects."""
+        if failure.steps is not None:
+            return sound
+        described = self.build.described
+        aids = Aids(
+            guard_pages=failure.overrun if described.guarded else None, for_paddle_2=described.is_paddle_2
+        )
+        ending = script_ending(self.worker, write_script(failure, self.worker.settings, aids), failure, aids)
+        if ending in ("signal", "exit", "hang", "memory"):
+            return Outcome("failed", f"its script ends by {ending}")
+        if ending:
+            return Outcome("not_run", f"the case is {sound.status}, but its script fails: {ending}")
+        return sound
+
+
+class StoredFindings:
+    """A run's findings, with the causes and the cases behind each."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.by_id = {finding.id: finding for finding in findings_of(run, run.path.parent.parent)}
+        self.shown = {evidence.cause: evidence.failure for evidence in run.evidence() if evidence.failure}
+        self.sanitized = bool(run.fact("settings").get("sanitizer_runtimes"))
+        self._aliases = aliases_of(run)
+
+    def causes(self, finding: Finding) -> list[str]:
+        """Its own first, and then those that were merged into it."""
+        merged = (cause for cause in finding.former_ids if cause in self.shown and cause not in self.by_id)
+        return [finding.id, *merged]
+
+    def outcome(self, key: str) -> Outcome | None:
+        stored = self.run.query("SELECT status, reason FROM cases WHERE key = ?", key).fetchone()
+        return Outcome(*stored) if stored else None
+
+    def restated(
+        self, finding: Finding, failure: Failure, apis: list[str], more: Mapping[str, str]
+    ) -> Finding:
+        """For some of its APIs, of which `failure` is the example."""
+        names = tuple(name for api in apis for name in self._aliases.get(api, [api]))
+        if failure.api != finding.apis[0]:
+            finding = replace(finding, message=failure.headline, repro=None)
+        return replace(finding, apis=names, details={**details_of(failure, apis), **more})
