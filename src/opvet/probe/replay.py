@@ -16,7 +16,7 @@ from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.script import Aids, write_script
 from opvet.probe.triage.evidence import script_ending
 from opvet.probe.triage.report import aliases_of, details_of, findings_of
-from opvet.target.sanitizer import is_sanitizer_fault
+from opvet.target.sanitizer import needs_sanitizer
 
 Fate = Literal["failed", "sound", "unknown"]
 _FATES: dict[str, Fate] = {"failed": "failed", "passed": "sound", "refused": "sound"}
@@ -30,14 +30,20 @@ def in_words(outcome: Outcome) -> str:
     return ": ".join(filter(None, [outcome.status.replace("_", " "), outcome.reason]))
 
 
+def is_sanitizers_alone(failure: Failure) -> bool:
+    """Without one, a guard page still stops an access past the end of a small tensor."""
+    is_guarded = failure.overrun == "end" and not failure.trial.program.huge
+    return needs_sanitizer(failure.happened) and not is_guarded
+
+
 def unless_blind(failure: Failure, outcome: Outcome, *, sanitized: bool) -> Outcome:
     """A pass means nothing where the fault could not have shown."""
     if fate_of(outcome) != "sound":
         return outcome
     if not failure.recurs:
         return Outcome("not_run", "it dies only after other calls, so one that passes shows nothing")
-    if is_sanitizer_fault(failure.happened) and not sanitized:
-        return Outcome("not_run", "a sanitizer saw it, and none was watching there")
+    if is_sanitizers_alone(failure) and not sanitized:
+        return Outcome("not_run", "only a sanitizer sees this fault, and none was on")
     return outcome
 
 

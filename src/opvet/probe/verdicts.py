@@ -11,8 +11,7 @@ from opvet.errors import OpvetError
 from opvet.findings import Finding
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.failure import Failure, Outcome
-from opvet.probe.replay import Bench, StoredFindings, fate_of, in_words, unless_blind
-from opvet.target.sanitizer import is_sanitizer_fault
+from opvet.probe.replay import Bench, StoredFindings, fate_of, in_words, is_sanitizers_alone, unless_blind
 
 Cell = tuple[str, str]  # an API and a check
 _MOST_REPLAYS = 40  # of one finding's cases on the plain build
@@ -89,7 +88,7 @@ class _Judge:
 
     def weigh_present(self, finding: Finding) -> None:
         """The patch broke it if one of its cases is sound without the patch."""
-        outcomes = []
+        outcomes, fails_alike = [], False
         for failure, before in self._without_patch(finding):
             if fate_of(before) == "sound":
                 if self._fails_by_patch(failure):
@@ -97,7 +96,8 @@ class _Judge:
                     return self._add("broke", self.now.restated(finding, failure, [failure.api], more))
                 before = Outcome("not_run", "it passes there, but did not fail again in a swapped kernel")
             outcomes.append(before)
-        if any(fate_of(outcome) == "failed" for outcome in outcomes):
+            fails_alike |= fate_of(before) == "failed" and before.reason == failure.fault
+        if fails_alike:
             self._unchanged_causes.update(self.now.causes(finding))
             return self._add("unchanged", finding)
         details = {**finding.details, "without the patch": in_words(outcomes[0])}
@@ -110,7 +110,7 @@ class _Judge:
         replays_left = {False: _MOST_REPLAYS, True: _MOST_HUGE_REPLAYS}
         for failure in failures:
             key, is_huge = failure.case.key, failure.trial.program.huge
-            if is_sanitizer_fault(failure.happened) and (seen := _stored(self._sanitized_runs, key)):
+            if is_sanitizers_alone(failure) and (seen := _stored(self._sanitized_runs, key)):
                 yield failure, unless_blind(failure, seen, sanitized=True)
                 continue
             before = _stored(self._plain_runs, key)
@@ -125,7 +125,7 @@ class _Judge:
         outcome, ran = self._with_patch(failure)
         if not (ran and fate_of(outcome) == "failed"):
             return False
-        if is_sanitizer_fault(failure.happened):
+        if is_sanitizers_alone(failure):
             return True
         before = self._plain.outcome(failure.case)
         return fate_of(before) == "sound"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opvet.errors import OpvetError
+from opvet.target.memory import GUARD_LIBRARY, Side
 
 # The check of virtual calls needs type information that a wheel does not export.
 COMPILER_FLAGS = (
@@ -42,6 +43,12 @@ _KIND = re.compile(r"^SUMMARY: \w+Sanitizer: ([\w-]+)", re.MULTILINE)
 _ACCESS = re.compile(r"^(READ|WRITE) of size|caused by a (READ|WRITE) memory access", re.MULTILINE)
 _STACK = re.compile(r"(?:^ +#\d+ .*\n?)+", re.MULTILINE)
 _FRAME = re.compile(r"#\d+ 0x[0-9a-f]+ +\((.+)\+(0x[0-9a-f]+)\)")
+# Each tensor is allocated through guard.c. Older runtimes say "to the right of" and "to the left of".
+_BESIDE_TENSOR = re.compile(
+    r"is located \d+ bytes (?:(?P<end>after|to the right of)|before|to the left of) .*\n"
+    rf"allocated by .*\n.*\n.*/{re.escape(GUARD_LIBRARY)}\+"
+)
+_SIGNALS = re.compile(rf"{ADDRESS}: (SEGV|FPE|BUS|stack-overflow)\b")
 _OUT_OF_MEMORY = ("out-of-memory", "allocation-size-too-big")
 _MOST_LINES = 3
 
@@ -49,6 +56,7 @@ _MOST_LINES = 3
 class SanitizerReport(NamedTuple):
     fault: str  # with nothing that differs between two calls that have this fault
     frames: tuple[tuple[str, str], ...]  # where it happened, innermost first: a library, and an offset in it
+    overrun: Side | None = None  # it missed a tensor, at this side
 
     @property
     def is_out_of_memory(self) -> bool:
@@ -73,8 +81,11 @@ def runtimes_of(compiler: Sequence[str]) -> tuple[str, ...]:
     return tuple(paths)
 
 
-def sanitizer_environment() -> dict[str, str]:
+def sanitizer_environment(paddle_dir: Path) -> dict[str, str]:
+    # ASan makes each call of dlopen its own, which loses the search path of Paddle's libraries.
+    folders = [str(paddle_dir / "libs"), os.environ.get("LD_LIBRARY_PATH")]
     return {
+        "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
         "ASAN_OPTIONS": ":".join([_COMMON_OPTIONS, *_ASAN_OPTIONS]),
         "UBSAN_OPTIONS": f"{_COMMON_OPTIONS}:print_stacktrace=1",
     }
@@ -91,8 +102,9 @@ def read_report(log: str) -> SanitizerReport | None:
         kind, access = _KIND.search(report), _ACCESS.search(report)
         fault = f"{ADDRESS}: {kind[1] if kind else start['address'].partition(' ')[0]}"
         fault += f" on a {(access[1] or access[2]).lower()}" if access else ""
-    stack = _STACK.search(report)
-    return SanitizerReport(fault, tuple(_FRAME.findall(stack[0])) if stack else ())
+    stack, beside = _STACK.search(report), _BESIDE_TENSOR.search(report)
+    overrun: Side | None = None if beside is None else "end" if beside["end"] else "start"
+    return SanitizerReport(fault, tuple(_FRAME.findall(stack[0])) if stack else (), overrun)
 
 
 def _without_values(message: str) -> str:
@@ -101,8 +113,9 @@ def _without_values(message: str) -> str:
     return re.sub(r" (?:0x[0-9a-f]+|-?\d[\d.e+]*)(?![\w-])", "", kind)
 
 
-def is_sanitizer_fault(happened: str) -> bool:
-    return happened.startswith((ADDRESS, UNDEFINED))
+def needs_sanitizer(fault: str) -> bool:
+    """Whether it is a report's, and would not have ended the process by a signal anyway."""
+    return fault.startswith((ADDRESS, UNDEFINED)) and not _SIGNALS.match(fault)
 
 
 def lines_of(report: SanitizerReport, library: str, files: Collection[str]) -> list[SourceLine]:

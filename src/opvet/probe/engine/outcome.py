@@ -12,7 +12,7 @@ from opvet.probe.model.death import BY_LIMIT, Ending, Fatal
 from opvet.probe.model.failure import Failure, Outcome, Place, fault_of
 from opvet.probe.model.program import Program
 from opvet.probe.model.requests import RunCase
-from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME, Settings
+from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME
 from opvet.target.memory import Side
 from opvet.target.messages import Crash, read_crash
 from opvet.target.sanitizer import lines_of, read_report
@@ -41,12 +41,7 @@ def run_case(
         except Death as death:
             met, trial = fatal_of(death), death.note.trial
             if met and trial and death.note.own:
-                crash = read_crash(death.log)
-                on_guard_page = crash.address is not None and crash.address in worker.guarded
-                overrun = guarded_side if on_guard_page else None
-                return outcome_of_death(
-                    case, trial, met.ending, crash, overrun, _places(worker.settings, death)
-                )
+                return _outcome_in_log(worker, case, trial, met.ending, death.log, guarded_side)
             if met:
                 avoided.append(met.program)
             elif death.kind == "killed":
@@ -54,14 +49,20 @@ def run_case(
     return Outcome("not_run", reason)
 
 
-def _places(settings: Settings, death: Death) -> tuple[Place, ...]:
-    """The lines of the swapped-in sources that a sanitizer has reported."""
-    if not (settings.sanitizer_runtimes and (report := read_report(death.log))):
-        return ()
-    return tuple(
-        Place(path, line, function, "sanitizer", _text_of(path, line))
-        for path, line, function in lines_of(report, settings.library, settings.library_files)
-    )
+def _outcome_in_log(
+    worker: Worker, case: Case, trial: Trial, ending: Ending, log: str, side: Side
+) -> Outcome:
+    """With what Paddle's signal handler, or a sanitizer, has printed."""
+    settings = worker.settings
+    if settings.sanitizer_runtimes and (report := read_report(log)):
+        places = tuple(
+            Place(path, line, function, "sanitizer", _text_of(path, line))
+            for path, line, function in lines_of(report, settings.library, settings.library_files)
+        )
+        return outcome_of_death(case, trial, ending, overrun=report.overrun, places=places)
+    crash = read_crash(log)
+    on_guard_page = crash.address is not None and crash.address in worker.guarded
+    return outcome_of_death(case, trial, ending, crash, side if on_guard_page else None)
 
 
 def _text_of(path: str, line: int) -> str:

@@ -34,8 +34,12 @@ def reach_of(
     if not kernels:
         return Reach(frozenset(), (), ())
     index = _index(pool, build, callables if patterns else _likely(pool, callables, kernels))
-    if not any(_launchers(index, kernel) for kernel in kernels):
-        index = _index(pool, build, callables)  # Python may know a kernel by quite another name
+    # Python may know a kernel by quite another name. A relative of one that was found, such as its
+    # second gradient, is not worth the search while there is something to probe.
+    seen = {name for sets in index.values() for launched in sets for name in launched}
+    lost = [kernel for kernel in kernels if not _launchers(index, kernel)]
+    if len(lost) == len(kernels) or not all(any(k.startswith(f"{name}_") for name in seen) for k in lost):
+        index = _index(pool, build, callables)
     launchers = {kernel: _launchers(index, kernel) for kernel in sorted(kernels)}
     chosen = frozenset(
         api for apis in launchers.values() for api in (apis if all_of_them else apis[:MOST_APIS])

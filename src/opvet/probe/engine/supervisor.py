@@ -76,7 +76,9 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.guarded = range(0)  # the addresses of guarded tensors
-        self._command = Interpreter(settings.python).command("opvet.probe.worker.serve")
+        interpreter = Interpreter(settings.python)
+        self._command = interpreter.command("opvet.probe.worker.serve")
+        self._variables = sanitizer_environment(interpreter.paddle_dir) if settings.sanitizer_runtimes else {}
         self._process: subprocess.Popen[bytes] | None = None
         self._child: psutil.Process | None = None
         self._child_requests = 0
@@ -169,7 +171,7 @@ class Worker:
                 stderr=self._log,
                 pass_fds=theirs,
                 cwd=self._scratch.name,
-                env=_environment(self.settings, Path(self._scratch.name)),
+                env=_environment(self.settings, Path(self._scratch.name)) | self._variables,
                 start_new_session=True,  # Ctrl-C goes to the controller alone, which then ends the group
             )
             os.close(their_requests)
@@ -333,8 +335,6 @@ def _environment(settings: Settings, scratch: Path) -> dict[str, str]:
     chosen.update(
         GLOG_vmodule="*api*=0"
     )  # glog can change the level only of modules that it knew at the start
-    if settings.sanitizer_runtimes:
-        chosen.update(sanitizer_environment())
     if settings.device == "cpu":
         chosen.update(checked_memory_environment(scratch, settings.sanitizer_runtimes))
         chosen.update(FLAGS_new_executor_serial_run="1")  # or each static program starts a dozen threads

@@ -127,7 +127,7 @@ def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
         for finding in patch[verdict]:
             yield f"  {verdict:<9} {finding['id'][:8]}  {finding['message']}"
             for side in ("with the patch", "without the patch"):
-                if verdict == "undecided" and side in finding["details"]:
+                if verdict in ("undecided", "unchanged") and side in finding["details"]:
                     yield f"{'':22}{side}: {finding['details'][side]}"
     counts = ", ".join(
         f"{len(patch[verdict])} {word}" for verdict, word in _VERDICTS.items() if patch[verdict]

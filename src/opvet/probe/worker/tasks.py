@@ -24,7 +24,7 @@ from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
 from opvet.target import apis, compat, memory, process
-from opvet.target.mentions import names_mentioned, operator_names
+from opvet.target.mentions import likely_launchers
 from opvet.target.messages import error_summary
 from opvet.target.swapped import SwappedEntry, swap_in
 
@@ -55,7 +55,7 @@ class Tasks:
     def answer(self, request: requests.WorkerRequest[Any]) -> Any:
         handlers: dict[type, Callable[[Any], Any]] = {
             requests.Describe: self._describe,
-            requests.FindMentions: _find_mentions,
+            requests.FindMentions: lambda request: likely_launchers(request.apis, request.kernels),
             requests.RunExamples: self._run_examples,
             requests.Discover: self._discover,
             requests.RunChecks: self._run_checks,
@@ -166,9 +166,3 @@ def _swapped_kernel(name: str, entries: list[SwappedEntry], keys: list[str]) -> 
         if backend in backends
     }
     return requests.SwappedKernel(name, all(entry.fits for entry in entries), tuple(sorted(kept)))
-
-
-def _find_mentions(request: requests.FindMentions) -> list[str]:
-    stems = {stem for kernel in request.kernels for stem in operator_names(kernel)}
-    mentions = {api: names_mentioned(apis.resolve(api)) for api in request.apis}
-    return [api for api, names in mentions.items() if names is None or names & stems]
