@@ -1,15 +1,16 @@
 """The kernels that a probe is about: by name, by a diff, or because a patch replaces them."""
 
 import fnmatch
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.pool import Pool
-from opvet.probe.engine.reach import reach_of
+from opvet.probe.engine.launchers import launchers_of
 from opvet.registry.changes import Changes, changed_kernels
 from opvet.registry.folders import paddle_root
 from opvet.registry.suggest import did_you_mean
@@ -29,7 +30,7 @@ class KernelChoice:
 
     def __init__(self, patterns: Sequence[str], revision: str | None, tree: Path | None, device: str) -> None:
         self._patterns, self._revision, self._device = patterns, revision, device
-        self._changes = None if revision is None else changed_kernels(tree or _tree_here(), revision)
+        self._changes = None if revision is None else _changes_since(revision, tree)
 
     @property
     def is_explicit(self) -> bool:
@@ -44,9 +45,9 @@ class KernelChoice:
         if not self.is_explicit and (apis or has_calls):
             return Focus(None, {**fact, "unlaunched": [], "apis_left_out": []})
         # A call file may use any API, so none is left out for being far from the kernels.
-        reach = reach_of(pool, plain, chosen | changed or swapped, apis, all_of_them=bool(apis or has_calls))
+        found = launchers_of(pool, plain, chosen | changed or swapped, apis, all_of_them=bool(apis or has_calls))
         return Focus(
-            reach.apis, {**fact, "unlaunched": list(reach.unlaunched), "apis_left_out": list(reach.left_out)}
+            found.apis, {**fact, "unlaunched": list(found.unlaunched), "apis_left_out": list(found.left_out)}
         )
 
     def _matching(self, build: Build) -> set[str]:
@@ -73,8 +74,10 @@ class KernelChoice:
         }
 
 
-def _tree_here() -> Path:
+def _changes_since(revision: str, tree: Path | None) -> Changes:
+    """With its files named from the working directory."""
     here = Path.cwd()
-    if (root := next(filter(None, map(paddle_root, (here, *here.parents))), None)) is None:
+    if (root := tree or next(filter(None, map(paddle_root, (here, *here.parents))), None)) is None:
         raise OpvetError("--changed needs a Paddle tree; run it in one, or give one with --source")
-    return root
+    changes = changed_kernels(root, revision)
+    return replace(changes, unexplained=tuple(os.path.relpath(root / name) for name in changes.unexplained))

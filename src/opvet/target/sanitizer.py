@@ -46,7 +46,7 @@ _FRAME = re.compile(r"#\d+ 0x[0-9a-f]+ +\((.+)\+(0x[0-9a-f]+)\)")
 # Each tensor is allocated through guard.c. Older runtimes say "to the right of" and "to the left of".
 _BESIDE_TENSOR = re.compile(
     r"is located \d+ bytes (?:(?P<end>after|to the right of)|before|to the left of) .*\n"
-    rf"allocated by .*\n.*\n.*/{re.escape(GUARD_LIBRARY)}\+"
+    rf"allocated by .*\n.*\n.*[(/]{re.escape(GUARD_LIBRARY)}\+"
 )
 _SIGNALS = re.compile(rf"{ADDRESS}: (SEGV|FPE|BUS|stack-overflow)\b")
 _OUT_OF_MEMORY = ("out-of-memory", "allocation-size-too-big")

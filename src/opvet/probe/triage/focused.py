@@ -87,7 +87,8 @@ def _gaps(summary: dict[str, Any]) -> Iterator[Gap]:
 def _kernel_lines(kernels: dict[str, Any]) -> Iterator[str]:
     changed = kernels.get("changed")
     if changed and not changed["kernels"]:
-        yield f"the changes since {changed['since']} touch no kernel"
+        doubt = " that could be traced" if changed["unexplained"] else ""
+        yield f"the changes since {changed['since']} touch no kernel{doubt}"
     if kernels["registered"]:
         yield f"kernels: {kernels['reached']} of {kernels['registered']} reached"
     yield from _shortfalls(kernels)

@@ -20,32 +20,32 @@ Index = dict[str, list[list[str]]]  # for an API, each set of kernels that one o
 
 
 @dataclass(frozen=True)
-class Reach:
+class Launchers:
     apis: frozenset[str]  # to probe, by their usual names
     left_out: tuple[str, ...]  # they launch one of the kernels too
     unlaunched: tuple[str, ...]  # the kernels for which no API was found
 
 
-def reach_of(
+def launchers_of(
     pool: Pool, build: Build, kernels: Collection[str], patterns: Sequence[str], *, all_of_them: bool
-) -> Reach:
+) -> Launchers:
     """Of the APIs that match `patterns`, those that launch a kernel: all, or the nearest to each."""
     callables = catalog.select(build, patterns)
     if not kernels:
-        return Reach(frozenset(), (), ())
+        return Launchers(frozenset(), (), ())
     index = _index(pool, build, callables if patterns else _likely(pool, callables, kernels))
     # Python may know a kernel by quite another name. A relative of one that was found, such as its
     # second gradient, is not worth the search while there is something to probe.
     seen = {name for sets in index.values() for launched in sets for name in launched}
-    lost = [kernel for kernel in kernels if not _launchers(index, kernel)]
+    lost = [kernel for kernel in kernels if not _nearest_first(index, kernel)]
     if len(lost) == len(kernels) or not all(any(k.startswith(f"{name}_") for name in seen) for k in lost):
         index = _index(pool, build, callables)
-    launchers = {kernel: _launchers(index, kernel) for kernel in sorted(kernels)}
+    launchers = {kernel: _nearest_first(index, kernel) for kernel in sorted(kernels)}
     chosen = frozenset(
         api for apis in launchers.values() for api in (apis if all_of_them else apis[:MOST_APIS])
     )
     others = {api for apis in launchers.values() for api in apis} - chosen
-    return Reach(
+    return Launchers(
         chosen, tuple(sorted(others)), tuple(kernel for kernel, apis in launchers.items() if not apis)
     )
 
@@ -71,8 +71,8 @@ def _look_into(build: Build, worker: Worker, names: list[str], emit: Callable[[A
     emit({names[0]: kernels_of(worker, build, names)})
 
 
-def _launchers(index: Index, kernel: str) -> list[str]:
-    """The nearest first: named for it, and then with the fewest other kernels."""
+def _nearest_first(index: Index, kernel: str) -> list[str]:
+    """The APIs that launch it: those named for it, and then those with the fewest other kernels."""
     forward = kernel.removesuffix("_grad")
     # Where no call gets as far as a grad kernel, a patch may be about to change that.
     for sought in (kernel, forward):
