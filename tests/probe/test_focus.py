@@ -48,8 +48,8 @@ def test_shards_of_a_choice_of_kernels_merge(tmp_path, monkeypatch):
     assert [shard.summary["kernels"]["unreached"] for shard in shards] == [["pool2d_double_grad"]] * 2
     assert "no case reaches the kernel pool2d_double_grad" in [gap.reason for gap in report.gaps]
     assert len(report.summary["matrix"]) == 3
-    launchers = {*report.summary["matrix"], *summary["apis_left_out"]}
-    assert {"paddle.linalg.norm", "paddle.nn.functional.normalize"} <= launchers
+    apis = {*report.summary["matrix"], *summary["apis_left_out"]}
+    assert {"paddle.linalg.norm", "paddle.nn.functional.normalize"} <= apis
     assert any("left out" in line for line in report.summary_lines)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.probe.engine.catalog import Build
-from opvet.probe.engine.pool import Pool
 from opvet.probe.engine.launchers import launchers_of
+from opvet.probe.engine.pool import Pool
 from opvet.registry.changes import Changes, changed_kernels
 from opvet.registry.folders import paddle_root
 from opvet.registry.suggest import did_you_mean
@@ -45,7 +45,9 @@ class KernelChoice:
         if not self.is_explicit and (apis or has_calls):
             return Focus(None, {**fact, "unlaunched": [], "apis_left_out": []})
         # A call file may use any API, so none is left out for being far from the kernels.
-        found = launchers_of(pool, plain, chosen | changed or swapped, apis, all_of_them=bool(apis or has_calls))
+        found = launchers_of(
+            pool, plain, chosen | changed or swapped, apis, all_of_them=bool(apis or has_calls)
+        )
         return Focus(
             found.apis, {**fact, "unlaunched": list(found.unlaunched), "apis_left_out": list(found.left_out)}
         )
