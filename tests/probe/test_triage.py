@@ -110,11 +110,11 @@ def test_other_defects_of_one_kernel_stay_apart(report):
     assert titled(report, "as_strided", "wrong gradient").parts == ()
 
 
-def test_a_baseline_accepts_a_joined_finding_only_with_all_its_parts(report, tmp_path):
+def test_a_baseline_reports_the_new_part_of_an_accepted_finding(report, tmp_path):
     joined = titled(report, "argmax", "uninitialised")
     empty = Baseline(tmp_path / "baseline.json")
     first, second = (replace(report, findings=(part,)) for part in joined.parts)
-    assert empty.accepting(first).apply(replace(report, findings=(joined,))).findings == (joined,)
+    assert empty.accepting(first).apply(replace(report, findings=(joined,))).findings == second.findings
     whole = empty.accepting(report)
     assert whole.apply(report).findings == ()
     assert whole.apply(second).findings == ()  # as a run of that API alone reports it

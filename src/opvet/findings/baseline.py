@@ -59,12 +59,16 @@ class Baseline:
             for number, part in enumerate(_parts(report))
             if not _accepts(matches.entry_of.get(number), part)
         }
-        # A defect that has spread to another kernel or check is news, although it is still one finding.
         new: list[Finding] = []
         accepted: list[Finding] = []
         for finding in report.findings:
-            is_new = any(id(part) in unknown for part in finding.parts or [finding])
-            (new if is_new else accepted).append(finding)
+            verdicts = [id(part) in unknown for part in finding.parts or [finding]]
+            if len(set(verdicts)) == 1:
+                (new if verdicts[0] else accepted).append(finding)
+                continue
+            # A defect has spread to another kernel or check, and only that is news.
+            for part, is_new in zip(finding.parts, verdicts, strict=True):
+                (new if is_new else accepted).append(replace(part, locations=finding.locations))
         fixed = [
             {**entry, "path": os.path.relpath(extent.file(entry["path"]))} if "path" in entry else entry
             for entry in matches.fixed

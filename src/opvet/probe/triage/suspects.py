@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from opvet.probe.engine.cause import LOSS_REDUCTIONS
 from opvet.probe.model.call import GET_ITEM, SET_ITEM, short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.operator import without_plumbing
@@ -15,7 +16,6 @@ _EVERYDAY_KERNELS = frozenset(
     | {"sum", "mean", "mean_all", "matmul", "transpose", "expand", "flatten", "slice", "concat", "where"}
     | {"equal", "not_equal", "less_than", "greater_than", "conj", "empty"}
 )
-_LOSS_REDUCTIONS = {"mean", "mean_all", "sum"}
 
 
 def is_about_backward(failure: Failure) -> bool:
@@ -66,7 +66,7 @@ def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layou
     if isinstance(check, InPlace) and check.ask == "twin":
         # Twins share their kernel, so what either does around it is the difference.
         return failure.has_wrong_shape or len(launched) > 1 + program.call.on_copy
-    return len(set(without_plumbing(failure.guilty)) - _LOSS_REDUCTIONS) > 1
+    return len(set(without_plumbing(failure.guilty)) - {*LOSS_REDUCTIONS, "sum"}) > 1
 
 
 def _is_everyday(kernel: str) -> bool:
