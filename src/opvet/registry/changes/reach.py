@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from opvet.registry.changes.layers import OPERATOR_FOLDERS
+from opvet.registry.changes.layers import DISPATCHER, OPERATOR_FOLDERS
 from opvet.registry.changes.parts import Part, PartReader
 from opvet.registry.entities import Namespace
 from opvet.registry.folders import is_test_path
@@ -118,7 +118,7 @@ class Reach:
         is_operator_code = handle.file.startswith(OPERATOR_FOLDERS)
         for file in self._naming[word]:
             # The core calls a few kernels, to reshard a tensor say. That way lies every other kernel.
-            if is_operator_code and not file.name.startswith(OPERATOR_FOLDERS):
+            if (is_operator_code and not file.name.startswith(OPERATOR_FOLDERS)) or file.name == DISPATCHER:
                 continue
             if file in seeing or self._leans_on(file, seeing, handle):
                 yield from (part for part in self._reader.parts(file) if word in part.words and part.is_user)
