@@ -17,6 +17,7 @@ from opvet.target.memory import GUARD_LIBRARY, Side
 COMPILER_FLAGS = (
     "-g1",
     "-fno-omit-frame-pointer",
+    "-fno-inline-functions-called-once",  # or addr2line gives a static function its caller's name
     "-fsanitize=address,undefined",
     "-fno-sanitize=vptr",
     "-fno-sanitize-recover=all",
