@@ -1,7 +1,8 @@
-"""The probe's two speed ratios, each measured in one run.
+"""The probe's speed ratios, each measured in one run.
 
 python benchmarks/probe.py throughput   # cases a second, against one process for each case
 python benchmarks/probe.py sweep        # a first full sweep on two cores, against `import paddle`
+python benchmarks/probe.py trial --with FILE [--sanitize]   # a patch's trial, against `import paddle`
 """
 
 import argparse
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 from opvet.probe import probe
 from opvet.probe.engine.catalog import describe_build
@@ -52,30 +54,46 @@ def throughput(python, out):
     )
 
 
-def sweep(python, out):
-    def import_seconds():
-        start = time.perf_counter()
-        subprocess.run([python, "-W", "ignore", "-c", "import paddle"], check=True)
-        return time.perf_counter() - start
+def import_seconds(python):
+    start = time.perf_counter()
+    subprocess.run([python, "-W", "ignore", "-c", "import paddle"], check=True)
+    return time.perf_counter() - start
 
-    imports = [import_seconds() for _ in range(5)]
+
+def trial(python, out, files, sanitize):
+    """The whole command, with every cache cold. Give --out with an earlier run in it, to see the verdicts."""
+    command = [sys.executable, "-m", "opvet", "probe", "--exit-zero", "--python", python, "--out", out]
+    command += [f"--with={file}" for file in files] + (["--sanitize"] if sanitize else [])
+    imports = [import_seconds(python) for _ in range(3)]
+    start = time.perf_counter()
+    subprocess.run(command, check=True)
+    seconds = time.perf_counter() - start
+    unit = statistics.median(imports + [import_seconds(python) for _ in range(2)])
+    print(f"import paddle: {unit:.2f} s\ntrial: {seconds:.0f} s\nratio {seconds / unit:.0f} (target: at most 40)")
+
+
+def sweep(python, out):
+    imports = [import_seconds(python) for _ in range(5)]
     start = time.perf_counter()
     report = probe(python=python, jobs=2, out=out)
     seconds = time.perf_counter() - start
     cases = sum(report.summary["cases"].values())
-    unit = statistics.median(imports + [import_seconds() for _ in range(4)])
+    unit = statistics.median(imports + [import_seconds(python) for _ in range(4)])
     print(f"import paddle: {unit:.2f} s\nsweep of {cases} cases: {seconds:.0f} s")
     print(f"ratio {seconds / unit:.0f} (target: at most 200)")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("which", choices=["throughput", "sweep"])
+    parser.add_argument("which", choices=["throughput", "sweep", "trial"])
+    parser.add_argument("--with", dest="files", action="append", default=[], metavar="FILE")
+    parser.add_argument("--sanitize", action="store_true")
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--out", help="an empty folder, to keep the run in")
+    parser.add_argument("--out", help="a folder to keep the run in")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cold_cache, tempfile.TemporaryDirectory() as scratch:
         os.environ["OPVET_CACHE_DIR"] = cold_cache
-        {"throughput": throughput, "sweep": sweep}[arguments.which](
+        chosen_trial = partial(trial, files=arguments.files, sanitize=arguments.sanitize)
+        {"throughput": throughput, "sweep": sweep, "trial": chosen_trial}[arguments.which](
             arguments.python, arguments.out or scratch
         )

@@ -4,6 +4,7 @@ from opvet.probe.comparison import Comparison, compare
 from opvet.probe.custom import CustomOp
 from opvet.probe.run import CHECKS, Progress, probe
 from opvet.probe.shards import merge
+from opvet.probe.stored import report, show
 from opvet.probe.testing import assert_sound
 from opvet.probe.worker.checks import check_docs
 
@@ -17,4 +18,6 @@ __all__ = [
     "compare",
     "merge",
     "probe",
+    "report",
+    "show",
 ]

@@ -1,7 +1,6 @@
 """Compare the runs of two builds."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from opvet.probe.engine.store import Run
 from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.settings import Settings
-from opvet.probe.replay import Bench, StoredFindings, fate_of, in_words, unless_blind
+from opvet.probe.replay import Bench, Fate, StoredFindings, fate_of, in_words, unless_blind
 from opvet.probe.run import StrPath
 
 VERDICTS = ("regressed", "fixed", "unchanged", "undecided")
@@ -42,41 +41,41 @@ def compare(old_run: StrPath, new_run: StrPath) -> Comparison:
     """Sort both runs' findings. A case that one run lacks is run now, on that run's build."""
     with contextlib.ExitStack() as stack:
         old, new = (_Side(stack.enter_context(Run.open_finished(p)), stack) for p in (old_run, new_run))
-        verdicts: dict[str, list[Finding]] = {verdict: [] for verdict in VERDICTS}
-        for status, finding in _judge(new, old):
-            verdicts[{"failed": "unchanged", "sound": "regressed"}.get(status, "undecided")].append(finding)
-        live = {(finding.rule, api) for finding in verdicts["unchanged"] for api in finding.apis}
-        for status, finding in _judge(old, new):
-            if status != "failed":
-                verdicts["fixed" if status == "sound" else "undecided"].append(finding)
-            elif any((finding.rule, api) not in live for api in finding.apis):
-                verdicts["unchanged"].append(finding)
-        return Comparison(old.version, new.version, *(tuple(verdicts[verdict]) for verdict in VERDICTS))
+        present, past = _judge(new, old), _judge(old, new)
+        live = {(finding.rule, api) for finding in present["failed"] for api in finding.apis}
+        lingering = [f for f in past["failed"] if any((f.rule, api) not in live for api in f.apis)]
+        return Comparison(
+            old.version,
+            new.version,
+            regressed=tuple(new.joined(present["sound"])),
+            fixed=tuple(old.joined(past["sound"])),
+            unchanged=(*new.joined(present["failed"]), *old.joined(lingering)),
+            undecided=(*new.joined(present["unknown"]), *old.joined(past["unknown"])),
+        )
 
 
-def _judge(here: "_Side", there: "_Side") -> Iterator[tuple[str, Finding]]:
-    """Each finding of `here`, with how its APIs fare `there`: "failed", "sound" or "unknown"."""
+def _judge(here: "_Side", there: "_Side") -> dict[Fate, list[Finding]]:
+    """The findings of `here`, by how their APIs fare `there`."""
+    judged: dict[Fate, list[Finding]] = {"failed": [], "sound": [], "unknown": []}
     for finding in here.by_id.values():
-        outcomes: dict[str, tuple[Failure, Outcome]] = {}
-        for cause in here.causes(finding):
-            example = here.shown[cause]
-            cases = {failure.api: (key, failure) for key, failure in here.run.example_failures(cause).items()}
-            cases = {example.api: (cases.pop(example.api, ("",))[0], example), **cases}
-            for api, (key, failure) in cases.items():
-                if api in outcomes and fate_of(outcomes[api][1]) == "failed":
-                    continue
-                known = there.has_same(finding, cause, api)
-                outcome = Outcome("failed", "the same finding") if known else there.outcome_of(key, failure)
-                if failure is example and fate_of(outcome) == "sound" and isinstance(there.live, Bench):
-                    outcome = there.live.unless_script_fails(example, outcome)
-                if api not in outcomes or fate_of(outcome) != "sound":
-                    outcomes[api] = failure, outcome
-        fates: dict[str, list[str]] = {}
-        for api, (_, outcome) in outcomes.items():
-            fates.setdefault(fate_of(outcome), []).append(api)
+        example = here.shown[finding.id]
+        cases = {
+            failure.api: (key, failure) for key, failure in here.run.example_failures(finding.id).items()
+        }
+        cases[example.api] = (cases.get(example.api, ("",))[0], example)
+        fates: dict[Fate, dict[str, str]] = {}
+        for api, (key, failure) in cases.items():
+            known = there.has_same(finding, api)
+            outcome = Outcome("failed", "the same finding") if known else there.outcome_of(key, failure)
+            if failure is example and fate_of(outcome) == "sound" and isinstance(there.live, Bench):
+                outcome = there.live.unless_script_fails(example, outcome)
+            fates.setdefault(fate_of(outcome), {})[api] = in_words(outcome)
         for fate, apis in fates.items():
-            failure, outcome = outcomes[apis[0]]
-            yield fate, here.restated(finding, failure, apis, {f"on {there.version}": in_words(outcome)})
+            lead = example.api if example.api in apis else next(iter(apis))
+            judged[fate].append(
+                here.restated(finding, cases[lead][1], list(apis), {f"on {there.version}": apis[lead]})
+            )
+    return judged
 
 
 class _Side(StoredFindings):
@@ -86,11 +85,10 @@ class _Side(StoredFindings):
         patched = ", ".join(Path(file).name for file in (run.fact("patch") or {}).get("files", ()))
         self.version = " with ".join(filter(None, [run.fact("build")["version"], patched]))
 
-    def has_same(self, finding: Finding, cause: str, api: str) -> bool:
-        """Whether the API fails here for that cause or, in format 1, under a former id of the finding."""
-        ids = (cause, *finding.former_ids) if self.run.has_released_ids else (cause,)
-        query = "SELECT 1 FROM cases WHERE cause = ? AND api = ?"
-        return any(known in self.shown and self.run.query(query, known, api).fetchone() for known in ids)
+    def has_same(self, finding: Finding, api: str) -> bool:
+        """Whether this run has that finding for the API, under its id or, in format 1, under a former one."""
+        ids = (finding.id, *finding.former_ids) if self.run.has_released_ids else (finding.id,)
+        return any(api in self.by_id[known].apis for known in ids if known in self.by_id)
 
     def outcome_of(self, key: str, failure: Failure) -> Outcome:
         """Of the stored case with that key, or failing that of the failure's case, run now."""

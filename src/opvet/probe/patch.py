@@ -12,7 +12,7 @@ from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.settings import Settings
 from opvet.registry.folders import paddle_root
 from opvet.target.interpreter import Interpreter
-from opvet.target.swap import KernelLibrary, build_library
+from opvet.target.swap import KernelLibrary, build_library, require_patch_files
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,24 @@ class CompiledPatch:
             "not_replaced": {kernel.name: list(kernel.kept) for kernel in swapped if kernel.kept},
             "headers_passed_over": list(self.library.passed_over),
         }
+
+
+def require_usable_patch(
+    files: Sequence[Path], device: str, sanitize: bool, has_include_dirs: bool, *, spread: bool
+) -> None:
+    if not files:
+        if sanitize or has_include_dirs:
+            raise OpvetError(
+                "--sanitize and --include-dir are for a kernel source; give one with --with FILE"
+            )
+        return
+    if spread:
+        raise OpvetError(
+            "--with compiles and compares on this machine, so it cannot go with --scheduler or --shard"
+        )
+    if sanitize and device.lower() != "cpu":
+        raise OpvetError("--sanitize works only with --device cpu")
+    require_patch_files(files)
 
 
 def compile_patch(

@@ -1,7 +1,8 @@
 """Put a stored failure to another build, or to the same build with other kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from opvet.findings import Finding
@@ -14,8 +15,9 @@ from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.case import Case
 from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.titles import title_of
 from opvet.probe.triage.evidence import script_ending
-from opvet.probe.triage.report import aliases_of, details_of, findings_of
+from opvet.probe.triage.report import aliases_of, details_of, failures_of, findings_of, read_report
 from opvet.target.sanitizer import needs_sanitizer
 
 Fate = Literal["failed", "sound", "unknown"]
@@ -30,7 +32,7 @@ def in_words(outcome: Outcome) -> str:
     return ": ".join(filter(None, [outcome.status.replace("_", " "), outcome.reason]))
 
 
-def is_sanitizers_alone(failure: Failure) -> bool:
+def only_sanitizers_see(failure: Failure) -> bool:
     """Without one, a guard page still stops an access past the end of a small tensor."""
     is_guarded = failure.overrun == "end" and not failure.trial.program.huge
     return needs_sanitizer(failure.happened) and not is_guarded
@@ -42,7 +44,7 @@ def unless_blind(failure: Failure, outcome: Outcome, *, sanitized: bool) -> Outc
         return outcome
     if not failure.recurs:
         return Outcome("not_run", "it dies only after other calls, so one that passes shows nothing")
-    if is_sanitizers_alone(failure) and not sanitized:
+    if only_sanitizers_see(failure) and not sanitized:
         return Outcome("not_run", "only a sanitizer sees this fault, and none was on")
     return outcome
 
@@ -77,19 +79,14 @@ class Bench:
 
 
 class StoredFindings:
-    """A run's findings, with the causes and the cases behind each."""
+    """A run's findings, one for each cause, and the cases behind them."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.by_id = {finding.id: finding for finding in findings_of(run, run.path.parent.parent)}
-        self.shown = {evidence.cause: evidence.failure for evidence in run.evidence() if evidence.failure}
+        self.shown = failures_of(run)
         self.sanitized = bool(run.fact("settings").get("sanitizer_runtimes"))
         self._aliases = aliases_of(run)
-
-    def causes(self, finding: Finding) -> list[str]:
-        """Its own first, and then those that were merged into it."""
-        merged = (cause for cause in finding.former_ids if cause in self.shown and cause not in self.by_id)
-        return [finding.id, *merged]
 
     def outcome(self, key: str) -> Outcome | None:
         stored = self.run.query("SELECT status, reason FROM cases WHERE key = ?", key).fetchone()
@@ -100,6 +97,21 @@ class StoredFindings:
     ) -> Finding:
         """For some of its APIs, of which `failure` is the example."""
         names = tuple(name for api in apis for name in self._aliases.get(api, [api]))
-        if failure.api != finding.apis[0]:
-            finding = replace(finding, message=failure.headline, repro=None)
+        if failure != self.shown[finding.id]:
+            finding = replace(finding, message=title_of(failure), repro=None)
         return replace(finding, apis=names, details={**details_of(failure, apis), **more})
+
+    def joined(self, findings: Sequence[Finding]) -> list[Finding]:
+        """Where they hold all the parts of one of its report's findings, that stands for them."""
+        by_id = {finding.id: finding for finding in findings}
+        for whole in self._joined if findings else ():
+            if all(part.id in by_id and set(part.apis) <= set(by_id[part.id].apis) for part in whole.parts):
+                by_id[whole.id] = replace(whole, details={**by_id[whole.id].details, **whole.details})
+                for part in whole.parts[1:]:
+                    del by_id[part.id]
+        return list(by_id.values())
+
+    @cached_property
+    def _joined(self) -> list[Finding]:
+        report = read_report(self.run, self.run.path.parent.parent, None)
+        return [finding for finding in report.findings if finding.parts]

@@ -30,7 +30,8 @@ from opvet.probe.focus import KernelChoice
 from opvet.probe.model.codec import digest
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
-from opvet.probe.patch import compile_patch
+from opvet.probe.patch import compile_patch, require_usable_patch
+from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
@@ -105,7 +106,7 @@ def probe(
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
     tree = source_tree(source) if source else None
     files = [Path(path) for path in with_files]
-    _require_usable_patch(files, device, sanitize, bool(include_dirs), spread=bool(shard or scheduler))
+    require_usable_patch(files, device, sanitize, bool(include_dirs), spread=bool(shard or scheduler))
     choice = KernelChoice(kernels, changed, tree, device.lower())
     is_focused = choice.is_explicit or bool(files)
     custom = [call for op in ops for call in op.calls]
@@ -143,7 +144,7 @@ def probe(
             known = (job.names for job in selection.jobs(build) if not job.calls)
             plain_pool.run(partial(list_programs, plain), known, selection.plain_programs.update)
         stack.enter_context(locked(Path(out)))
-        run = stack.enter_context(_resume_or_start(Path(out), settings, build, selection, facts))
+        run = stack.enter_context(resume_or_start(Path(out), settings, build, selection, facts))
         run.start_writing()
         run.set_fact("source", str(tree) if tree else None)
         _sweep_all(pool, run, build, selection, _Tally(run, "probing", total, progress))
@@ -156,24 +157,6 @@ def probe(
             benches = Bench(_idle_worker(pool), build), Bench(_idle_worker(plain_pool), plain)
             run.set_fact("verdicts", verdicts_of(run, Path(out), *benches))
         return conclude(run, Path(out), tree)
-
-
-def _require_usable_patch(
-    files: Sequence[Path], device: str, sanitize: bool, has_include_dirs: bool, *, spread: bool
-) -> None:
-    if not files:
-        if sanitize or has_include_dirs:
-            raise OpvetError(
-                "--sanitize and --include-dir are for a kernel source; give one with --with FILE"
-            )
-        return
-    if spread:
-        raise OpvetError(
-            "--with compiles and compares on this machine, so it cannot go with --scheduler or --shard"
-        )
-    if sanitize and device.lower() != "cpu":
-        raise OpvetError("--sanitize works only with --device cpu")
-    require_patch_files(files)
 
 
 def _idle_worker(pool: Pool) -> Worker:
@@ -221,63 +204,6 @@ def _investigate(
     build: Build, worker: Worker, group: tuple[str, list[Failure]], emit: Callable[[Any], None]
 ) -> None:
     emit(investigate(worker, build, *group))
-
-
-@contextlib.contextmanager
-def plain_disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        advice = "free some space under --out and in the temporary folder, and repeat the command"
-        raise OpvetError(f"cannot write {error.filename or 'a file'}: {error.strerror}; {advice}") from error
-
-
-@contextlib.contextmanager
-def locked(out: Path) -> Iterator[None]:
-    try:
-        (out / "runs").mkdir(parents=True, exist_ok=True)
-        lock = (out / "runs" / ".lock").open("w")
-    except OSError as error:
-        raise OpvetError(f"cannot write in {out}: {error.strerror}; choose another --out") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OpvetError(f"another probe is writing in {out}; wait, or choose another --out") from None
-        yield
-
-
-def _resume_or_start(
-    out: Path, settings: Settings, build: Build, selection: Selection, more: dict[str, Any]
-) -> Run:
-    files = [*selection.calls, *map(Path, settings.files)]
-    facts = {
-        "settings": asdict(settings),
-        "build": {
-            name: getattr(build.described, name) for name in ("version", "commit", "poisons", "guarded")
-        }
-        | {"fingerprint": build.fingerprint},
-        "selection": {
-            "apis": list(selection.apis),
-            "calls": [str(path) for path in selection.calls],
-            "custom": digest(list(selection.custom)),
-            "shard": selection.shard,
-        },
-        **more,
-    }
-    stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
-    identity = digest([facts, stamps, catalog.own_fingerprint()])
-    for path in reversed(run_files(out)):
-        with contextlib.suppress(OpvetError):  # a file that cannot be opened is not ours to resume
-            with Run.open(path) as earlier:
-                resumable = earlier.fact("identity") == identity and not earlier.fact("finished")
-                if resumable:
-                    earlier.require_intact()
-            if resumable:
-                return Run.open(path)
-    return Run.create(out, {**facts, "identity": identity})
 
 
 class _Tally:

@@ -9,7 +9,8 @@ from opvet.errors import OpvetError
 from opvet.findings import Report
 from opvet.probe.engine.events import Evidence
 from opvet.probe.engine.store import Run
-from opvet.probe.run import StrPath, conclude, locked, plain_disk_errors
+from opvet.probe.folder import locked, plain_disk_errors
+from opvet.probe.run import StrPath, conclude
 from opvet.probe.triage.evidence import plainness
 
 

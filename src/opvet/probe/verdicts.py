@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,19 @@ from opvet.errors import OpvetError
 from opvet.findings import Finding
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.failure import Failure, Outcome
-from opvet.probe.replay import Bench, StoredFindings, fate_of, in_words, is_sanitizers_alone, unless_blind
+from opvet.probe.replay import (
+    Bench,
+    Fate,
+    StoredFindings,
+    fate_of,
+    in_words,
+    only_sanitizers_see,
+    unless_blind,
+)
 
 Cell = tuple[str, str]  # an API and a check
+ByVerdict = dict[str, list[Finding]]
+_VERDICTS = ("fixed", "broke", "unchanged", "undecided")
 _MOST_REPLAYS = 40  # of one finding's cases on the plain build
 _MOST_HUGE_REPLAYS = 2
 _EXAMPLES_PER_API = 3
@@ -24,14 +35,22 @@ def verdicts_of(run: Run, out: Path, patched: Bench, plain: Bench) -> dict[str, 
     with contextlib.ExitStack() as stack:
         earlier = [(StoredFindings(other), cells) for other, cells in _earlier_runs(run, out, stack)]
         judge = _Judge(StoredFindings(run), [stored for stored, _ in earlier], patched, plain)
-        for finding in judge.now.by_id.values():
-            judge.weigh_present(finding)
+        sorted_runs = [(judge.now, judge.present_findings())]
+        # The plain build's findings come first, since a trial's may only repeat them.
         for stored, cells in sorted(earlier, key=lambda pair: _is_trial(pair[0].run)):
-            for finding in stored.by_id.values():
-                if not cells.isdisjoint(_failing_cells(stored, finding)):
-                    judge.weigh_past(stored, finding)
-        lists = {verdict: [f.to_json() for f in found.values()] for verdict, found in judge.verdicts.items()}
-        return {"earlier": [str(stored.run.path) for stored, _ in earlier], **lists}
+            sorted_runs.append((stored, judge.past_findings(stored, cells)))
+        lists = {verdict: _listed(verdict, sorted_runs) for verdict in _VERDICTS}
+        return {"earlier": [str(stored.run.path) for stored, _ in reversed(earlier)], **lists}
+
+
+def _listed(verdict: str, sorted_runs: list[tuple[StoredFindings, ByVerdict]]) -> list[dict[str, Any]]:
+    listed: list[Finding] = []
+    causes: set[str] = set()
+    for stored, by_verdict in sorted_runs:
+        new = [finding for finding in by_verdict[verdict] if finding.id not in causes]
+        causes.update(finding.id for finding in new)
+        listed += stored.joined(new)
+    return [finding.to_json() for finding in listed]
 
 
 def _is_trial(run: Run) -> bool:
@@ -64,11 +83,6 @@ def _cells(run: Run) -> set[Cell]:
     return set(itertools.product(apis, run.fact("settings")["checks"]))
 
 
-def _failing_cells(stored: StoredFindings, finding: Finding) -> Iterator[Cell]:
-    for cause in stored.causes(finding):
-        yield from stored.run.query("SELECT DISTINCT api, rule FROM cases WHERE cause = ?", cause)
-
-
 class _Judge:
     """It goes by cases. A finding's id says too little, since two faults of one kernel can share it."""
 
@@ -78,39 +92,46 @@ class _Judge:
         self.now, self._patched, self._plain = now, patched, plain
         self._plain_runs = [stored for stored in earlier if not _is_trial(stored.run)]
         self._sanitized_runs = [stored for stored in earlier if stored.sanitized]
-        self.verdicts: dict[str, dict[str, Finding]] = {
-            "fixed": {},
-            "broke": {},
-            "unchanged": {},
-            "undecided": {},
-        }
-        self._unchanged_causes: set[str] = set()
+        self._unchanged: set[tuple[str, str]] = set()  # causes, each with an API
 
-    def weigh_present(self, finding: Finding) -> None:
+    def present_findings(self) -> ByVerdict:
+        by_verdict: ByVerdict = defaultdict(list)
+        for verdict, finding in map(self._weigh_present, self.now.by_id.values()):
+            by_verdict[verdict].append(finding)
+        self._unchanged = {(finding.id, api) for finding in by_verdict["unchanged"] for api in finding.apis}
+        return by_verdict
+
+    def past_findings(self, stored: StoredFindings, cells: set[Cell]) -> ByVerdict:
+        """Those with a case in `cells`, less what `present_findings` has listed as unchanged."""
+        by_verdict: ByVerdict = defaultdict(list)
+        for cause, past in stored.by_id.items():
+            if not cells.isdisjoint(stored.run.query("SELECT api, rule FROM cases WHERE cause = ?", cause)):
+                for verdict, finding in self._weigh_past(stored, past):
+                    by_verdict[verdict].append(finding)
+        return by_verdict
+
+    def _weigh_present(self, finding: Finding) -> tuple[str, Finding]:
         """The patch broke it if one of its cases is sound without the patch."""
         outcomes, fails_alike = [], False
         for failure, before in self._without_patch(finding):
             if fate_of(before) == "sound":
                 if self._fails_by_patch(failure):
                     more = {"without the patch": in_words(before)}
-                    return self._add("broke", self.now.restated(finding, failure, [failure.api], more))
+                    return "broke", self.now.restated(finding, failure, [failure.api], more)
                 before = Outcome("not_run", "it passes there, but did not fail again in a swapped kernel")
             outcomes.append(before)
             fails_alike |= fate_of(before) == "failed" and before.reason == failure.fault
         if fails_alike:
-            self._unchanged_causes.update(self.now.causes(finding))
-            return self._add("unchanged", finding)
-        details = {**finding.details, "without the patch": in_words(outcomes[0])}
-        return self._add("undecided", replace(finding, details=details))
+            return "unchanged", finding
+        said = in_words(outcomes[0])
+        return "undecided", replace(finding, details={**finding.details, "without the patch": said})
 
     def _without_patch(self, finding: Finding) -> Iterator[tuple[Failure, Outcome]]:
-        causes = self.now.causes(finding)
-        failures = [self.now.shown[cause] for cause in causes]
-        failures += [failure for cause in causes for failure in self.now.run.example_failures(cause).values()]
+        failures = [self.now.shown[finding.id], *self.now.run.example_failures(finding.id).values()]
         replays_left = {False: _MOST_REPLAYS, True: _MOST_HUGE_REPLAYS}
         for failure in failures:
             key, is_huge = failure.case.key, failure.trial.program.huge
-            if is_sanitizers_alone(failure) and (seen := _stored(self._sanitized_runs, key)):
+            if only_sanitizers_see(failure) and (seen := _stored(self._sanitized_runs, key)):
                 yield failure, unless_blind(failure, seen, sanitized=True)
                 continue
             before = _stored(self._plain_runs, key)
@@ -125,10 +146,7 @@ class _Judge:
         outcome, ran = self._with_patch(failure)
         if not (ran and fate_of(outcome) == "failed"):
             return False
-        if is_sanitizers_alone(failure):
-            return True
-        before = self._plain.outcome(failure.case)
-        return fate_of(before) == "sound"
+        return only_sanitizers_see(failure) or fate_of(self._plain.outcome(failure.case)) == "sound"
 
     def _with_patch(self, failure: Failure) -> tuple[Outcome, bool]:
         """Its case in a fresh process, and whether a swapped kernel ran in that."""
@@ -138,38 +156,31 @@ class _Judge:
         outcome = self._patched.outcome(failure.case)
         return outcome, bool(worker.take_launches().swapped)
 
-    def weigh_past(self, stored: StoredFindings, finding: Finding) -> None:
+    def _weigh_past(self, stored: StoredFindings, finding: Finding) -> Iterator[tuple[str, Finding]]:
         """It is fixed for an API if all its cases there are sound now."""
-        keys: dict[str, list[str]] = {}
         examples: dict[str, list[Failure]] = {}
-        for cause in stored.causes(finding):
-            for key, api in stored.run.query("SELECT key, api FROM cases WHERE cause = ?", cause):
-                keys.setdefault(api, []).append(key)
-            by_api: dict[str, list[Failure]] = {}
-            for failure in (stored.shown[cause], *stored.run.example_failures(cause).values()):
-                by_api.setdefault(failure.api, []).append(failure)
-            for api, failures in by_api.items():
-                examples.setdefault(api, []).extend(failures[:_EXAMPLES_PER_API])
-        fates: dict[str, dict[str, Outcome]] = {}
+        for failure in (stored.shown[finding.id], *stored.run.example_failures(finding.id).values()):
+            examples.setdefault(failure.api, []).append(failure)
+        fates: dict[Fate, dict[str, Outcome]] = {}
         for api, failures in examples.items():
-            if not self._is_listed_as_unchanged(keys.get(api, [])):
-                outcome = self._outcome_now(stored, keys.get(api, []), failures)
+            if (finding.id, api) not in self._unchanged:
+                outcome = self._outcome_now(stored, finding.id, failures[:_EXAMPLES_PER_API])
                 fates.setdefault(fate_of(outcome), {})[api] = outcome
         for fate, outcomes in fates.items():
             lead = next(iter(outcomes))
             more = {"with the patch": in_words(outcomes[lead]), "found in": str(stored.run.path)}
             verdict = {"sound": "fixed", "failed": "unchanged", "unknown": "undecided"}[fate]
-            self._add(verdict, stored.restated(finding, examples[lead][0], list(outcomes), more))
+            yield verdict, stored.restated(finding, examples[lead][0], list(outcomes), more)
 
-    def _is_listed_as_unchanged(self, keys: list[str]) -> bool:
-        rows = (
-            row for key in keys for row in self.now.run.query("SELECT cause FROM cases WHERE key = ?", key)
-        )
-        return any(cause in self._unchanged_causes for (cause,) in rows)
-
-    def _outcome_now(self, stored: StoredFindings, keys: list[str], failures: list[Failure]) -> Outcome:
-        """The worst of them."""
-        outcomes = [outcome for key in keys if (outcome := self.now.outcome(key))]
+    def _outcome_now(self, stored: StoredFindings, cause: str, failures: list[Failure]) -> Outcome:
+        """The worst among the cause's cases for one API, of which `failures` are examples."""
+        keys = stored.run.query("SELECT key FROM cases WHERE cause = ? AND api = ?", cause, failures[0].api)
+        outcomes = [outcome for (key,) in keys if (outcome := self.now.outcome(key))]
+        shown = stored.shown[cause]
+        # ASan's allocator can hide the damage that a kernel does where ASan is not watching.
+        is_unwatched = shown.guilty and set(shown.guilty).isdisjoint(self.now.run.fact("patch")["kernels"])
+        if self.now.sanitized and not stored.sanitized and shown.is_death and is_unwatched:
+            outcomes.append(Outcome("not_run", "it died in a kernel that is not swapped; try without --sanitize"))
         for failure in failures:
             if any(fate_of(outcome) == "failed" for outcome in outcomes):
                 break
@@ -178,13 +189,10 @@ class _Judge:
             if fate_of(outcome) == "sound" and not ran:
                 outcome = Outcome("not_run", "its case passes, but no swapped kernel runs in it")
             # Under ASan only a script has guard pages, which also watch the code that was not compiled again.
-            if fate_of(outcome) == "sound" and (failure.overrun or failure in stored.shown.values()):
+            if fate_of(outcome) == "sound" and (failure.overrun or failure is shown):
                 outcome = self._patched.unless_script_fails(failure, outcome)
             outcomes.append(outcome)
         return min(outcomes, key=lambda outcome: ("failed", "unknown", "sound").index(fate_of(outcome)))
-
-    def _add(self, verdict: str, finding: Finding) -> None:
-        self.verdicts[verdict].setdefault(finding.id, finding)
 
 
 def _stored(runs: list[StoredFindings], key: str) -> Outcome | None:

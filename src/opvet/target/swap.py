@@ -95,7 +95,10 @@ def build_library(
         runtimes = sanitizer.runtimes_of(program) if sanitize else ()
         content = _linked(program, objects, interpreter.paddle_dir, runtimes, Path(scratch, "kernels.so"))
     path = folder.absolute() / f"{hashlib.sha256(content).hexdigest()[:20]}.so"
-    write_atomically(path, content)
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise OpvetError(f"cannot write in {folder}: {error.strerror}; choose another --out") from error
     include = wheel.include.resolve()
     homes = [source.parent for source in sources] + ([tree.resolve() / _KERNELS] if tree else [])
     own = {at for at in read if not at.is_relative_to(include) and any(map(at.is_relative_to, homes))}
@@ -121,14 +124,12 @@ def _view_of(tree: Path, headers: Sequence[Path]) -> Path:
 
 
 def _differing(read: Iterable[Path], include: Path, tree: Path | None) -> tuple[str, ...]:
+    """The last edited first."""
     if tree is None:
         return ()
     names = sorted(path.relative_to(include) for path in read if path.is_relative_to(include))
-    return tuple(
-        str(name)
-        for name in names
-        if (tree / name).is_file() and _lines(tree / name) != _lines(include / name)
-    )
+    names = [name for name in names if (tree / name).is_file() and _lines(tree / name) != _lines(include / name)]
+    return tuple(map(str, sorted(names, key=lambda name: -(tree / name).stat().st_mtime)))
 
 
 def _lines(path: Path) -> list[bytes]:

@@ -11,6 +11,7 @@ from opvet.findings.phrases import one_line, plural
 from opvet.probe.engine.store import Run
 
 _NAMES_SHOWN = 8
+_UNCHANGED_SHOWN = 5
 _VERDICTS = {"fixed": "fixed", "broke": "broken", "undecided": "undecided", "unchanged": "unchanged"}
 
 
@@ -125,16 +126,19 @@ def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
     if "earlier" not in patch:
         return
     for verdict in _VERDICTS:
-        for finding in patch[verdict]:
+        shown = patch[verdict][: _UNCHANGED_SHOWN if verdict == "unchanged" else None]
+        for finding in shown:
             yield f"  {verdict:<9} {finding['id'][:8]}  {finding['message']}"
             for side in ("with the patch", "without the patch"):
                 if verdict in ("undecided", "unchanged") and side in finding["details"]:
                     yield f"{'':22}{side}: {finding['details'][side]}"
+        if more := len(patch[verdict]) - len(shown):
+            yield f"{'':12}and {plural(more, 'other')}"
     counts = ", ".join(
         f"{len(patch[verdict])} {word}" for verdict, word in _VERDICTS.items() if patch[verdict]
     )
     if patch["earlier"]:
-        yield f"  against {' and '.join(patch['earlier'])}: {counts or 'no findings before or after'}"
+        yield f"  against {', '.join(patch['earlier'])}: {counts or 'no findings before or after'}"
     else:
         yield "  no earlier run has these APIs; to see what a patch mends, probe with --kernel first"
 
