@@ -69,7 +69,8 @@ def trial(python, out, files, sanitize):
     subprocess.run(command, check=True)
     seconds = time.perf_counter() - start
     unit = statistics.median(imports + [import_seconds(python) for _ in range(2)])
-    print(f"import paddle: {unit:.2f} s\ntrial: {seconds:.0f} s\nratio {seconds / unit:.0f} (target: at most 40)")
+    print(f"import paddle: {unit:.2f} s\ntrial: {seconds:.0f} s")
+    print(f"ratio {seconds / unit:.0f} (target: at most 40)")
 
 
 def sweep(python, out):

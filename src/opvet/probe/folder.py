@@ -72,5 +72,3 @@ def resume_or_start(
             if resumable:
                 return Run.open(path)
     return Run.create(out, {**facts, "identity": identity})
-
-

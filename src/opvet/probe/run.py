@@ -2,11 +2,9 @@
 
 import contextlib
 import difflib
-import errno
-import fcntl
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,15 +21,14 @@ from opvet.probe.engine.events import Job, Result
 from opvet.probe.engine.jobs import Selection
 from opvet.probe.engine.operators import list_programs, record_examples
 from opvet.probe.engine.pool import LocalPool, Pool
-from opvet.probe.engine.store import Run, run_files
+from opvet.probe.engine.store import Run
 from opvet.probe.engine.supervisor import Worker
 from opvet.probe.engine.sweep import sweep
 from opvet.probe.focus import KernelChoice
-from opvet.probe.model.codec import digest
+from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.patch import compile_patch, require_usable_patch
-from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
@@ -41,7 +38,6 @@ from opvet.probe.triage.summary import ran_no_case
 from opvet.probe.verdicts import verdicts_of
 from opvet.probe.worker.checks import checks_by_name
 from opvet.target.interpreter import Interpreter
-from opvet.target.swap import require_patch_files
 
 CHECKS = tuple(name for name in checks_by_name() if name != REPLAY)
 StrPath = str | os.PathLike[str]

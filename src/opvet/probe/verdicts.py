@@ -180,7 +180,9 @@ class _Judge:
         # ASan's allocator can hide the damage that a kernel does where ASan is not watching.
         is_unwatched = shown.guilty and set(shown.guilty).isdisjoint(self.now.run.fact("patch")["kernels"])
         if self.now.sanitized and not stored.sanitized and shown.is_death and is_unwatched:
-            outcomes.append(Outcome("not_run", "it died in a kernel that is not swapped; try without --sanitize"))
+            outcomes.append(
+                Outcome("not_run", "it died in a kernel that is not swapped; try without --sanitize")
+            )
         for failure in failures:
             if any(fate_of(outcome) == "failed" for outcome in outcomes):
                 break

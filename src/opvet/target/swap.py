@@ -128,7 +128,9 @@ def _differing(read: Iterable[Path], include: Path, tree: Path | None) -> tuple[
     if tree is None:
         return ()
     names = sorted(path.relative_to(include) for path in read if path.is_relative_to(include))
-    names = [name for name in names if (tree / name).is_file() and _lines(tree / name) != _lines(include / name)]
+    names = [
+        name for name in names if (tree / name).is_file() and _lines(tree / name) != _lines(include / name)
+    ]
     return tuple(map(str, sorted(names, key=lambda name: -(tree / name).stat().st_mtime)))
 
 
