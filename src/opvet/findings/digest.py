@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opvet.findings.model import Finding, Impact, Report, Severity
-from opvet.findings.phrases import NO_FAMILY, by_family, one_line, plural, printable, run_option
+from opvet.findings.phrases import NO_FAMILY, by_family, one_line, place_of, plural, printable, run_option
 
 _MOST_HARMFUL = 10
 _MOST_NOTES = 30
@@ -41,7 +41,7 @@ def _most_harmful(report: Report) -> Iterator[Text]:
         yield Text.assemble("  ", (impact, _COLOURS[finding.impact]), "  ", _entry(finding))
         for place in finding.locations[:1]:
             margin = " " * (_IMPACT_WIDTH + len(finding.short_id) + 6)
-            yield Text(one_line(f"{margin}{place.path}:{place.line}"), "blue")
+            yield Text(margin + place_of(place), "blue")
     yield Text()
 
 

@@ -1,11 +1,12 @@
 """The pieces of text that every format shares."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from opvet.findings.model import Finding, Gap, GapKind
+from opvet.findings.model import Finding, Gap, GapKind, Location
 
 DEFAULT_OUT = "opvet-out"
 NO_FAMILY = "no family"
@@ -31,6 +32,12 @@ def plural(count: int, one: str, many: str = "") -> str:
 def run_option(place: Path) -> str:
     """What a command needs to find this output folder or run file. Nothing for the default folder."""
     return "" if place.absolute() == Path(DEFAULT_OUT).absolute() else f" --run {shlex.quote(str(place))}"
+
+
+def place_of(location: Location) -> str:
+    """Its file and line. A file far from the working directory reads better by its whole path."""
+    path = min(location.path, os.path.abspath(location.path), key=len)  # noqa: PTH100 - links stay as given
+    return one_line(f"{path}:{location.line}")
 
 
 def by_family(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:

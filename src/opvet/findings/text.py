@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opvet.findings.model import Finding, Report, Severity
-from opvet.findings.phrases import NO_FAMILY, by_family, labelled_lines, one_line, plural, printable
+from opvet.findings.phrases import NO_FAMILY, by_family, labelled_lines, one_line, place_of, plural, printable
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _LABEL_WIDTH = 9
@@ -83,6 +83,6 @@ def _probed_lines(finding: Finding) -> dict[str, str]:
     lines = labelled_lines(finding)
     remedies = {label: lines.pop(label) for label in ("audit", "fix", "repro", "next") if label in lines}
     lines["impact"] = one_line(finding.impact + (f"; family: {finding.family}" if finding.family else ""))
-    if places := [one_line(f"{at.path}:{at.line}  {at.label}").rstrip() for at in finding.locations]:
+    if places := [f"{place_of(at)}  {one_line(at.label)}".rstrip() for at in finding.locations]:
         lines["source"] = "\n".join(places)
     return lines | remedies
