@@ -73,6 +73,14 @@ template <typename Context> void Algebra<Context>::Solve() const { Run(52); }
 template <typename Context> Algebra<Context> GetAlgebra(const Context& c) { return {}; }
 """
 )
+TWO_HEADS = helpers("""
+#ifdef PADDLE_WITH_HIP
+void Infer(Handle hip,
+#else
+void Infer(Handle cuda,
+#endif
+           int size) { Run(64); }
+""")
 POOLS = define("pool", "funcs::Window<C, funcs::Largest>()(c);") + define(
     "average", "funcs::Window<C, funcs::Mean>()(c);"
 )
@@ -117,6 +125,14 @@ FILES = {
     + op("inner", "dot", args="Tensor x, int axis = 0", infer_meta="{func: DotInferMeta}"),
     "paddle/phi/ops/yaml/backward.yaml": backward_op("pool_grad"),
     RULES: "template <typename T> void pool_grad() { Run(90); }\n",
+    "paddle/phi/core/kernel_factory.h": "namespace phi { void Select(); }\n",
+    "paddle/phi/core/kernel_factory.cc": '#include "op_list.h"\n'
+    "namespace phi { void Select() { Listed(); } }\n",
+    "paddle/phi/core/op_list.h": 'namespace phi { bool Listed() { return Has("pool"); } }\n',
+    f"{K}/cpu/visit.cc": '#include "paddle/phi/core/kernel_factory.h"\n' + kernel("visit", "Select();"),
+    f"{K}/gpu/lstm.cu": TWO_HEADS
+    + kernel("lstm", "Infer(funcs::Handle(), 63);", "GPU")
+    + kernel("gru", "", "GPU"),
     ".gitignore": "build/\n",
 }
 POOL_USERS = {"pool": "CPU", "average": "CPU"}
@@ -140,8 +156,12 @@ def repository(tmp_path, monkeypatch):
     commit()
 
 
+def from_root(name):
+    return name if name.startswith("paddle/") else f"{K}/{name}"
+
+
 def edit(name, old, new):
-    path = Path(name if name.startswith("paddle/") else f"{K}/{name}")
+    path = Path(from_root(name))
     assert path.read_text().count(old) == 1
     path.write_text(path.read_text().replace(old, new))
 
@@ -187,6 +207,8 @@ REACHING = {
     "its field": ("funcs/algebra.h", "51", "0", {"dot": "CPU", "solve": "CPU"}),
     "a called kernel": ("cpu/fill.cc", "Run(60);", "", {"fill": "CPU", "pad": "CPU", "host": "XPU"}),
     "one that only other devices call": ("gpu/fill.cu", "61", "0", {"fill": "GPU"}),
+    "a kernel after a function with two heads": ("gpu/lstm.cu", "63", "0", {"lstm": "GPU"}),
+    "a helper that its argument's namespace finds": ("gpu/lstm.cu", "64", "0", {"lstm": "GPU"}),
     "the core": ("paddle/phi/core/tensor.cc", "70", "0", {"rank": "CPU"}),
     "shape inference": (SHAPES, "81", "0", {"dot": "CPU"}),
     "its helper": (SHAPES, "80", "0", {"pool": "CPU GPU"}),
@@ -194,6 +216,8 @@ REACHING = {
     "an op's entry": (OPS, "axis = 0", "axis = 1", {"dot": "CPU"}),
 }
 SILENT = {
+    "a device's list of ops": ("paddle/phi/core/op_list.h", "pool", "pad"),
+    "an include of the core": ("paddle/phi/core/tensor.cc", "namespace", "#include <set>\nnamespace"),
     "a comment": ("funcs/wave.h", "x * 33;", "x * 33; // or 34 }\n"),
     "layout": ("funcs/wave.h", "x * 33", "x*\n\t33"),
     "a macro's layout": ("cpu/wave.cc", "{ Apply", "{ \\\n Apply"),
@@ -220,7 +244,7 @@ def test_a_change_reaches_its_kernels_and_no_others(case):
 @pytest.mark.parametrize("case", SILENT)
 def test_a_change_reaches_nothing(case):
     edit(*SILENT[case])
-    assert changed_kernels(Path(), "HEAD") == Changes({}, (f"{K}/{SILENT[case][0]}",))
+    assert changed_kernels(Path(), "HEAD") == Changes({}, (from_root(SILENT[case][0]),))
 
 
 def test_no_change_and_changes_to_other_files():

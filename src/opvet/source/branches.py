@@ -13,7 +13,6 @@ OPENS_GROUP = ("if", "ifdef", "ifndef")
 NEXT_BRANCH = ("elif", "else", "elifdef", "elifndef")
 
 _OTHER_PLATFORM = re.compile(r"(?:defined\()?\w*(?:HIP|ROCM|WIN32|MSC_VER|XPU|MUSA)")
-_NO_BRACES = str.maketrans("{}", "  ")
 _MAX_DEPTH = 64
 
 
@@ -124,11 +123,14 @@ class Conditionals:
         return code.decode("latin-1") if groups else bare, dropped
 
     def every_arm(self, bare: str) -> str:
-        """The code of all arms at once, less the braces of a later arm that repeat the first's."""
+        """The code of all arms at once, less the brackets of a later arm that repeat the first's."""
         for group in self.closed:
             for start, end in group.arms[1:]:
-                if bare.count("{", start, end) != bare.count("}", start, end):
-                    bare = bare[:start] + bare[start:end].translate(_NO_BRACES) + bare[end:]
+                for pair in ("{}", "()"):
+                    if bare.count(pair[0], start, end) != bare.count(pair[1], start, end):
+                        bare = (
+                            bare[:start] + bare[start:end].translate(str.maketrans(pair, "  ")) + bare[end:]
+                        )
         return bare
 
 

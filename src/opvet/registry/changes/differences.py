@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 
+from opvet.registry.changes.layers import OPERATOR_FOLDERS
 from opvet.registry.changes.parts import Part
 from opvet.source.file import SourceFile
 from opvet.source.kinds import EntityKind
@@ -18,6 +19,9 @@ def differing_parts(old: list[Part], new: list[Part]) -> list[Part]:
     after = [(part, _fingerprint(part)) for part in new]
     common = {mark for _, mark in before} & {mark for _, mark in after}
     found = [part for part, mark in before + after if mark not in common]
+    # In the core, all that a file declares would lead to every kernel.
+    if not new or not new[0].file.name.startswith(OPERATOR_FOLDERS):
+        return found
     old_setting, new_setting = _setting(old), _setting(new)
     # An include that comes with new code is there for that code.
     if old_setting - new_setting or (new_setting - old_setting and not found):

@@ -16,6 +16,8 @@ from opvet.source.lexer import occurrences
 
 # A class with fewer named methods is taken for a functor, whose methods generic code may call unseen.
 _TOOLBOX_METHODS = 8
+# An argument of a class from this namespace opens it to any caller.
+_HELPERS = ("phi", "funcs")
 
 
 class _Handle(NamedTuple):
@@ -77,9 +79,11 @@ class Reach:
         handle = _Handle(part.name, "", entity.namespace, part.file.name, entity.kind, entity.is_local)
         if not part.owner:
             return handle
-        if (methods := self._methods(part.owner, entity.namespace)) is None:
+        methods = self._methods(part.owner, entity.namespace)
+        if methods is None and entity.kind is not EntityKind.CLASS:
             return handle._replace(namespace=None)  # the `A` of `A::name` is a namespace, or lies in another
-        return handle._replace(name=part.owner, method=part.name if len(methods) >= _TOOLBOX_METHODS else "")
+        is_toolbox = len(methods or ()) >= _TOOLBOX_METHODS
+        return handle._replace(name=part.owner, method=part.name if is_toolbox else "")
 
     def _users_of(self, handle: _Handle) -> Iterator[Part]:
         if not handle.name:
@@ -97,7 +101,10 @@ class Reach:
         if handle.kind is EntityKind.MACRO:
             return True
         uses = uses_of(user.text, handle.name, self._reader.aliases(user.file))
-        is_found = any(use.finds(user.entity, handle.namespace) for use in uses)
+        is_found = any(
+            use.finds(user.entity, handle.namespace) or (not use.qualifier and handle.namespace == _HELPERS)
+            for use in uses
+        )
         return is_found and not self._has_its_own(user, handle)
 
     def _has_its_own(self, user: Part, handle: _Handle) -> bool:
