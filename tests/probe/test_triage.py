@@ -15,6 +15,7 @@ from opvet.probe import probe
 
 F = "paddle.nn.functional."
 TOP = "argmax argmin amax exp square unstack prod matmul as_strided linalg.eigvalsh Tensor.__setitem__"
+TOP += " linalg.householder_product linalg.solve scatter"
 LAYERS = "layer_norm linear nll_loss softsign square_error_cost"
 CHECKS = ["empty", "strided", "unused-output", "grad-dtype", "gradient", "composite", "inplace"]
 
@@ -96,6 +97,16 @@ def test_a_python_api_joins_the_kernel_below_it(report):
     assert (square.apis[0], [kernel.name for kernel in square.kernels]) == ("paddle.square", ["square_grad"])
     assert F + "square_error_cost" in square.details["also"]
     assert titled(report, "linear", "empty").apis[0] == "paddle.matmul"
+
+
+def test_the_faults_of_one_python_function_are_one_finding_that_the_worst_leads(report):
+    finding = titled(report, "householder_product", "changes its input")
+    assert finding.checks == ("inplace", "gradient")
+
+
+def test_an_empty_input_joins_a_wrong_size_only_where_it_is_one(report):
+    assert any("one size changed" in part.message for part in titled(report, "solve", "uninitialised").parts)
+    assert titled(report, "scatter", "uninitialised").parts == ()
 
 
 def test_twin_kernels_are_one_finding_and_other_kernels_are_not(report):

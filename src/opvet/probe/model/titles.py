@@ -83,8 +83,8 @@ def conditions_of(failure: Failure) -> Conditions:
             conditions["batch"] = "for a batch"
     if options := [trait.name for trait in failure.trial.traits if trait.kind == "option"]:
         conditions["option"] = _option_words(failure.case.program.call, options)
-    if "mismatch" not in conditions and _sizes_disagree(program.call):
-        conditions["mismatch"] = ""
+    if "empty" in conditions and _sizes_disagree(program.call):
+        conditions.setdefault("mismatch", "")
     return conditions
 
 

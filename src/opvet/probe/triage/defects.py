@@ -1,13 +1,14 @@
 """Which of a run's failures show one defect, whichever check or API met it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from opvet.probe.engine.cause import LOSS_REDUCTIONS, error_words
+from opvet.probe.engine.cause import LOSS_REDUCTIONS, error_words, sole_kernel
 from opvet.probe.model.call import family
-from opvet.probe.model.failure import Failure
+from opvet.probe.model.failure import Failure, Place
 from opvet.probe.model.operator import without_plumbing
+from opvet.probe.model.program import RESIZED
 from opvet.probe.model.titles import ConditionKind, conditions_of
 from opvet.probe.triage.evidence import plainness
 from opvet.probe.triage.harm import harm
@@ -28,15 +29,18 @@ class _Profile:
     suspects: frozenset[str]
     conditions: frozenset[ConditionKind]
     symptom: tuple[str, ...]
+    sharers: frozenset[str]  # where a check knows one cause to serve many kernels, those that have shown it
 
     @property
     def is_compound(self) -> bool:
         return len(set(without_plumbing(self.failure.launched))) > 1
 
 
-def defects_among(failures: Mapping[str, Failure]) -> list[list[str]]:
-    """The keys of each defect's failures. The first shows it best."""
-    profiles = {key: _profile(failure) for key, failure in failures.items()}
+def defects_among(
+    failures: Mapping[str, Failure], others: Mapping[str, Iterable[Failure]]
+) -> list[list[str]]:
+    """Each defect's causes, the most direct first. A cause has one failure that shows it, and `others`."""
+    profiles = {key: _profile(failure, others[key]) for key, failure in failures.items()}
     defects: list[list[str]] = []
     # Those with the fewest suspects come first, since only they can explain others.
     for key in sorted(profiles, key=lambda key: (len(profiles[key].suspects), plainness(failures[key]))):
@@ -56,9 +60,10 @@ def _directness(profile: _Profile) -> tuple[object, ...]:
         severity,
         failure.trial.aids is None,
         isinstance(failure.case.check, Survives),
-        len(profile.suspects),
-        len(set(without_plumbing(failure.launched))),
         family(failure.api) not in failure.launched,
+        0 if _python_culprits(failure) else len(profile.suspects),
+        len(set(without_plumbing(failure.launched))),
+        len(failure.case.program.call.tensors) if profile.is_compound else 0,
         failure.trial.program.static is not None,
         likelihood,
         checks_by_name()[failure.case.check.rule].rank,
@@ -66,7 +71,7 @@ def _directness(profile: _Profile) -> tuple[object, ...]:
     )
 
 
-def _profile(failure: Failure) -> _Profile:
+def _profile(failure: Failure, others: Iterable[Failure]) -> _Profile:
     conditions = set(conditions_of(failure)) - {"option", "batch"}
     if "mismatch" in conditions:  # zero is then one wrong size among others
         conditions.discard("empty")
@@ -76,7 +81,8 @@ def _profile(failure: Failure) -> _Profile:
     working = {name for name in suspects if name.removesuffix("_grad") not in LOSS_REDUCTIONS}
     fault = re.sub(r" (when|unless) decomposed", "", failure.fault)
     symptom = (fault, error_words(failure.happened) if failure.kind == "raises" else "")
-    return _Profile(failure, frozenset(working or suspects), frozenset(conditions), symptom)
+    sharers = frozenset(filter(None, map(sole_kernel, others if failure.trial.cause else ())))
+    return _Profile(failure, frozenset(working or suspects), frozenset(conditions), symptom, sharers)
 
 
 def _explains(known: _Profile, other: _Profile) -> bool:
@@ -85,8 +91,12 @@ def _explains(known: _Profile, other: _Profile) -> bool:
     if "note" in (first.severity, second.severity) or first.steps is not None:
         return False  # format 1 does not say enough
     if not (first.is_death or second.is_death) and (first.trial.cause or second.trial.cause):
-        return first.trial.cause == second.trial.cause  # the check knows
-    if _mode(known) != _mode(other) or first.in_backward != second.in_backward:
+        return first.trial.cause == second.trial.cause or _is_above_shared_cause(other, known)
+    if _mode(known) != _mode(other):
+        return False
+    if known.conditions == other.conditions and _python_culprits(first) & _python_culprits(second):
+        return True
+    if first.in_backward != second.in_backward:
         return False
     is_one_api = family(first.api) == family(second.api)
     # A user's op is its own first suspect, whichever kernels it launches.
@@ -98,8 +108,16 @@ def _explains(known: _Profile, other: _Profile) -> bool:
     if known.conditions != other.conditions:
         return is_above and known.symptom == other.symptom and _brings_its_own_condition(other, known)
     if known.symptom != other.symptom:
-        return is_above and is_one_api and bool(known.conditions & _ANY_SYMPTOM)
+        # An empty tensor trips whichever check comes first, and one early return avoids them all.
+        is_one_guard = "empty" in known.conditions and first.fault == second.fault
+        return is_above and is_one_api and (is_one_guard or bool(known.conditions & _ANY_SYMPTOM))
     return is_above or _are_twins(known, other, is_one_api)
+
+
+def _python_culprits(failure: Failure) -> set[Place]:
+    """A user's op has its function as a place whatever is at fault, so only Paddle's own count."""
+    is_paddles = failure.api.startswith("paddle.")
+    return {place for place in failure.places if is_paddles and place.seen_by == "definition"}
 
 
 def _mode(profile: _Profile) -> tuple[object, ...]:
@@ -118,17 +136,20 @@ def _is_above(other: _Profile, known: _Profile) -> bool:
     return bool(known.suspects) and known.suspects <= other.suspects and (is_called_alike or is_certain)
 
 
+def _is_above_shared_cause(other: _Profile, known: _Profile) -> bool:
+    is_alike = (known.conditions, known.symptom) == (other.conditions, other.symptom)
+    launches_sharer = not known.sharers.isdisjoint(other.failure.launched)
+    return is_alike and other.is_compound and launches_sharer and not other.failure.trial.cause
+
+
 def _is_one_more_size(unchecked: _Profile, emptied: _Profile) -> bool:
     """Where a kernel does not check that its inputs fit together, an empty one is just another misfit."""
-    if unchecked.conditions != {"mismatch"} or emptied.conditions != {"empty"}:
+    if unchecked.failure.trial.when != RESIZED or emptied.conditions != {"empty"}:
         return False
     full, empty = emptied.failure.case.program.call.tensors, emptied.failure.trial.program.call.tensors
-    lost = {
-        size
-        for old, new in zip(full, empty, strict=True)
-        for size, now in zip(old.shape, new.shape, strict=True)
-        if not now
-    }
+    # A size that a tensor has lost, and that another tensor still has.
+    pairs = zip(full, empty, strict=True)
+    lost = {size for before, after in pairs for size in before.shape if size not in after.shape}
     return any(spec.size and lost.intersection(spec.shape) for spec in empty)
 
 

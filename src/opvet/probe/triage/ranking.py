@@ -1,14 +1,14 @@
 """A run's defects, in the order of harm, each with a title of its own."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.source import describe, expression
 from opvet.probe.model.titles import gradient_words, title_of
 from opvet.probe.triage.defects import defects_among
-from opvet.probe.triage.harm import harm
+from opvet.probe.triage.harm import harm, impact_of
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,20 @@ class Defect:
     causes: list[str]  # the first shows it best
 
 
-def ranked_defects(failures: Mapping[str, Failure], apis: Mapping[str, Sequence[str]]) -> list[Defect]:
-    """Both mappings are by cause."""
-    groups = defects_among(failures)
+def ranked_defects(
+    failures: Mapping[str, Failure],
+    others: Mapping[str, Iterable[Failure]],
+    apis: Mapping[str, Sequence[str]],
+) -> list[Defect]:
+    """Each mapping is by cause: the failure that shows it, its other failures, and its APIs."""
+    groups = defects_among(failures, others)
     titles = _distinct_titles({causes[0]: failures[causes[0]] for causes in groups})
 
     def rank(defect: Defect) -> tuple[object, ...]:
         reached = sorted({api for cause in defect.causes for api in apis[cause]})
-        return harm(failures[defect.causes[0]], reached), -len(reached), defect.title
+        parts = [failures[cause] for cause in defect.causes]
+        worst = min(harm(part, reached) for part in parts if impact_of(part) is impact_of(parts[0]))
+        return worst, -len(reached), defect.title
 
     return sorted((Defect(titles[causes[0]], causes) for causes in groups), key=rank)
 

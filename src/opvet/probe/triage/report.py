@@ -47,11 +47,14 @@ def read_report(run: Run, out: Path, source: Path | None) -> Report:
     """Its findings have no places yet, since finding those in a tree takes time."""
     failures, by_cause = failures_of(run), {finding.id: finding for finding in findings_of(run, out)}
     callables = {cause: _callables(run, cause, failure) for cause, failure in failures.items()}
+    others = {
+        cause: run.example_failures(cause).values() if f.trial.cause else () for cause, f in failures.items()
+    }
     is_newest = run_files(out)[-1:] == [run.path]
     option = run_option(out if is_newest else run.path)
     findings = tuple(
         _joined(defect, by_cause, callables, failures[defect.causes[0]], option)
-        for defect in ranked_defects(failures, callables)
+        for defect in ranked_defects(failures, others, callables)
     )
     summary = summary_of(run, findings)
     summary["out"] = str(out) if is_newest else None
