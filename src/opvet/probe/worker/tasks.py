@@ -29,6 +29,7 @@ from opvet.target.messages import error_summary
 from opvet.target.swapped import SwappedEntry, swap_in
 
 _MOST_KEPT = 200
+_OTHER_LAYOUTS = {"STRIDED": "the strided layout, which eager mode prefers"}
 
 
 def load(settings: Settings) -> None:
@@ -161,7 +162,7 @@ def _swapped_kernel(name: str, entries: list[SwappedEntry], keys: list[str]) -> 
     backends, layouts, _ = map(set, zip(*ours))
     others = (parts for key in keys if (parts := key[1:-1].split(", ")) not in ours)
     kept = {
-        dtype if layout in layouts else "views" if layout == "STRIDED" else "other layouts"
+        dtype if layout in layouts else _OTHER_LAYOUTS.get(layout, "other layouts")
         for backend, layout, dtype in others
         if backend in backends
     }
