@@ -220,9 +220,6 @@ SILENT = {
     "an include of the core": ("paddle/phi/core/tensor.cc", "namespace", "#include <set>\nnamespace"),
     "a comment": ("funcs/wave.h", "x * 33;", "x * 33; // or 34 }\n"),
     "layout": ("funcs/wave.h", "x * 33", "x*\n\t33"),
-    "a macro's layout": ("cpu/wave.cc", "{ Apply", "{ \\\n Apply"),
-    "a registration's layout": ("cpu/wave.cc", ", int)", ",\n   int /* more? */)"),
-    "a namespace's spelling": ("cpu/pad.cc", "namespace phi {", "namespace {}\nnamespace phi {"),
     "code that no build has": ("funcs/wave.h", "#ifdef", "#if 0\nstruct StepFunctor {};\n#endif\n#ifdef"),
     "an unused function and its include": (
         "funcs/wave.h",
@@ -245,6 +242,19 @@ def test_a_change_reaches_its_kernels_and_no_others(case):
 def test_a_change_reaches_nothing(case):
     edit(*SILENT[case])
     assert changed_kernels(Path(), "HEAD") == Changes({}, (from_root(SILENT[case][0]),))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("{ Apply", "{ \\\n Apply"), (", int)", ",\n   int /* more? */)")],
+    ids=["macro", "registration"],
+)
+def test_a_change_of_layout_in_a_source_counts_only_where_there_is_no_other(old, new):
+    edit("cpu/wave.cc", old, new)
+    assert reached() == {"sine": "CPU", "cosine": "CPU", "step": "CPU"}
+    with Path(K, "cpu/wave.cc").open("a") as file:
+        file.write(kernel("fresh"))
+    assert reached() == {"fresh": "CPU"}
 
 
 def test_no_change_and_changes_to_other_files():
@@ -282,11 +292,9 @@ def test_deleted_and_renamed_files():
 
 
 def test_line_ends_and_encodings_hide_no_change_and_are_none():
-    for name in ("funcs/wave.h", "cpu/wave.cc"):
-        text = "// 正弦\n" + FILES[f"{K}/{name}"]
-        Path(K, name).write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode("gbk"))
+    path, text = Path(K, "funcs/wave.h"), "// 正弦\n" + FILES[f"{K}/funcs/wave.h"]
+    path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode("gbk"))
     assert reached() == {}
-    path = Path(K, "funcs/wave.h")
     path.write_bytes(path.read_bytes().replace(b"33", b"0"))
     assert reached() == {"sine": "CPU"}
 

@@ -16,6 +16,7 @@ from opvet.registry.folders import is_test_path, paddle_root, read_sources
 from opvet.registry.ops import Op, yaml_files
 from opvet.registry.reader import Reader
 from opvet.registry.tree import TreeRegistry, existing
+from opvet.source.file import SourceFile
 from opvet.source.files import is_source
 from opvet.source.git import Git
 from opvet.source.tree import SourceTree
@@ -75,6 +76,19 @@ def _reached_from_sources(
     for name in names:
         before = old.parts(old.tree.files[name]) if name in old_contents else []
         changed += differing_parts(before, new.parts(tree.files[name]) if name in tree.files else [])
+    keys, explained = _reached(registry, new, changed)
+    # A change that leads nowhere may have been misread, and one source has few enough kernels to try all.
+    idle = [tree.files[name] for name in names if name in tree.files and name not in explained]
+    if whole := [part for file in idle if _is_kernel_source(file) for part in new.parts(file)]:
+        return _reached(registry, new, changed + whole)
+    return keys, explained
+
+
+def _is_kernel_source(file: SourceFile) -> bool:
+    return file.name.startswith("paddle/phi/kernels/") and not file.is_header
+
+
+def _reached(registry: TreeRegistry, new: PartReader, changed: list[Part]) -> tuple[set[KernelKey], set[str]]:
     reach, op_code = Reach(new, changed), OpCode(registry.ops)
     found = {
         part: _registered(part, contexts) | _kernels_of(op_code.served_by(part), registry)
