@@ -45,11 +45,11 @@ def require_patch_files(files: Sequence[Path]) -> None:
     for path in files:
         if not path.is_file():
             raise OpvetError(f"--with {path} is not a file")
-        if path.suffix.lower() not in (*CXX_SUFFIXES, *HEADER_SUFFIXES):
+        if path.suffix not in (*CXX_SUFFIXES, *HEADER_SUFFIXES):
             raise OpvetError(
                 f"--with {path} is not a C++ source; CUDA sources and diffs cannot be swapped in"
             )
-    if all(path.suffix.lower() in HEADER_SUFFIXES for path in files):
+    if all(path.suffix in HEADER_SUFFIXES for path in files):
         raise OpvetError(f"{files[0]} is a header; also give the kernel source that includes it, with --with")
 
 
@@ -69,7 +69,7 @@ def build_library(
     kernels in `tree`, and the headers among `files`.
     """
     files = list(dict.fromkeys(path.resolve() for path in files))
-    headers = [path for path in files if path.suffix.lower() in HEADER_SUFFIXES]
+    headers = [path for path in files if path.suffix in HEADER_SUFFIXES]
     sources = [path for path in files if path not in headers]
     wheel = WheelBuild(interpreter)
     flags = ["-fPIC", "-O1", *(sanitizer.COMPILER_FLAGS if sanitize else ()), "-I", str(_OWN_HEADERS)]

@@ -94,7 +94,8 @@ def _kernel_lines(kernels: dict[str, Any]) -> Iterator[str]:
         yield f"kernels: {kernels['reached']} of {kernels['registered']} reached"
     yield from _shortfalls(kernels)
     if others := kernels["apis_left_out"]:
-        yield f"  left out, as further from the kernels: {_listing(others)}; --api '*' adds every such API"
+        yield f"  left out, as further from the kernels: {_listing(others, 3)}"
+        yield "  --kernel together with --api '*' leaves no API out"
 
 
 def _shortfalls(kernels: dict[str, Any]) -> Iterator[str]:
