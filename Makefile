@@ -11,8 +11,8 @@ MAKEFLAGS += --jobs=2
 
 # Findings are the point here, so they do not fail the target.
 demo: .venv/.paddle
-	$(BIN)/opvet probe --exit-zero --api paddle.unstack --api paddle.argmax --api paddle.prod \
-		--api paddle.full --api paddle.exp --api paddle.nn.functional.max_pool2d
+	$(BIN)/opvet probe --exit-zero --api paddle.nn.functional.layer_norm --api paddle.unstack \
+		--api paddle.argmax --api paddle.full --api paddle.prod --api paddle.exp
 
 test: .venv/.dev old-paddles
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile

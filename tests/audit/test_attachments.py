@@ -1,5 +1,6 @@
 """The audit's findings and fixes, attached to a probe's."""
 
+import json
 import shlex
 from dataclasses import replace
 
@@ -59,6 +60,18 @@ def test_a_missing_dtype_comes_with_the_command_that_adds_it(tree, opvet):
     assert opvet(*shlex.split(found.details["fix"])[1:]).returncode == 0
     assert "float, double" in (tree.parent / FOLDER / "tile_grad_kernel.cc").read_text()
     assert not audit([tree], rules=["missing-grad-dtype"]).findings
+
+
+def test_the_commands_attach_the_fix_to_a_real_probe_and_to_its_stored_run(tree, opvet):
+    write(tree.parent, {f"{FOLDER}/tile_kernel.cc": kernel("tile", dtypes="float, phi::dtype::float16")})
+    selection = ["--api", "paddle.tile", "--check", "grad-dtype", "--format", "json", "--jobs", 1]
+    (plain,) = json.loads(opvet("probe", *selection).stdout)["findings"]
+    assert plain["locations"] == []
+    assert "--rule missing-grad-dtype --fix" in opvet("show", plain["id"], "--source", tree).stdout
+    (placed,) = json.loads(opvet("probe", *selection, "--source", tree).stdout)["findings"]
+    assert placed["locations"][0]["path"] == f"{FOLDER}/tile_grad_kernel.cc"
+    assert "--rule missing-grad-dtype --fix" in (tree.parent / "opvet-out/report.html").read_text()
+    assert json.loads(opvet("report", "--format", "json").stdout)["findings"] == [placed]
 
 
 def test_a_fix_for_another_dtype_is_not_offered(tree):

@@ -52,6 +52,13 @@ def test_a_job_that_cannot_be_done_exits_2_and_says_what_to_do(opvet, arguments,
     assert advice in result.stderr
 
 
+def test_a_stored_run_that_checked_nothing_is_not_reported_as_clean(opvet):
+    assert opvet("probe", "--api", "paddle.tanh", "--check", "unused-output").returncode == 2
+    result = opvet("report")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "no case could be run" in result.stderr
+
+
 def test_an_interpreter_without_paddle_is_told_how_to_get_it(tmp_path):
     venv.create(tmp_path / "bare")
     with pytest.raises(OpvetError, match="pip install paddlepaddle"):

@@ -12,11 +12,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from opvet import OpvetError
 from opvet.probe.calls.notation import parse_call
 from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
-from opvet.probe.model.case import Case, Trial
+from opvet.probe.model.case import Aids, Case, Trial
 from opvet.probe.model.codec import dumps, loads
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import Program
-from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.script import write_script
 from opvet.probe.model.settings import Settings
 from opvet.probe.model.source import describe
 from opvet.probe.worker.checks.empty import Empty

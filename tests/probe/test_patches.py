@@ -11,7 +11,8 @@ from probing import FIXTURES
 
 from opvet import OpvetError
 from opvet.findings import Format, render
-from opvet.probe import compare, probe
+from opvet.probe import compare, probe, show
+from opvet.probe import report as stored_report
 
 HEADER, KERNEL, HELPER = "rrelu_grad_kernel.h", "cpu/rrelu_grad_kernel.cc", "funcs/slope.cc"
 OPTIONS = {"checks": ["grad-dtype", "gradient"], "jobs": 1}
@@ -72,6 +73,7 @@ def test_the_sanitizer_gives_the_faulty_line_of_an_edited_header(story):
     assert first.source.startswith(FAULTY_LINE.strip())
     assert "RReluGradKernel" in first.label
     assert "heap-buffer-overflow" in finding.details["happened"]
+    assert finding.impact == "memory"
     assert story.faulty.summary["patch"]["ran"] == ["rrelu_grad"]
 
 
@@ -86,6 +88,12 @@ def test_the_mended_patch_fixes_its_own_fault_and_the_builds_missing_dtype(story
     assert fixed == {story.plain.findings[0].id, story.faulty.findings[0].id}
     assert "2 fixed" in render(story.mended, Format.TEXT)
     assert len(json.loads(render(story.mended, Format.JSON))["summary"]["patch"]["earlier"]) == 2
+
+
+def test_a_stored_trial_keeps_its_verdicts(story):
+    assert stored_report(story.mended.summary["run"]).summary["patch"] == story.mended.summary["patch"]
+    issue = show(story.faulty.findings[0].id, run=story.out, form="issue")
+    assert "Paddle 3.3.1 with `rrelu_grad_kernel.cc`" in issue
 
 
 def test_an_edit_of_a_helper_source_breaks_the_gradient(story):

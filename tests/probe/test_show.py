@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 
 from opvet import OpvetError
 from opvet.findings import Finding, Location, Severity
-from opvet.probe import CustomOp, probe
+from opvet.probe import CustomOp, probe, show
 from opvet.probe.engine.store import Run
-from opvet.probe.stored import show
 from opvet.probe.triage.issue import issue_text
 
 FAULTY = """\

@@ -47,4 +47,4 @@ def test_a_format_1_case_of_each_check_can_be_asked_again():
     assert {failure.case.check.rule for failure in failures} == set(CHECKS[:11])
     with Worker(Settings(sys.executable)) as worker:
         for old in failures:
-            assert run_case(worker, old.case).status == "failed", old.headline
+            assert run_case(worker, old.case).status == "failed", old.fault

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opvet.findings.model import Finding, Gap, GapKind, Location
@@ -32,6 +32,11 @@ def plural(count: int, one: str, many: str = "") -> str:
 def run_option(place: Path) -> str:
     """What a command needs to find this output folder or run file. Nothing for the default folder."""
     return "" if place.absolute() == Path(DEFAULT_OUT).absolute() else f" --run {shlex.quote(str(place))}"
+
+
+def listing(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    more = len(names) - most
+    return separator.join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def place_of(location: Location) -> str:

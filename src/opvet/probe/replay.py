@@ -12,9 +12,9 @@ from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.outcome import run_case
 from opvet.probe.engine.store import Run
 from opvet.probe.engine.supervisor import Worker
-from opvet.probe.model.case import Case
+from opvet.probe.model.case import Aids, Case
 from opvet.probe.model.failure import Failure, Outcome
-from opvet.probe.model.script import Aids, write_script
+from opvet.probe.model.script import write_script
 from opvet.probe.model.titles import title_of
 from opvet.probe.triage.evidence import script_ending
 from opvet.probe.triage.report import aliases_of, details_of, failures_of, findings_of, read_report

@@ -14,6 +14,7 @@ import psutil
 from opvet.cores import usable_cores
 from opvet.errors import OpvetError
 from opvet.findings import Report, save_report
+from opvet.findings.phrases import DEFAULT_OUT
 from opvet.probe.custom import CustomOp
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
@@ -40,6 +41,7 @@ from opvet.probe.worker.checks import checks_by_name
 from opvet.target.interpreter import Interpreter
 
 CHECKS = tuple(name for name in checks_by_name() if name != REPLAY)
+PAGE = "report.html"
 StrPath = str | os.PathLike[str]
 
 
@@ -67,7 +69,7 @@ def probe(
     ops: Sequence[CustomOp] = (),
     device: str = "cpu",
     jobs: int | None = None,
-    out: StrPath = "opvet-out",
+    out: StrPath = DEFAULT_OUT,
     seed: int = 0,
     timeout: float | None = None,
     max_memory: int = DEFAULT_MAX_MEMORY,
@@ -246,13 +248,18 @@ def conclude(run: Run, out: Path, source: Path | None = None) -> Report:
     """Close a run that has all its results, and write what a person reads."""
     run.finish()
     report = with_focus(report_of(run, out, source), run)
+    require_checked(report, run)
+    save_report(report, out / PAGE)
+    return report
+
+
+def require_checked(report: Report, run: Run) -> None:
+    """Raise if the run checked nothing of what was asked for, since its report would read as clean."""
     # One shard of many may well be empty, but not all of them.
     is_whole = not run.fact("selection")["shard"] or run.fact("no_line_selected")
     if is_whole and not touches_no_kernel(report.summary):
         require_kernels(report)
         _require_cases(report)
-    save_report(report, out / "report.html")
-    return report
 
 
 def _require_cases(report: Report) -> None:

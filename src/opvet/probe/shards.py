@@ -7,6 +7,7 @@ from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.findings import Report
+from opvet.findings.phrases import DEFAULT_OUT
 from opvet.probe.engine.events import Evidence
 from opvet.probe.engine.store import Run
 from opvet.probe.folder import locked, plain_disk_errors
@@ -14,7 +15,7 @@ from opvet.probe.run import StrPath, conclude
 from opvet.probe.triage.evidence import plainness
 
 
-def merge(runs: Sequence[StrPath], *, out: StrPath = "opvet-out") -> Report:
+def merge(runs: Sequence[StrPath], *, out: StrPath = DEFAULT_OUT) -> Report:
     """Make one run under `out` from every shard of a probe. The shards are left as they are."""
     with plain_disk_errors(), contextlib.ExitStack() as stack:
         shards = [stack.enter_context(Run.open_finished(place)) for place in runs]

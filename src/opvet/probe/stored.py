@@ -10,7 +10,8 @@ from opvet.findings import Finding, Format, Report, Scope, render
 from opvet.findings.phrases import DEFAULT_OUT, NO_FAMILY, by_family
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.settings import Settings
-from opvet.probe.run import StrPath
+from opvet.probe.run import StrPath, require_checked
+from opvet.probe.triage.focused import with_focus
 from opvet.probe.triage.issue import issue_text
 from opvet.probe.triage.locations import source_tree
 from opvet.probe.triage.regression import regression_test
@@ -26,7 +27,8 @@ def report(run: StrPath = DEFAULT_OUT, *, source: StrPath | None = None, family:
     Findings get their places in `source`, or in the tree that the probe was given.
     """
     with Run.open_finished(run) as stored:
-        whole = _read(stored, source)
+        whole = with_focus(_read(stored, source), stored)
+        require_checked(whole, stored)
         findings = whole.findings if family is None else _of_family(whole, family)
         placed = replace(whole, findings=located(findings, stored, _tree(stored, source)))
     # The other families would look fixed to a baseline.
@@ -64,8 +66,10 @@ def report_on(id: str, run: StrPath, source: StrPath | None) -> Report:
     with Run.open_finished(path) as stored:
         whole = _read(stored, source)
         findings = located([_finding(whole, cause)], stored, _tree(stored, source))
-    origin = f"Paddle {whole.summary['paddle']} on {whole.summary['device']}, in {path}"
-    return Report(findings, whole.summary, (origin,))
+        patched = [Path(file).name for file in (stored.fact("patch") or {}).get("files", ())]
+    summary = {**whole.summary, "paddle": " with ".join([whole.summary["paddle"], *patched])}
+    origin = f"Paddle {summary['paddle']} on {summary['device']}, in {path}"
+    return Report(findings, summary, (origin,))
 
 
 def _read(stored: Run, source: StrPath | None) -> Report:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from opvet.errors import OpvetError
 from opvet.prune.plan import FileChange, Verification
 from opvet.target.command import CompileCommand
 from opvet.target.compiler import Compiler
+from opvet.target.symbols import read_symbols
 
 
 class _Symbols(NamedTuple):
@@ -86,13 +86,4 @@ def _compile(compiler: Compiler, command: CompileCommand, content: bytes | None)
 
 
 def _read_symbols(path: Path) -> _Symbols:
-    done = subprocess.run(["nm", "-g", "-C", path], stdin=subprocess.DEVNULL, capture_output=True)
-    if done.returncode != 0:
-        raise OpvetError(f"nm cannot read {path}: {os.fsdecode(done.stderr).strip()}")
-    defined, needed = set(), set()
-    for line in os.fsdecode(done.stdout).splitlines():
-        if line.startswith(" "):
-            needed.add(line.split(None, 1)[-1])
-        else:
-            defined.add(line.split(None, 2)[-1])
-    return _Symbols(frozenset(defined), frozenset(needed))
+    return _Symbols(*read_symbols(path))

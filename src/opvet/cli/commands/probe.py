@@ -12,13 +12,16 @@ import typer
 from rich.console import Console
 
 from opvet import OpvetError
-from opvet.cli.output import reporting_command
-from opvet.findings import Report
+from opvet.cli.audited import with_audit
+from opvet.cli.output import SourceOption, probing_command
+from opvet.findings import Report, save_report
+from opvet.findings.phrases import DEFAULT_OUT
 from opvet.probe import CHECKS, Progress, probe
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY
+from opvet.probe.run import PAGE
 
 
-@reporting_command
+@probing_command
 def command(
     python: Annotated[
         str | None, typer.Option(metavar="EXE", help="The Python that has the Paddle under test.")
@@ -37,7 +40,7 @@ def command(
     device: Annotated[str, typer.Option(metavar="D", help="As paddle.set_device takes it.")] = "cpu",
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Workers. Default: one a core.")] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the run, scripts and page.")] = Path(
-        "opvet-out"
+        DEFAULT_OUT
     ),
     seed: Annotated[int, typer.Option(metavar="N", help="Seeds the tensors' values.")] = 0,
     timeout: Annotated[
@@ -51,9 +54,7 @@ def command(
         str | None, typer.Option(metavar="I/N", help="Do part I of N; `opvet merge` joins the runs.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
-    source: Annotated[
-        Path | None, typer.Option(metavar="TREE", help="Give each finding its place in this Paddle tree.")
-    ] = None,
+    source: SourceOption = None,
     kernel: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB", help="Probe the APIs that launch these kernels. Repeatable."),
@@ -77,7 +78,7 @@ def command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with _progress_bar() as progress:
-            return probe(
+            report = probe(
                 api or (),
                 checks=check or (),
                 python=python,
@@ -101,6 +102,10 @@ def command(
     except KeyboardInterrupt:
         typer.echo("opvet: interrupted; the same command resumes the run", err=True)
         raise typer.Exit(130) from None
+    audited = with_audit(report)
+    if audited.findings != report.findings:
+        save_report(audited, out / PAGE)
+    return audited
 
 
 def _bytes(text: str) -> int:

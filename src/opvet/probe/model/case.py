@@ -93,7 +93,7 @@ class Trial(Storable):
     program: Program
     expect: Sequence[Expectation] = ()
     may_refuse: tuple[Stage, ...] = ()  # a Python error is no defect in these stages
-    when: str = ""  # ends the finding's headline
+    when: str = ""  # its condition, in the words of a title
     expected: str = "a result"  # for a death or an error, where no expectation had a say
     severity: Level = "error"  # of a wrong result or an error; a death is always an error
     cause: str = ""  # set where whatever goes wrong is known to share its cause with other APIs

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from opvet.probe.model.call import short_name
 from opvet.probe.model.case import Case, Level, Trial
 from opvet.probe.model.codec import Storable
 from opvet.probe.model.death import DeathKind
@@ -92,12 +91,6 @@ class Failure(Storable):
         if self.is_death:
             return "error" if self.recurs else "warning"
         return self.trial.severity
-
-    @property
-    def headline(self) -> str:
-        words = [short_name(self.api) if ":" in self.api else self.api, self.fault, self.trial.when]
-        words += [] if self.recurs else ["after other calls, and not alone"]
-        return " ".join(filter(None, words)) + (f" ({self.happened})" if self.kind == "signal" else "")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from string import Template
 
 from opvet.probe.model.assertions import assertion
 from opvet.probe.model.call import short_name
-from opvet.probe.model.case import Aids as Aids
+from opvet.probe.model.case import Aids
 from opvet.probe.model.expectations import LacksOp, Present, Written
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, indented

@@ -1,13 +1,13 @@
 """What a report adds when its run was about certain kernels, or tried a patch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.findings import Gap, GapKind, Report
-from opvet.findings.phrases import one_line, plural
+from opvet.findings.phrases import listing, one_line, plural
 from opvet.probe.engine.store import Run
 
 _NAMES_SHOWN = 8
@@ -45,7 +45,9 @@ def require_kernels(report: Report) -> None:
         return
     kernels, patch = report.summary["kernels"], report.summary.get("patch")
     if patch and not patch["ran"]:
-        headline = f"the patch was not tried: no case ran the swapped {_listing(patch['kernels'])}"
+        headline = (
+            f"the patch was not tried: no case ran the swapped {listing(patch['kernels'], _NAMES_SHOWN)}"
+        )
         raise OpvetError("\n".join([headline, *_not_replaced(patch)]))
     if not kernels["reached"]:
         raise OpvetError("\n".join(["no kernel that was asked for could be probed:", *_shortfalls(kernels)]))
@@ -94,7 +96,7 @@ def _kernel_lines(kernels: dict[str, Any]) -> Iterator[str]:
         yield f"kernels: {kernels['reached']} of {kernels['registered']} reached"
     yield from _shortfalls(kernels)
     if others := kernels["apis_left_out"]:
-        yield f"  left out, as further from the kernels: {_listing(others, 3)}"
+        yield f"  left out, as further from the kernels: {listing(others, 3)}"
         yield "  --kernel together with --api '*' leaves no API out"
 
 
@@ -117,10 +119,10 @@ def _not_replaced(patch: dict[str, Any]) -> Iterator[str]:
 def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
     tools = ", under ASan and UBSan" if patch["sanitized"] else ""
     yield f"with {', '.join(Path(file).name for file in patch['files'])}{tools}"
-    yield f"  swapped in, and seen to run: {_listing(patch['ran']) or 'nothing'}"
+    yield f"  swapped in, and seen to run: {listing(patch['ran'], _NAMES_SHOWN) or 'nothing'}"
     yield from _not_replaced(patch)
     if headers := patch["headers_passed_over"]:
-        names = _listing([Path(header).name for header in headers], 3)
+        names = listing([Path(header).name for header in headers], 3)
         yield f"  the build's headers stood in for the tree's {names}; give --with any that you edited"
     if has_findings:
         yield "  repro scripts do not load the patch"
@@ -142,8 +144,3 @@ def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
         yield f"  against {', '.join(patch['earlier'])}: {counts or 'no findings before or after'}"
     else:
         yield "  no earlier run has these APIs; to see what a patch mends, probe with --kernel first"
-
-
-def _listing(names: Sequence[str], most: int = _NAMES_SHOWN) -> str:
-    more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {plural(more, 'other')}" if more > 0 else "")

@@ -7,6 +7,7 @@ from opvet.probe.model.expectations import Allocated, Present, Written
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.titles import ConditionKind, conditions_of
 from opvet.target.messages import missing_kernel
+from opvet.target.sanitizer import ADDRESS, needs_sanitizer
 
 # How far each condition takes a call from everyday float32 training and inference. They add up.
 _RARITY: dict[ConditionKind, int] = {
@@ -48,7 +49,8 @@ _FAMILIES: dict[ConditionKind, str] = {
 
 
 def impact_of(failure: Failure) -> Impact:
-    if failure.overrun or _is_unwritten(failure):
+    is_bad_access = failure.happened.startswith(ADDRESS) and needs_sanitizer(failure.happened)
+    if failure.overrun or is_bad_access or _is_unwritten(failure):
         return Impact.MEMORY
     if failure.is_death:
         return Impact.CRASH

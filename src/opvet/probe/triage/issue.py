@@ -7,7 +7,7 @@ from typing import Any
 
 from opvet import __version__
 from opvet.findings import Finding, Location
-from opvet.findings.phrases import one_line
+from opvet.findings.phrases import listing, one_line
 
 _DESCRIPTION = "### bug描述 Describe the Bug"
 _SUPPLEMENT = "### 其他补充信息 Additional Supplementary Information"
@@ -40,8 +40,7 @@ def _spread(finding: Finding) -> list[str]:
     if finding.kernels:
         facts.append(f"Kernels: {', '.join(_code(kernel.name) for kernel in finding.kernels)}")
     if others := finding.apis[1:]:
-        more = f" and {len(others) - _MOST_APIS} more" if len(others) > _MOST_APIS else ""
-        facts.append(f"Also through: {', '.join(map(_code, others[:_MOST_APIS]))}{more}")
+        facts.append(f"Also through: {listing(list(map(_code, others)), _MOST_APIS)}")
     titles = dict.fromkeys(part.message for part in finding.parts)
     return facts + [f"Probably the same cause: {_inline(title)}" for title in list(titles)[1:]]
 

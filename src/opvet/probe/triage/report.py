@@ -12,7 +12,7 @@ from typing import Any
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
 from opvet.findings import Finding, KernelRef, Location, Report, Scope, Severity
-from opvet.findings.phrases import run_option
+from opvet.findings.phrases import listing, run_option
 from opvet.probe.calls import format_call
 from opvet.probe.engine.cause import released_ids
 from opvet.probe.engine.events import Evidence
@@ -80,7 +80,7 @@ def _joined(
     # Parts that read alike are one line.
     unlike = {(part.rule, part.message): part for part in reversed(parts)}.values()
     if seen_as := [f"{part.short_id} [{part.rule}] {part.message}" for part in others if part in unlike]:
-        details["seen as"] = _listing(seen_as, "\n")
+        details["seen as"] = listing(seen_as, _NAMES_SHOWN, "\n")
     if shown.trial.aids:
         details["next"] = f"opvet show {lead.short_id}{option} --as test"
     # A part with several kernels is only above the faulty one.
@@ -189,7 +189,7 @@ def details_of(failure: Failure, apis: list[str]) -> dict[str, str]:
         "call": ", ".join(filter(None, [describe(program.call), failure.steps or describe_steps(program)])),
         "happened": " ".join(filter(None, [failure.happened, _place(failure)])),
         "expected": failure.expected,
-        "also": _listing([api for api in apis if api != failure.api]),
+        "also": listing([api for api in apis if api != failure.api], _NAMES_SHOWN),
     }
     return {label: text for label, text in details.items() if text}
 
@@ -212,8 +212,3 @@ def _place(failure: Failure) -> str:
 
 def aliases_of(run: Run) -> dict[str, tuple[str, ...]]:
     return {api: run.decoded(names) for api, names in run.query("SELECT DISTINCT api, names FROM jobs")}
-
-
-def _listing(names: list[str], separator: str = ", ") -> str:
-    more = len(names) - _NAMES_SHOWN
-    return separator.join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
