@@ -41,7 +41,7 @@ def test_a_sticky_fault_is_blamed_on_its_own_case_and_on_no_later_one(device, tm
 
 def test_an_in_place_op_that_casts_its_target_is_found(report):
     (finding,) = findings(report, "amp", "widens_")
-    assert finding.message == "widens_ changes its target's dtype under AMP"
+    assert finding.message == "widens_ changes its target's dtype under AMP O1 float16"
     assert "static" not in finding.details["call"]
 
 

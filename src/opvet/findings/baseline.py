@@ -56,7 +56,7 @@ class Baseline:
         extent, matches = self._compare(report)
         unknown = {
             id(part)
-            for number, part in enumerate(_parts(report))
+            for number, part in enumerate(_parts(report.findings))
             if not _accepts(matches.entry_of.get(number), part)
         }
         new: list[Finding] = []
@@ -73,8 +73,9 @@ class Baseline:
             {**entry, "path": os.path.relpath(extent.file(entry["path"]))} if "path" in entry else entry
             for entry in matches.fixed
         ]
-        unchecked = len(matches.unchecked)
-        outcome = {"new": len(new), "accepted": len(accepted), "fixed": fixed, "unchecked": unchecked}
+        # Entries are counted, so that the accepted, the fixed and the unchecked add up to the file.
+        known, unchecked = len(_parts(accepted)), len(matches.unchecked)
+        outcome = {"new": len(new), "accepted": known, "fixed": fixed, "unchecked": unchecked}
         return replace(
             report,
             findings=tuple(new),
@@ -92,7 +93,7 @@ class Baseline:
         }
         current = [
             extent.entry(finding, matches.entry_of.get(number, {}))
-            for number, finding in enumerate(_parts(report))
+            for number, finding in enumerate(_parts(report.findings))
             if id(matches.entry_of.get(number)) not in kept
         ]
         kept |= {id(entry): entry for entry in matches.unchecked}
@@ -108,12 +109,12 @@ class Baseline:
         if report.accepted:
             raise OpvetError("this report has already been through a baseline; pass the original one")
         extent = RunExtent(self.path.parent, report.scope)
-        return extent, Matches(self.entries, _parts(report), extent)
+        return extent, Matches(self.entries, _parts(report.findings), extent)
 
 
-def _parts(report: Report) -> list[Finding]:
+def _parts(findings: Sequence[Finding]) -> list[Finding]:
     """Entries are for these, since what joins into one finding depends on the APIs and checks of a run."""
-    return [part for finding in report.findings for part in finding.parts or [finding]]
+    return [part for finding in findings for part in finding.parts or [finding]]
 
 
 def _accepts(entry: Entry | None, finding: Finding) -> bool:

@@ -61,9 +61,7 @@ class Launches:
     """The kernels that a worker's processes have said they run."""
 
     chosen: set[str] = field(default_factory=set)  # needs `Settings.logs_kernels`
-    swapped: set[str] = field(
-        default_factory=set
-    )  # entered, in `Settings.library`; each is told once a process
+    swapped: set[str] = field(default_factory=set)  # of `Settings.library`, each told once a process
 
 
 class Stopped(Exception):
