@@ -16,7 +16,7 @@ from opvet.probe import probe
 F = "paddle.nn.functional."
 TOP = "argmax argmin amax exp square unstack prod matmul as_strided linalg.eigvalsh Tensor.__setitem__"
 TOP += " linalg.householder_product linalg.solve scatter"
-LAYERS = "layer_norm linear nll_loss softsign square_error_cost"
+LAYERS = "layer_norm group_norm linear nll_loss softsign square_error_cost"
 CHECKS = ["empty", "strided", "unused-output", "grad-dtype", "gradient", "composite", "inplace"]
 
 
@@ -60,12 +60,8 @@ def test_a_wrong_result_of_an_ordinary_call_is_first_and_an_exotic_error_last(re
         ("exp", "float16", "error", "missing dtype"),
         ("exp", "decomposed", "wrong-result", "missing conjugate"),
         ("square", "decomposed", "wrong-result", "missing conjugate"),
-        (
-            "softsign",
-            "wrong gradient for complex",
-            "wrong-result",
-            "complex gradient",
-        ),  # no conjugate mends it
+        ("softsign", "wrong gradient for complex", "wrong-result", "complex gradient"),  # no conjugate helps
+        ("group_norm", "when its weight has a zero", "wrong-result", "gradient at zero"),  # and not its bias
         ("eigvalsh", "wrong gradient for a batch", "wrong-result", None),  # and not "for complex input"
     ],
 )

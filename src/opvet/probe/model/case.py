@@ -73,8 +73,8 @@ class Case(Storable):
 class Trait(Storable):
     """What an experiment has shown of a failure, and its program alone does not."""
 
-    kind: Literal["option", "dtype", "batch", "conjugate"]
-    name: str = ""  # of the option or the dtype
+    kind: Literal["option", "dtype", "batch", "conjugate", "zero"]
+    name: str = ""  # of the option, the dtype, or the input that needs a zero
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,8 @@ def conditions_of(failure: Failure) -> Conditions:
             conditions["dtype"] = f"for {trait.name}"
         elif trait.kind == "batch":
             conditions["batch"] = "for a batch"
+    if zeroed := [trait.name for trait in failure.trial.traits if trait.kind == "zero"]:
+        conditions["zero"] = f"when {_owned(zeroed)} {'has' if len(zeroed) == 1 else 'have'} a zero"
     if options := [trait.name for trait in failure.trial.traits if trait.kind == "option"]:
         conditions["option"] = _option_words(failure.case.program.call, options)
     if "empty" in conditions and _sizes_disagree(program.call):

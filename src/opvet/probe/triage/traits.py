@@ -1,4 +1,4 @@
-"""Experiments on a shrunk failure: whether it needs an option, its dtype or a batch, or lacks a conjugate."""
+"""Experiments on a shrunk failure: the option, dtype, batch or zero that it needs, or a missing conjugate."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +15,7 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import Program
 from opvet.probe.model.titles import conditions_of
 from opvet.probe.triage.shrink import can_shrink
+from opvet.probe.worker.checks.gradient import Gradient
 
 
 def with_traits(worker: Worker, failure: Failure) -> Failure:
@@ -40,9 +41,22 @@ def _experiments(failure: Failure) -> Iterator[tuple[Trait, Case]]:
     elif any(spec.dtype == "float64" for spec in call.tensors):
         # Finite differences need float64, so the check cannot be asked. What it worked out can.
         yield Trait("dtype", "float64"), _holds(trial, _in_float32(trial.program))
+    if case.check == Gradient(at_zero=True) and len(call.tensors) > 1:
+        yield from _without_each_zero(case.program, trial.program)
     batch = next((axes for axes in call.dimensions if (0, 0) in axes), None)
     if batch and len(call.tensors[0].shape) > 2 and not conditions_of(failure).keys() - {"complex"}:
         yield Trait("batch"), replace(case, program=resized(case.program, batch, 1))
+
+
+def _without_each_zero(plain: Program, zeroed: Program) -> Iterator[tuple[Trait, Case]]:
+    for index, spec in enumerate(plain.call.tensors):
+        tensors = list(zeroed.call.tensors)
+        if tensors[index] != spec:
+            tensors[index] = spec
+            yield (
+                Trait("zero", spec.name),
+                Case(Gradient(), replace(plain, call=plain.call.with_tensors(tensors))),
+            )
 
 
 def _holds(trial: Trial, program: Program) -> Case:
