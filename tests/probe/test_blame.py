@@ -73,6 +73,12 @@ def test_a_function_of_several_kernels_is_and_comes_after_a_sanitizers_line(blam
     assert {"pow", "sqrt"} <= set(found.guilty)
 
 
+def test_a_function_that_takes_a_shortcut_past_its_kernel_is(blame):
+    on_empty = program("paddle.unique", TensorSpec((0, 2), "float32"))
+    assert only_place(blame(failure(on_empty, launched=("unique",)))).function == "unique"
+    assert not blame(failure(program("paddle.unique", MATRIX), launched=("unique",))).places
+
+
 def test_a_function_that_only_forwards_gives_way(blame):
     assert (
         only_place(blame(failure(program("paddle.nanquantile", MATRIX, 0.5)))).function == "_compute_quantile"

@@ -75,6 +75,22 @@ TREE = {
         f"{KERNELS}/{name}": "template <typename T> void FoldRawKernel(bool all) { for (;;) {} }"
         for name in ("cpu/fold_kernel.cc", "gpu/fold_kernel.cu", "sparse/cpu/fold_kernel.cc")
     },
+    f"{KERNELS}/cpu/sieve_kernel.cc": """
+        template <typename T> static void sieve_rows(T* out) { for (;;) {} }
+        template <typename T, typename Context> void SieveKernel(const Context& ctx, DenseTensor* out) {
+          sieve_rows<T>(ctx.template Alloc<T>(out));
+        }
+        PD_REGISTER_KERNEL(sieve, CPU, ALL_LAYOUT, SieveKernel, float) {}
+    """,
+    f"{KERNELS}/cpu/pack_kernel.cc": """
+        template <typename T> void PackHelper(DenseTensor* out) { for (;;) {} }
+        template <typename T, typename Context> void PackKernel(DenseTensor* out) { PackHelper<T>(out); }
+        PD_REGISTER_KERNEL(pack, CPU, ALL_LAYOUT, PackKernel, float) {}
+    """,
+    f"{KERNELS}/stride/peel_kernel.cc": """
+        template <typename Context> void PeelKernel(const Context& ctx) { for (;;) {} }
+        PD_REGISTER_KERNEL_FOR_ALL_DTYPE(peel, CPU, STRIDED, PeelKernel) {}
+    """,
     f"{KERNELS}/stride/fold_kernel.cc": """
         template <typename Context> void FoldStridedKernel(const Context& ctx) { for (;;) {} }
         PD_REGISTER_KERNEL_FOR_ALL_DTYPE(fold, CPU, STRIDED, FoldStridedKernel) {}
@@ -147,6 +163,10 @@ def located(tree, failed, device="cpu"):
     return [(each.label, "/".join(Path(each.path).parts[-2:])) for each in locations]
 
 
+def labels(tree, failed):
+    return [label for label, _ in located(tree, failed)]
+
+
 def first_line(tree, failed):
     return locations_of([failed], tree, "cpu")[0][0].source.strip()
 
@@ -175,6 +195,11 @@ def test_eager_mode_takes_the_stride_kernel(tree):
     assert located(tree, failure(FOLD, "fold"))[0] == ("FoldStridedKernel", "stride/fold_kernel.cc")
 
 
+def test_a_stride_kernel_is_no_place_for_a_call_that_did_not_run_it(tree):
+    assert labels(tree, failure(program("paddle.peel"), "peel"))[0] == "PeelKernel"
+    assert labels(tree, failure(program("paddle.peel", flags=UNSTRIDED.flags), "peel")) == []
+
+
 def test_a_wrong_value_of_a_macros_kernel_is_its_functors(tree):
     assert "struct WaveFunctor {" in first_line(tree, failure(WAVE, "wave"))
     on_complex = program("paddle.wave", TensorSpec((2,), "complex64"))
@@ -190,25 +215,47 @@ def test_a_crash_is_in_the_innermost_frame_that_is_the_operators_own(tree):
     assert located(tree, in_shared)[0][0] == "BlendGradKernel"
 
 
-def test_an_unused_output_that_kills_before_the_kernel_needs_zeros(tree):
-    unused = {"check": UnusedOutput(0), **DIES}
-    early = failure(BLEND, "blend_grad", frame="paddle::experimental::blend_grad", **unused)
-    late = failure(BLEND, "blend_grad", frame="phi::BlendGradKernel", **unused)
-    assert located(tree, early)[0][0] == "ops_to_fill_zero_for_empty_grads"
-    assert located(tree, late)[0][0] == "BlendGradKernel"
+def test_an_unused_output_that_kills_needs_zeros(tree):
+    unused = failure(BLEND, "blend_grad", check=UnusedOutput(0), frame="phi::BlendGradKernel", **DIES)
+    assert labels(tree, unused)[:2] == ["ops_to_fill_zero_for_empty_grads", "BlendGradKernel"]
+    wrong = failure(BLEND, "blend_grad", check=UnusedOutput(0), stage="gradients")
+    assert labels(tree, wrong)[0] == "BlendGradKernel"
+
+
+def test_a_kernel_with_no_loop_gives_way_to_its_helper_that_has_one(tree):
+    sieve, dies = program("paddle.sieve"), {**DIES, "stage": "forward"}
+    assert labels(tree, failure(sieve, "sieve"))[0] == "sieve_rows"
+    assert labels(tree, failure(sieve, "sieve", **dies))[0] == "sieve_rows"
+    assert labels(tree, failure(sieve, "sieve", needs_poison=True))[0] == "SieveKernel"
+
+
+def test_an_empty_input_is_for_the_last_function_that_it_entered(tree):
+    empty, dies = program("paddle.pack", TensorSpec((0,), "float32")), {**DIES, "stage": "forward"}
+    assert labels(tree, failure(program("paddle.pack"), "pack"))[0] == "PackHelper"
+    assert labels(tree, failure(empty, "pack"))[0] == "PackKernel"
+    assert labels(tree, failure(empty, "pack", stack=("phi::PackKernel",), **dies))[0] == "PackKernel"
+    assert labels(tree, failure(empty, "pack", stack=("phi::PackHelper",), **dies))[0] == "PackHelper"
+
+
+def test_under_amp_a_wrong_dtype_is_the_registrations_and_several_kernels_have_no_place(tree):
+    cast = program("paddle.blend", static=Static(), amp=Amp("O2", "float16"))
+    said = "ValueError: The type of data we are trying to retrieve (float32) does not match"
+    raises = {"kind": "raises", "stage": "run", "happened": said}
+    assert labels(tree, failure(cast, "blend", **raises)) == ["registration of blend", "BlendKernel"]
+    assert labels(tree, failure(cast, "blend", "wave", **raises)) == []
 
 
 @pytest.mark.parametrize(
-    ("decomposed", "kernel", "labels"),
+    ("decomposed", "kernel", "rules"),
     [
         ("backward", "blend_grad", ["blend_grad"]),
         ("all", "blend_grad", ["blend_decomp"]),
         ("all", "wave", []),  # the tree has a kernel, but no rule
     ],
 )
-def test_a_decomposed_program_points_to_its_rule(tree, decomposed, kernel, labels):
+def test_a_decomposed_program_points_to_its_rule(tree, decomposed, kernel, rules):
     failed = failure(program("paddle.blend", static=Static(decomposed=decomposed)), kernel)
-    assert [label for label, _ in located(tree, failed)] == labels
+    assert labels(tree, failed) == rules
 
 
 def test_a_wrong_shape_is_the_inferences_only_where_it_was_declared(tree):
@@ -221,10 +268,7 @@ def test_a_wrong_shape_is_the_inferences_only_where_it_was_declared(tree):
 
 def test_sizes_that_do_not_match_are_for_the_inference_to_refuse(tree):
     dies = {**DIES, "stage": "forward", "when": RESIZED}
-    assert [label for label, _ in located(tree, failure(BLEND, "blend", **dies))][:2] == [
-        "BlendInferMeta",
-        "BlendKernel",
-    ]
+    assert labels(tree, failure(BLEND, "blend", **dies))[:2] == ["BlendInferMeta", "BlendKernel"]
     assert located(tree, failure(WAVE, "wave", **dies))[0][0] == "WaveKernel"
 
 
@@ -244,12 +288,14 @@ def test_a_missing_dtype_is_the_registrations(tree):
         "RuntimeError: The kernel with key (CPU, Any(L), float16) of kernel `blend_grad` is not registered."
     )
     failed = failure(BLEND, "blend_grad", kind="raises", stage="backward", happened=said)
-    assert [label for label, _ in located(tree, failed)] == ["registration of blend_grad", "BlendGradKernel"]
+    assert labels(tree, failed) == ["registration of blend_grad", "BlendGradKernel"]
 
 
 def test_a_gradient_that_no_grad_kernel_made_is_the_yamls(tree):
     failed = failure(WAVE, "scale", stage="gradients", launched=("wave",))
     assert located(tree, failed) == [("definition of wave_grad", "yaml/backward.yaml")]
+    refused = failure(WAVE, "blend", kind="raises", stage="backward", launched=("wave",))
+    assert labels(tree, refused)[:2] == ["definition of wave_grad", "BlendKernel"]
 
 
 def test_a_method_with_no_kernel_and_indexing_on_a_view_are_the_bindings(tree):
@@ -258,6 +304,8 @@ def test_a_method_with_no_kernel_and_indexing_on_a_view_are_the_bindings(tree):
     assert located(tree, failure(peek, method="_newer")) == []
     indexing = program("paddle.Tensor.__getitem__")
     assert located(tree, failure(indexing, "blend", when="on a view"))[0][0] == "tensor__getitem_dygraph"
+    on_empty = program("paddle.Tensor.__getitem__", TensorSpec((0,), "float32"))
+    assert labels(tree, failure(on_empty, "blend"))[0] == "tensor__getitem_dygraph"
     assert located(tree, failure(indexing, "blend_grad", **DIES))[0][0] == "BlendGradKernel"
 
 
@@ -295,8 +343,8 @@ def test_a_run_of_format_1_names_forward_kernels_for_a_gradient(tmp_path):
         for name, function in [("elementwise_pow", "Forward"), ("elementwise_pow_grad", "Backward")]
     )
     found = locations_of(failures, write(tmp_path, {f"{KERNELS}/pow.cc": source}), "cpu")
-    labels = {each.api: places[0].label for each, places in zip(failures, found, strict=True) if places}
-    assert labels == {"paddle.pow": "Backward"}
+    firsts = {each.api: places[0].label for each, places in zip(failures, found, strict=True) if places}
+    assert firsts == {"paddle.pow": "Backward"}
 
 
 def test_the_source_must_be_a_paddle_tree(tree, tmp_path):

@@ -73,7 +73,7 @@ class Atlas:
         plain = [each for each in own if each.layout != "STRIDED"]
         if dtype and self._device == "CPU" and not any(dtype in each.dtypes for each in plain):
             plain = [each for each in on("OneDNN") if dtype in each.dtypes] or plain
-        return next(iter([*views, *plain] if strided else [*plain, *views]), None)
+        return next(iter([*views, *plain] if strided else plain), None)
 
     def function(self, registration: Registration) -> Routine | None:
         name = registration.function.partition("<")[0].rpartition("::")[2].strip()

@@ -25,7 +25,7 @@ _MOST_STEPS = 4
 class Delegation(NamedTuple):
     chain: list[Routine]  # from the first function, through each that the one before only forwards to
     helpers: list[Routine]  # what the last one uses that is made for this operator, the closest match first
-    functor: Routine | None  # the one among those that holds the operator's arithmetic
+    core: Routine | None  # the one among those that holds the operator's arithmetic
 
 
 def delegation(routines: Routines, first: Routine, *, is_complex: bool = False, rank: int = 0) -> Delegation:
@@ -47,7 +47,10 @@ def delegation(routines: Routines, first: Routine, *, is_complex: bool = False, 
             for helper in helpers
             if helper.is_functor and (forwards or _shared(topic, helper.name) == len(topic))
         )
-        return Delegation(chain, helpers, next(functors, None))
+        # A function with no loop of its own only prepares the tensors for one that has.
+        looping = (helper for helper in best if _has_loop(helper) and is_made_for(helper.name, first.name))
+        core = next(functors, None) or (None if _has_loop(last) else next(looping, None))
+        return Delegation(chain, helpers, core)
 
 
 def is_made_for(helper: str, kernel: str) -> bool:
@@ -71,7 +74,8 @@ def _own_helpers(
         if is_made_for(name, first.name) and not name.islower():
             found = _first_found(routines, name, [last.file, first.file])
         else:
-            found = routines.in_file(name, last.file) if takes_neighbours else []
+            is_own = takes_neighbours or is_made_for(name, first.name)
+            found = routines.in_file(name, last.file) if is_own else []
         if found:
             fitting = [each for each in found if _is_for_complex(each) == is_complex]
             score = _shared(_topic(first.name), name), f"{rank}d" in _parts(name)
@@ -88,8 +92,12 @@ def _first_found(routines: Routines, name: str, users: list[SourceFile]) -> list
 
 
 def _only_forwards(routine: Routine) -> bool:
-    body = _without_checks(routine.body)
-    return not _LOOP.search(body) and len(_STATEMENT_END.findall(body)) <= _MOST_STATEMENTS
+    statements = _STATEMENT_END.findall(_without_checks(routine.body))
+    return not _has_loop(routine) and len(statements) <= _MOST_STATEMENTS
+
+
+def _has_loop(routine: Routine) -> bool:
+    return bool(_LOOP.search(routine.body))
 
 
 def _without_checks(body: str) -> str:

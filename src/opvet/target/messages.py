@@ -61,6 +61,11 @@ def is_overwritten_input(summary: str) -> bool:
     return "has been modified by an inplace operation" in summary
 
 
+def is_dtype_mismatch(summary: str) -> bool:
+    """Whether a kernel has read a tensor as another dtype than it has."""
+    return "The type of data we are trying to retrieve" in summary
+
+
 def raising_file(summary: str) -> str:
     """The source file that raised the error, from the tree's root. Its line holds only for that build."""
     found = re.search(r"\(at (paddle/\S+):\d+\)$", summary)

@@ -13,7 +13,7 @@ from opvet.probe.model.failure import Failure, Place
 from opvet.probe.model.inspection import INSPECTION_MARK, STAGE_MARK, Inspect, Inspection
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import Program, Static
-from opvet.probe.triage.suspects import is_about_backward, is_python_at_fault
+from opvet.probe.triage.suspects import has_skipped_kernel, is_about_backward, is_python_at_fault
 from opvet.target.messages import kernels_in_log, missing_kernel, stack_in
 
 
@@ -102,7 +102,7 @@ def _python_place(failure: Failure, seen: Inspection, launched: list[str]) -> Pl
     if is_users:
         return seen.definition
     at_fault = is_python_at_fault(failure, launched, reads_layout=seen.reads_layout)
-    return (seen.delegate or seen.definition) if at_fault else None
+    return (seen.delegate or seen.definition) if at_fault or has_skipped_kernel(failure, launched) else None
 
 
 def _eager_form(failure: Failure) -> Program:

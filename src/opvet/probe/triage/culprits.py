@@ -14,7 +14,7 @@ from opvet.registry.ops import Op
 from opvet.registry.reader import Registration
 from opvet.registry.routines import Routine
 from opvet.source.lexer import words_in
-from opvet.target.messages import missing_kernel, raising_file
+from opvet.target.messages import is_dtype_mismatch, missing_kernel, raising_file
 
 # The one function behind each cause that the checks know many operators to share.
 _SHARED_CAUSES = {
@@ -55,9 +55,19 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
     if _is_about_inference(atlas, failure, guilty[0]):
         op = atlas.op(guilty[0]) if has_clear_suspect(failure) or failure.stack else None
         return [*_inference(atlas, failure, op), op_spot(op)] if op else []
-    if failure.kind == "wrong" and failure.in_backward and not any("_grad" in name for name in guilty):
-        return _backward_definition(atlas, failure)
+    if failure.trial.program.amp:
+        return _under_amp(atlas, failure, guilty)
+    if not failure.is_death and failure.in_backward and not any("_grad" in name for name in guilty):
+        raisers = _kernels(atlas, failure, guilty) if failure.kind == "raises" else []
+        return [*_backward_definition(atlas, failure), *raisers]
     return _kernels_and_guards(atlas, failure, guilty)
+
+
+def _under_amp(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
+    """Among several kernels, the one that fails has often been handed a bad tensor by another."""
+    spots = _kernels(atlas, failure, guilty) if len(guilty) == 1 else []
+    # A registration says which dtypes AMP may hand to each input.
+    return [*spots[1:2], *spots] if is_dtype_mismatch(failure.happened) else spots
 
 
 def _kernels_and_guards(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
@@ -65,9 +75,8 @@ def _kernels_and_guards(atlas: Atlas, failure: Failure, guilty: list[str]) -> li
     if not (spots := _kernels(atlas, failure, guilty)):
         return []
     if failure.case.check.rule == "unused-output" and failure.kind != "wrong":
-        listing = list(filter(None, [atlas.zero_filling(guilty[0])]))
-        has_reached_kernel = failure.frame.startswith("phi::") or failure.kind == "raises"
-        return [*spots, *listing] if has_reached_kernel else [*listing, *spots]
+        # Without zeros the kernel gets a null reference, which it cannot test.
+        return [*filter(None, [atlas.zero_filling(guilty[0])]), *spots]
     is_resized = failure.trial.when == RESIZED
     op = atlas.op(guilty[0]) if is_resized or failure.has_wrong_shape else None
     if op is None:
@@ -145,9 +154,14 @@ def _is_about_binding(failure: Failure) -> bool:
     if not is_indexing(failure) or program.static:
         return False
     has_no_grad_kernel = failure.in_backward and not any("_grad" in name for name in failure.guilty)
-    is_laid_out_wrongly = failure.has_wrong_shape or failure.trial.when == "on a view"
+    is_misrouted = failure.kind == "wrong" and _has_empty_input(failure)
+    is_laid_out_wrongly = failure.has_wrong_shape or is_misrouted or failure.trial.when == "on a view"
     is_detached = failure.fault == "gives no gradient"
     return has_no_grad_kernel or is_detached or (is_laid_out_wrongly and not failure.in_backward)
+
+
+def _has_empty_input(failure: Failure) -> bool:
+    return any(spec.size == 0 for spec in failure.trial.program.call.tensors)
 
 
 def _usual_method(failure: Failure) -> str:
@@ -218,15 +232,23 @@ def _kernel(atlas: Atlas, failure: Failure, name: str) -> _Kernel | None:
 
 def _suspects_in(atlas: Atlas, failure: Failure, work: Delegation) -> list[Routine]:
     worker, frames = work.chain[-1], list(_own_frames(atlas, failure, work))
-    call = failure.trial.program.call
-    if any(spec.size == 0 for spec in call.tensors) or failure.trial.when == RESIZED:
-        first = [worker]  # such input is turned away before the work starts
-    elif failure.kind != "wrong":
-        first = frames[:1]
-    else:
-        is_arithmetic = not (failure.trial.program.frozen or failure.needs_poison or failure.has_wrong_shape)
-        first = [work.functor] if work.functor and is_arithmetic else []
+    # What is frozen or unused is a null pointer, which the kernel's own function meets first.
+    lacks_tensor = failure.trial.program.frozen or failure.case.check.rule == "unused-output"
+    core = [work.core] if work.core and not lacks_tensor else []
+    if _has_empty_input(failure) or failure.trial.when == RESIZED:
+        first = [_gate(failure, work)]
+    elif failure.kind == "wrong":
+        first = [] if failure.needs_poison or failure.has_wrong_shape else core
+    else:  # a helper that was inlined has no frame, and an abort has no stack
+        first = frames[:1] or (core if failure.is_death else [])
     return [*first, worker, *frames, *work.helpers[:_MOST_HELPERS], work.chain[0]]
+
+
+def _gate(failure: Failure, work: Delegation) -> Routine:
+    """Where input is turned away before the work starts: the last function that it was seen to enter."""
+    names = {frame.rpartition("::")[2] for frame in failure.stack}
+    entered = [step for step in work.chain if step.name in names]
+    return (entered or [step for step in work.chain if step.name.endswith("Kernel")] or work.chain)[-1]
 
 
 def _own_frames(atlas: Atlas, failure: Failure, work: Delegation) -> Iterator[Routine]:

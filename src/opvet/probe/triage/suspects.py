@@ -48,10 +48,17 @@ def _unlikeliness(failure: Failure, kernel: str) -> tuple[bool, bool, bool]:
     return name != api, _is_everyday(kernel), len(shared) < 2
 
 
+def has_skipped_kernel(failure: Failure, launched: Sequence[str]) -> bool:
+    """Whether a wrong result comes from a shortcut that the API's Python takes, as for an empty tensor."""
+    is_eager_result = failure.kind == "wrong" and failure.trial.program.is_plain and not failure.in_backward
+    is_skipped = bool(failure.guilty) and set(failure.guilty).isdisjoint(launched)
+    return is_eager_result and is_skipped and not is_indexing(failure)
+
+
 def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layout: bool = False) -> bool:
     """Whether the API's own Python function is the first suspect. `launched` has its forward kernels."""
     program = failure.trial.program
-    if is_indexing(failure) or failure.is_decomposed or failure.misinferred:
+    if is_indexing(failure) or failure.is_decomposed or failure.misinferred or program.amp:
         return False
     if is_overwritten_input(failure.happened) or (program.views and reads_layout):
         return True
