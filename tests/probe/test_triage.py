@@ -62,7 +62,7 @@ def test_a_wrong_result_of_an_ordinary_call_is_first_and_an_exotic_error_last(re
         ("square", "decomposed", "wrong-result", "missing conjugate"),
         ("softsign", "wrong gradient for complex", "wrong-result", "complex gradient"),  # no conjugate helps
         ("group_norm", "when its weight has a zero", "wrong-result", "gradient at zero"),  # and not its bias
-        ("eigvalsh", "wrong gradient for a batch", "wrong-result", None),  # and not "for complex input"
+        ("eigvalsh", "wrong gradient for a batch", "wrong-result", "ignored batch"),  # not "for complex"
     ],
 )
 def test_impact_family_and_the_condition_in_the_title(report, name, words, impact, family):
@@ -84,6 +84,7 @@ def test_no_two_titles_are_alike(report):
 def test_one_defect_that_several_checks_see_is_one_finding(report):
     assert titled(report, "prod", "at zero").checks == ("gradient", "composite")
     on_views = titled(report, "__setitem__", "on a view")
+    assert ", as in x[" in on_views.message
     assert set(on_views.checks) == {"strided", "inplace"}
     assert {part.impact for part in on_views.parts} == {Impact.WRONG_RESULT, Impact.MEMORY}
 

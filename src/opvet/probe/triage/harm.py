@@ -34,17 +34,17 @@ _RARITY: dict[ConditionKind, int] = {
 _UNUSUAL, _EXOTIC = 6, 12  # the rarity from which a call is no longer ordinary, and no longer merely unusual
 # The first that applies. Freezing comes before emptiness, since a test for a null output mends both at once.
 _FAMILIES: dict[ConditionKind, str] = {
+    "amp": "mixed precision",
     "unused": "unused output",
     "frozen": "frozen input",
     "mismatch": "unchecked size",
     "view": "ignored strides",
-    "unstrided": "ignored strides",
     "empty": "empty tensor",
     "large": "large size",
-    "amp": "mixed precision",
     "zero": "gradient at zero",
     "scalar": "0-D tensor",
     "dynamic": "dynamic shape",
+    "batch": "ignored batch",
 }
 
 

@@ -57,8 +57,7 @@ def _subscript_words(failure: Failure) -> str:
 
 
 _DISTINCTIONS: tuple[Callable[[Failure], str], ...] = (
-    lambda failure: "",
-    _subscript_words,
+    _subscript_words,  # also for a title that is alone, since each kind of index takes its own path
     gradient_words,
     lambda failure: f"in {failure.guilty[0]}" if len(failure.guilty) == 1 else "",
     lambda failure: f"as in {describe(failure.trial.program.call)}",
