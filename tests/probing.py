@@ -14,6 +14,15 @@ def python_op(*examples):
     return CustomOp(FIXTURES / "python_ops.py", *examples)
 
 
+def commit_all(tree):
+    for command in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "a"],
+    ):
+        subprocess.run(["git", *command], cwd=tree, check=True, capture_output=True)
+
+
 def short(api):
     return api.rpartition(":")[2].rpartition(".")[2]
 

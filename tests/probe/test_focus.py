@@ -1,9 +1,9 @@
 """Choosing APIs by their kernels, and kernels by a diff."""
 
 import json
-import subprocess
 
 import pytest
+from probing import commit_all
 
 from opvet import OpvetError
 from opvet.probe import merge, probe
@@ -28,12 +28,7 @@ def write_kernel(tree, file, value):
 def tree(tmp_path):
     for file in KERNELS:
         write_kernel(tmp_path / "tree", file, 1)
-    for command in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "a"],
-    ):
-        subprocess.run(["git", *command], cwd=tmp_path / "tree", check=True, capture_output=True)
+    commit_all(tmp_path / "tree")
     return tmp_path / "tree"
 
 
@@ -83,6 +78,10 @@ def test_a_diff_with_no_kernel_is_fine_and_one_for_another_device_is_not(tree, t
     report = probe(changed="HEAD", source=tree, out=tmp_path, **OPTIONS)
     assert not (report.findings or report.gaps or report.nothing_checked)
     assert "the changes since HEAD touch no kernel" in report.summary_lines
+    write_kernel(tree, "cpu/trace.cc", 2)
+    lines = probe(changed="HEAD", source=tree, out=tmp_path, **OPTIONS).summary_lines
+    assert "the build was probed as it is installed" in lines[-1]
+    write_kernel(tree, "cpu/trace.cc", 1)
     write_kernel(tree, "gpu/flip.cu", 2)
     with pytest.raises(OpvetError, match=r"only for another device: flip \(GPU\)"):
         probe(changed="HEAD", source=tree, out=tmp_path, **OPTIONS)

@@ -7,7 +7,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from probing import FIXTURES
+from probing import FIXTURES, commit_all
 
 from opvet import OpvetError
 from opvet.findings import Format, render
@@ -93,13 +93,34 @@ def test_the_mended_patch_fixes_its_own_fault_and_the_builds_missing_dtype(story
 def test_a_stored_trial_keeps_its_verdicts(story):
     assert stored_report(story.mended.summary["run"]).summary["patch"] == story.mended.summary["patch"]
     issue = show(story.faulty.findings[0].id, run=story.out, form="issue")
-    assert "Paddle 3.3.1 with `rrelu_grad_kernel.cc`" in issue
+    assert "Paddle 3.3.1 with `rrelu_grad_kernel.cc`, slope.cc, commit" in issue
+    assert "Paddle 3.3.1, commit" in show(story.plain.findings[0].id, run=story.out, form="issue")
 
 
 def test_an_edit_of_a_helper_source_breaks_the_gradient(story):
     (broken,) = messages(story.wrong, "broke")
     assert "wrong" in broken
-    assert broken in [finding.message for finding in story.wrong.findings]
+    (finding,) = story.wrong.findings
+    assert (finding.message, finding.locations[0].label) == (broken, "RReluGradKernel")  # with no `source`
+
+
+def test_a_changed_source_that_a_trial_leaves_out_is_a_gap(story, tmp_path):
+    tree = story.kernels.parents[2]
+    commit_all(tree)
+    (story.kernels / "cpu/trace.cc").write_text("PD_REGISTER_KERNEL(trace, CPU, ALL_LAYOUT, Trace, float) {}")
+    edit(story.kernels / HELPER, "? 2 :", "? 1 :")
+    out = shutil.copytree(story.out, tmp_path / "out")
+    report = probe(
+        changed="HEAD", with_files=[story.kernels / KERNEL, story.kernels / HELPER], out=out, **OPTIONS
+    )
+    (left_out,) = report.summary["patch"]["changed_but_left_out"]
+    assert Path(left_out).name == "trace.cc"
+    assert left_out in [gap.path for gap in report.gaps]
+    fixed = {finding["id"] for finding in report.summary["patch"]["fixed"]}
+    assert fixed == {story.plain.findings[0].id, story.wrong.findings[0].id}
+    # The first sanitized trial still counts, after others have come between.
+    assert messages(report, "undecided") == [story.faulty.findings[0].message]
+    assert report.summary["patch"]["newly_not_run"] == {}
 
 
 def test_compare_runs_a_trial_with_its_patch_or_not_at_all(story, tmp_path):
@@ -121,6 +142,17 @@ def test_a_patch_that_refuses_what_the_build_accepts_breaks_it(tmp_path):
     (broken,) = report.summary["patch"]["broke"]
     assert "This is not supported" in broken["details"]["happened"]
     assert report.summary["patch"]["not_replaced"] == {"nextafter": ["float64"]}
+
+
+def test_a_patch_that_only_hides_a_defect_has_not_fixed_it(tmp_path):
+    options = {"checks": ["gradient"], "jobs": 1, "out": tmp_path}
+    (crash,) = probe(["paddle.nn.functional.nll_loss"], **options).findings
+    report = probe(["paddle.nn.functional.nll_loss"], with_files=[FIXTURES / "hiding_kernel.cc"], **options)
+    patch = report.summary["patch"]
+    assert (patch["fixed"], [finding["id"] for finding in patch["undecided"]]) == ([], [crash.id])
+    assert "No label can be ignored" in render(report, Format.TEXT)
+    assert any(crash.short_id in gap.reason for gap in report.gaps)
+    assert any("not finite" in reason for reason in patch["newly_not_run"])
 
 
 def test_a_swapped_kernel_that_no_case_runs_exits_2(opvet):

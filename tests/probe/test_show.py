@@ -110,6 +110,11 @@ def test_exported_tests_leave_no_mode_flag_or_crash_to_the_next_one(report, out,
     assert all("opvet" not in path.read_text() for path in paths)
 
 
+def test_only_a_crash_or_a_doubtful_call_may_be_refused(report, out):
+    assert "except Exception" in show(titled(report, "dies").id, run=out, form="test")
+    assert "except Exception" not in show(titled(report, "stride kernels").id, run=out, form="test")
+
+
 def test_the_command_prints_each_form(report, out, opvet):
     finding = titled(report, "decomposed")
 
@@ -121,7 +126,7 @@ def test_the_command_prints_each_form(report, out, opvet):
     assert shown().startswith(f"error[composite] {finding.short_id}: {finding.message}\n")
     assert finding.details["next"] == f"opvet show {finding.short_id} --run '{out}' --as test"
     assert shown("--as", "script") == Path(finding.repro).read_text()
-    assert "class TestSquareComposite(unittest.TestCase):" in shown("--as", "test")
+    assert "class TestSquareMissingConjugate(unittest.TestCase):" in shown("--as", "test")
     issue = shown("--as", "issue")
     assert re.findall("(?m)^### .*", issue) == [
         "### bug描述 Describe the Bug",

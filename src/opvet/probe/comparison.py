@@ -16,6 +16,7 @@ from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.settings import Settings
 from opvet.probe.replay import Bench, Fate, StoredFindings, fate_of, in_words, unless_blind
 from opvet.probe.run import StrPath
+from opvet.probe.triage.focused import build_name
 
 VERDICTS = ("regressed", "fixed", "unchanged", "undecided")
 
@@ -82,8 +83,7 @@ class _Side(StoredFindings):
     def __init__(self, run: Run, stack: contextlib.ExitStack) -> None:
         super().__init__(run)
         self._stack = stack
-        patched = ", ".join(Path(file).name for file in (run.fact("patch") or {}).get("files", ()))
-        self.version = " with ".join(filter(None, [run.fact("build")["version"], patched]))
+        self.version = build_name(run)
 
     def has_same(self, finding: Finding, api: str) -> bool:
         """Whether this run has that finding for the API, under its id or, in format 1, under a former one."""

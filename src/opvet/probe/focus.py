@@ -36,6 +36,10 @@ class KernelChoice:
     def is_explicit(self) -> bool:
         return bool(self._patterns) or self._changes is not None
 
+    @property
+    def changed_sources(self) -> tuple[Path, ...]:
+        return self._changes.sources if self._changes else ()
+
     def focus(self, pool: Pool, plain: Build, build: Build, apis: Sequence[str], *, has_calls: bool) -> Focus:
         """`pool` runs the `plain` build. `build` is the one to probe, and may have swapped kernels."""
         chosen = self._matching(build)

@@ -44,15 +44,17 @@ class CompiledPatch:
             )
         return build
 
-    def fact(self, build: Build) -> dict[str, Any]:
-        """What a run keeps of it."""
+    def fact(self, build: Build, changed: Sequence[Path]) -> dict[str, Any]:
+        """What a run keeps of it. `changed` has the sources that a diff has touched."""
         swapped = build.described.swapped
+        left_out = [path for path in changed if str(path.resolve()) not in self.library.own_files]
         return {
             "files": [os.path.relpath(path) for path in self.files],
             "sanitized": bool(self.library.sanitizer_runtimes),
             "kernels": [kernel.name for kernel in swapped],
             "not_replaced": {kernel.name: list(kernel.kept) for kernel in swapped if kernel.kept},
             "headers_passed_over": list(self.library.passed_over),
+            "changed_but_left_out": [os.path.relpath(path) for path in left_out],
         }
 
 
@@ -74,6 +76,13 @@ def require_usable_patch(
     require_patch_files(files)
 
 
+def tree_around(files: Sequence[Path]) -> Path | None:
+    roots = sorted({root for path in files if (root := paddle_root(path.resolve()))})
+    if len(roots) > 1:
+        raise OpvetError(f"the --with files lie in two Paddle trees, {roots[0]} and {roots[1]}")
+    return roots[0] if roots else None
+
+
 def compile_patch(
     files: Sequence[Path],
     settings: Settings,
@@ -85,14 +94,11 @@ def compile_patch(
     jobs: int | None,
 ) -> CompiledPatch:
     """Kernels' headers come from the tree that the files lie in, or else from `tree`."""
-    roots = sorted({root for path in files if (root := paddle_root(path.resolve()))})
-    if len(roots) > 1:
-        raise OpvetError(f"the --with files lie in two Paddle trees, {roots[0]} and {roots[1]}")
     library = build_library(
         Interpreter(settings.python),
         files,
         out / "kernels",  # beside the runs, which need it to be compared
-        tree=roots[0] if roots else tree,
+        tree=tree_around(files) or tree,
         include_dirs=include_dirs,
         sanitize=sanitize,
         jobs=jobs,

@@ -29,7 +29,7 @@ from opvet.probe.focus import KernelChoice
 from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
-from opvet.probe.patch import compile_patch, require_usable_patch
+from opvet.probe.patch import compile_patch, require_usable_patch, tree_around
 from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
@@ -102,9 +102,9 @@ def probe(
         timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
-    tree = source_tree(source) if source else None
     files = [Path(path) for path in with_files]
     require_usable_patch(files, device, sanitize, bool(include_dirs), spread=bool(shard or scheduler))
+    tree = source_tree(source) if source else tree_around(files)
     choice = KernelChoice(kernels, changed, tree, device.lower())
     is_focused = choice.is_explicit or bool(files)
     custom = [call for op in ops for call in op.calls]
@@ -133,7 +133,7 @@ def probe(
             settings = patch.applied_to(settings)
             pool = stack.enter_context(contextlib.closing(_open_pool(settings, jobs, None)))
             build = patch.loaded_by(_idle_worker(pool))
-            facts["patch"] = patch.fact(build)
+            facts["patch"] = patch.fact(build, choice.changed_sources)
         if is_focused:
             focus = choice.focus(plain_pool, plain, build, apis, has_calls=bool(calls or ops))
             selection.only, facts["focus"] = focus.apis, focus.fact

@@ -11,7 +11,7 @@ from opvet.findings.phrases import DEFAULT_OUT, NO_FAMILY, by_family
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.settings import Settings
 from opvet.probe.run import StrPath, require_checked
-from opvet.probe.triage.focused import with_focus
+from opvet.probe.triage.focused import build_name, with_focus
 from opvet.probe.triage.issue import issue_text
 from opvet.probe.triage.locations import source_tree
 from opvet.probe.triage.regression import regression_test
@@ -41,7 +41,8 @@ def show(id: str, *, run: StrPath = DEFAULT_OUT, form: Form = "text", source: St
         raise OpvetError(f"{form!r} is no form of a finding; choose from {', '.join(get_args(Form))}")
     if form == "text":
         return render(report_on(id, run, source), Format.TEXT)
-    path, cause = _find(id, Path(run))
+    # An issue is about the build as it was shipped.
+    path, cause = _find(id, Path(run), trials_last=form == "issue")
     with Run.open_finished(path) as stored:
         (evidence,) = (each for each in stored.evidence() if each.cause == cause)
         whole, settings = _read(stored, None), Settings(**stored.fact("settings"))
@@ -66,8 +67,7 @@ def report_on(id: str, run: StrPath, source: StrPath | None) -> Report:
     with Run.open_finished(path) as stored:
         whole = _read(stored, source)
         findings = located([_finding(whole, cause)], stored, _tree(stored, source))
-        patched = [Path(file).name for file in (stored.fact("patch") or {}).get("files", ())]
-    summary = {**whole.summary, "paddle": " with ".join([whole.summary["paddle"], *patched])}
+        summary = {**whole.summary, "paddle": build_name(stored)}
     origin = f"Paddle {summary['paddle']} on {summary['device']}, in {path}"
     return Report(findings, summary, (origin,))
 
@@ -98,17 +98,18 @@ def _finding(whole: Report, cause: str) -> Finding:
     return next(finding for finding in (*whole.findings, *parts) if finding.id == cause)
 
 
-def _find(id: str, place: Path) -> tuple[Path, str]:
+def _find(id: str, place: Path, *, trials_last: bool = False) -> tuple[Path, str]:
     """The newest run that has the finding, since a later probe, or the trial of its fix, may lack it."""
     start = id.strip().lower().removesuffix(":")
     if not re.fullmatch("[0-9a-f]+", start):
         raise OpvetError(f"{id!r} is not a finding's id, such as 4fe7bba2; `opvet report` lists them")
     paths = run_files(place) if place.is_dir() else []
-    refusals = []
+    refusals, in_trials = [], []
     for path in reversed(paths or [place]):
         try:
             with Run.open_finished(path) as stored:
                 causes = [cause for cause in failures_of(stored) if cause.startswith(start)]
+                is_passed_over = trials_last and stored.fact("patch")
         except OpvetError as refusal:  # such as an interrupted run, which must not hide the ones before it
             refusals.append(refusal)
             continue
@@ -117,8 +118,11 @@ def _find(id: str, place: Path) -> tuple[Path, str]:
             raise OpvetError(
                 f"{len(causes)} ids in {path} start with {start}; give more of one, such as {named}"
             )
-        if causes:
+        if causes and not is_passed_over:
             return path, causes[0]
+        in_trials += [(path, cause) for cause in causes]
+    if in_trials:
+        return in_trials[0]
     if len(refusals) == len(paths or [place]):
         raise refusals[0]
     unread = "".join(f"\n  {refusal}" for refusal in refusals)

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +21,17 @@ from opvet.probe.replay import (
     only_sanitizers_see,
     unless_blind,
 )
+from opvet.probe.triage.harm import is_fixed_by_refusal
 
 Cell = tuple[str, str]  # an API and a check
 ByVerdict = dict[str, list[Finding]]
 _VERDICTS = ("fixed", "broke", "unchanged", "undecided")
+_WORST_FIRST = ("failed", "not_run", "not_applicable", "refused", "passed")
+_ONLY_REFUSED = "refused, which is a fix only if the call is invalid"
 _MOST_REPLAYS = 40  # of one finding's cases on the plain build
 _MOST_HUGE_REPLAYS = 2
 _EXAMPLES_PER_API = 3
+_MOST_OBSTACLES = 3
 
 
 def verdicts_of(run: Run, out: Path, patched: Bench, plain: Bench) -> dict[str, Any]:
@@ -40,7 +44,23 @@ def verdicts_of(run: Run, out: Path, patched: Bench, plain: Bench) -> dict[str, 
         for stored, cells in sorted(earlier, key=lambda pair: _is_trial(pair[0].run)):
             sorted_runs.append((stored, judge.past_findings(stored, cells)))
         lists = {verdict: _listed(verdict, sorted_runs) for verdict in _VERDICTS}
-        return {"earlier": [str(stored.run.path) for stored, _ in reversed(earlier)], **lists}
+        broken = {finding["id"] for finding in lists["broke"]}
+        lists["unchanged"] = [finding for finding in lists["unchanged"] if finding["id"] not in broken]
+        runs = [stored.run for stored, _ in reversed(earlier)]
+        return {
+            "earlier": [str(other.path) for other in runs],
+            **lists,
+            "newly_not_run": _obstacles(run, runs),
+        }
+
+
+def _obstacles(run: Run, earlier: list[Run]) -> dict[str, int]:
+    """How many cases each new reason keeps from being judged. A patch that only hides a fault has these."""
+    query = "SELECT api, rule, reason FROM cases WHERE status = 'not_run'"
+    known = {row for other in earlier for row in other.query(query)}
+    cells = {cell for other in earlier for cell in _cells(other)}
+    reasons = Counter(row[2] for row in run.query(query) if row[:2] in cells and row not in known)
+    return dict(reasons.most_common(_MOST_OBSTACLES))
 
 
 def _listed(verdict: str, sorted_runs: list[tuple[StoredFindings, ByVerdict]]) -> list[dict[str, Any]]:
@@ -57,25 +77,45 @@ def _is_trial(run: Run) -> bool:
     return bool(run.fact("patch"))
 
 
-def _earlier_runs(run: Run, out: Path, stack: contextlib.ExitStack) -> Iterator[tuple[Run, set[Cell]]]:
-    """For each cell of this run, the newest run of the plain build that has it, and the newest trial."""
-    wanted = {is_trial: _cells(run) for is_trial in (False, True)}
-    for path in reversed(run_files(out)):
-        if path == run.path:
-            continue
+def _earlier_runs(run: Run, out: Path, stack: contextlib.ExitStack) -> list[tuple[Run, set[Cell]]]:
+    """The newest first, each with the cells of this run that it speaks for."""
+    others = list(_comparable_runs(run, out, stack))
+    plain = _first_for_each(_cells(run), [other for other in others if not _is_trial(other)])
+    trials = [other for other in others if _is_trial(other)]
+    # The first trial shows how things stood, where no plain run does or only a sanitizer can.
+    starts = _first_for_each(_cells(run).difference(*plain.values()), trials[::-1])
+    sanitized = _first_for_each(_cells(run), [t for t in trials[::-1] if t.fact("patch")["sanitized"]])
+    choices = (plain, _first_for_each(_cells(run), trials), starts, sanitized)
+    chosen = [(other, {cell for each in choices for cell in each.get(other, ())}) for other in others]
+    return [(other, cells) for other, cells in chosen if cells]
+
+
+def _first_for_each(cells: set[Cell], runs: list[Run]) -> dict[Run, set[Cell]]:
+    found = {}
+    for run in runs:
+        found[run] = cells & _cells(run)
+        cells = cells - found[run]
+    return found
+
+
+def _comparable_runs(run: Run, out: Path, stack: contextlib.ExitStack) -> Iterator[Run]:
+    for path in reversed([path for path in run_files(out) if path != run.path]):
         with contextlib.suppress(OpvetError), contextlib.ExitStack() as opened:  # unfinished, or damaged
             other = opened.enter_context(Run.open_finished(path))
-            if _is_comparable(other, run) and (cells := wanted[_is_trial(other)] & _cells(other)):
-                wanted[_is_trial(other)] -= cells
+            if _is_comparable(other, run) and _cells(other) & _cells(run):
                 stack.enter_context(opened.pop_all())
-                yield other, cells
+                yield other
 
 
 def _is_comparable(other: Run, run: Run) -> bool:
-    """What another trial broke in a kernel that is not swapped now would pass, and look fixed."""
+    """What another trial broke in a kernel or a file that is left out now would pass, and look fixed."""
     builds = [(one.fact("build").get("fingerprint"), one.fact("settings")["device"]) for one in (other, run)]
-    swapped = set(other.fact("patch")["kernels"]) if _is_trial(other) else set()
-    return builds[0] == builds[1] and swapped <= set(run.fact("patch")["kernels"])
+    if builds[0] != builds[1] or not _is_trial(other):
+        return builds[0] == builds[1]
+    then, now = other.fact("patch"), run.fact("patch")
+    names = [{Path(file).name for file in patch["files"]} for patch in (then, now)]
+    # A lone file is known by its kernels, so it may come back under another name.
+    return set(then["kernels"]) <= set(now["kernels"]) and (len(names[0]) == 1 or names[0] <= names[1])
 
 
 def _cells(run: Run) -> set[Cell]:
@@ -107,7 +147,9 @@ class _Judge:
         for cause, past in stored.by_id.items():
             if not cells.isdisjoint(stored.run.query("SELECT api, rule FROM cases WHERE cause = ?", cause)):
                 for verdict, finding in self._weigh_past(stored, past):
-                    by_verdict[verdict].append(finding)
+                    # If an earlier patch's case still fails, the present findings say how.
+                    if verdict != "unchanged" or not _is_trial(stored.run):
+                        by_verdict[verdict].append(finding)
         return by_verdict
 
     def _weigh_present(self, finding: Finding) -> tuple[str, Finding]:
@@ -168,7 +210,8 @@ class _Judge:
                 fates.setdefault(fate_of(outcome), {})[api] = outcome
         for fate, outcomes in fates.items():
             lead = next(iter(outcomes))
-            more = {"with the patch": in_words(outcomes[lead]), "found in": str(stored.run.path)}
+            said = in_words(outcomes[lead]).removeprefix("not run: ")
+            more = {"with the patch": said, "found in": str(stored.run.path)}
             verdict = {"sound": "fixed", "failed": "unchanged", "unknown": "undecided"}[fate]
             yield verdict, stored.restated(finding, examples[lead][0], list(outcomes), more)
 
@@ -190,11 +233,13 @@ class _Judge:
             outcome = unless_blind(failure, outcome, sanitized=self.now.sanitized)
             if fate_of(outcome) == "sound" and not ran:
                 outcome = Outcome("not_run", "its case passes, but no swapped kernel runs in it")
+            if outcome.status == "refused" and not is_fixed_by_refusal(failure):
+                outcome = Outcome("not_run", f"{_ONLY_REFUSED}: {outcome.reason}")
             # Under ASan only a script has guard pages, which also watch the code that was not compiled again.
             if fate_of(outcome) == "sound" and (failure.overrun or failure is shown):
                 outcome = self._patched.unless_script_fails(failure, outcome)
             outcomes.append(outcome)
-        return min(outcomes, key=lambda outcome: ("failed", "unknown", "sound").index(fate_of(outcome)))
+        return min(outcomes, key=lambda outcome: _WORST_FIRST.index(outcome.status))
 
 
 def _stored(runs: list[StoredFindings], key: str) -> Outcome | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -55,6 +56,7 @@ _MOST_OPTIONS_NAMED = 2
 def title_of(failure: Failure, distinction: str = "") -> str:
     """`distinction` tells it from the titles of other findings."""
     said = conditions_of(failure).values() if failure.steps is None else [failure.trial.when]
+    said = [] if failure.severity == "note" else said  # a note is about the op, whatever the call
     phrases = sorted(filter(None, said), key=lambda words: words.startswith("when "))
     if not phrases and len(failure.trial.program.wrt) > 1:
         phrases += filter(None, [gradient_words(failure)])
@@ -82,7 +84,7 @@ def conditions_of(failure: Failure) -> Conditions:
         elif trait.kind == "batch":
             conditions["batch"] = "for a batch"
     if zeroed := [trait.name for trait in failure.trial.traits if trait.kind == "zero"]:
-        conditions["zero"] = f"when {_owned(zeroed)} {'has' if len(zeroed) == 1 else 'have'} a zero"
+        conditions["zero"] = f"when {_owned(zeroed)} {'have' if _is_plural(zeroed) else 'has'} a zero"
     if options := [trait.name for trait in failure.trial.traits if trait.kind == "option"]:
         conditions["option"] = _option_words(failure.case.program.call, options)
     if "empty" in conditions and _sizes_disagree(program.call):
@@ -119,7 +121,12 @@ def _of_mode(failure: Failure) -> Iterator[tuple[ConditionKind, str]]:
 
 
 def _clause(names: list[str], state: str) -> str:
-    return f"when {_owned(names)} {'is' if len(names) == 1 else 'are'} {state}"
+    return f"when {_owned(names)} {'are' if _is_plural(names) else 'is'} {state}"
+
+
+def _is_plural(names: list[str]) -> bool:
+    """As "boxes" is, and "bias" or "axis" is not."""
+    return len(names) > 1 or bool(re.search("[^ais]s$", names[0]))
 
 
 def gradient_words(failure: Failure) -> str:

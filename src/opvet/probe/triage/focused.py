@@ -21,7 +21,9 @@ def with_focus(report: Report, run: Run) -> Report:
         return report
     summary = {**report.summary, "kernels": _kernels(run, focus)}
     lines = list(_kernel_lines(summary["kernels"]))
-    if patch := run.fact("patch"):
+    if (patch := run.fact("patch")) is None and summary["kernels"].get("changed", {}).get("kernels"):
+        lines.append("  the build was probed as it is installed; if it lacks these changes, add --with FILE")
+    if patch:
         summary["patch"] = {**patch, "ran": sorted(run.reached(swapped=True)), **(run.fact("verdicts") or {})}
         summary["guard_pages"] &= not patch["sanitized"]
         lines += _patch_lines(summary["patch"], has_findings=bool(report.findings))
@@ -31,6 +33,12 @@ def with_focus(report: Report, run: Run) -> Report:
         summary_lines=(*report.summary_lines, *map(one_line, lines)),
         gaps=(*_gaps(summary), *report.gaps),
     )
+
+
+def build_name(run: Run) -> str:
+    """Its version of Paddle, with the files of its patch."""
+    patched = ", ".join(Path(file).name for file in (run.fact("patch") or {}).get("files", ()))
+    return " with ".join(filter(None, [run.fact("build")["version"], patched]))
 
 
 def touches_no_kernel(summary: Mapping[str, Any]) -> bool:
@@ -70,11 +78,11 @@ def _kernels(run: Run, focus: dict[str, Any]) -> dict[str, Any]:
 
 
 def _gaps(summary: dict[str, Any]) -> Iterator[Gap]:
-    kernels, swapped = summary["kernels"], summary.get("patch", {}).get("kernels", ())
+    kernels, patch = summary["kernels"], summary.get("patch", {})
     for name in kernels["unreached"]:
         reason = (
             f"the swapped kernel {name} did not run"
-            if name in swapped
+            if name in patch.get("kernels", ())
             else f"no case reaches the kernel {name}"
         )
         yield Gap(GapKind.NOT_RUN, reason)
@@ -85,6 +93,10 @@ def _gaps(summary: dict[str, Any]) -> Iterator[Gap]:
             yield Gap(GapKind.NOT_RUN, f"the kernel {name} changed only for {', '.join(backends)}")
         for path in changed["unexplained"]:
             yield Gap(GapKind.SKIPPED, "its change was not traced to a kernel", path)
+    for path in patch.get("changed_but_left_out", ()):
+        yield Gap(GapKind.SKIPPED, "it has changed, but was not compiled for this trial", path)
+    for finding in patch.get("undecided", ()):
+        yield Gap(GapKind.NOT_RUN, f"the patch's effect on {finding['id'][:8]} is undecided")
 
 
 def _kernel_lines(kernels: dict[str, Any]) -> Iterator[str]:
@@ -121,6 +133,8 @@ def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
     yield f"with {', '.join(Path(file).name for file in patch['files'])}{tools}"
     yield f"  swapped in, and seen to run: {listing(patch['ran'], _NAMES_SHOWN) or 'nothing'}"
     yield from _not_replaced(patch)
+    if files := patch["changed_but_left_out"]:
+        yield f"  changed, but not in this trial unless given with --with: {', '.join(files)}"
     if headers := patch["headers_passed_over"]:
         names = listing([Path(header).name for header in headers], 3)
         yield f"  the build's headers stood in for the tree's {names}; give --with any that you edited"
@@ -133,10 +147,12 @@ def _patch_lines(patch: dict[str, Any], *, has_findings: bool) -> Iterator[str]:
         for finding in shown:
             yield f"  {verdict:<9} {finding['id'][:8]}  {finding['message']}"
             for side in ("with the patch", "without the patch"):
-                if verdict in ("undecided", "unchanged") and side in finding["details"]:
+                if finding["details"].get(side, "passed") != "passed":
                     yield f"{'':22}{side}: {finding['details'][side]}"
         if more := len(patch[verdict]) - len(shown):
             yield f"{'':12}and {plural(more, 'other')}"
+    for reason, count in patch["newly_not_run"].items():
+        yield f"  {plural(count, 'case')} not run for a new reason: {reason}"
     counts = ", ".join(
         f"{len(patch[verdict])} {word}" for verdict, word in _VERDICTS.items() if patch[verdict]
     )

@@ -46,6 +46,12 @@ _FAMILIES: dict[ConditionKind, str] = {
     "dynamic": "dynamic shape",
     "batch": "ignored batch",
 }
+_PERHAPS_INVALID = frozenset({"empty", "mismatch", "large", "scalar", "to_static"})
+
+
+def is_fixed_by_refusal(failure: Failure) -> bool:
+    """Whether Paddle may as well turn such a call away as get it right."""
+    return not _PERHAPS_INVALID.isdisjoint(conditions_of(failure))
 
 
 def impact_of(failure: Failure) -> Impact:

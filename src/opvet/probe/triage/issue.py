@@ -59,9 +59,12 @@ def _place(place: Location, tree: str | None) -> str:
 
 def _inline(text: str) -> str:
     """Words that Markdown would act on, such as `__setitem__`, become code."""
-    return " ".join(
-        _code(word) if re.search(r"[_*`\[<&\\~@#]", word) else word for word in one_line(text).split()
-    )
+    return " ".join(map(_word, one_line(text).split()))
+
+
+def _word(word: str) -> str:
+    bare = word.removesuffix(",")
+    return _code(bare) + word[len(bare) :] if re.search(r"[_*`\[<&\\~@#]|::", bare) else word
 
 
 def _code(text: str) -> str:

@@ -1,6 +1,7 @@
 """A finding as a unittest file, in the manner of Paddle's test/legacy_test."""
 
 import re
+from dataclasses import replace
 
 from opvet.probe.model.call import short_name
 from opvet.probe.model.case import Aids
@@ -8,19 +9,23 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.printer import indented
 from opvet.probe.model.script import Listing, comment, guard_source, imports_of, listing_of, wrapped
 from opvet.probe.model.settings import Settings
+from opvet.probe.triage.harm import family_of, is_fixed_by_refusal
 from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE
 
 
 def regression_test(failure: Failure, title: str, settings: Settings, aids: Aids) -> str:
     """It has the steps of the script that was seen to fail, and needs only NumPy and Paddle."""
+    if failure.kind == "wrong" and not is_fixed_by_refusal(failure):  # or any error would pass the test
+        failure = replace(failure, trial=replace(failure.trial, may_refuse=()))
     listing = listing_of(failure, settings, aids, leave="return")
-    check = failure.case.check.rule.replace("-", "_")
-    name = "".join(word.capitalize() for word in re.split(r"[\W_]+", f"{short_name(failure.api)} {check}"))
+    topic = family_of(failure) or ("survives" if failure.is_death else failure.case.check.rule)
+    method = "test_" + re.sub(r"\W", "_", topic.lower())
+    name = "".join(word.capitalize() for word in re.split(r"[\W_]+", f"{short_name(failure.api)} {topic}"))
     if failure.is_death or listing.fills_memory or aids.guard_pages:
         helpers, body = _in_own_process(listing, aids)
-        methods = [f"def test_{check}(self):", *indented(body)]
+        methods = [f"def {method}(self):", *indented(body)]
     else:
-        helpers, methods = [], _in_this_process(listing, failure, aids, f"test_{check}")
+        helpers, methods = [], _in_this_process(listing, failure, aids, method)
     parts = [
         *helpers,
         "\n".join(

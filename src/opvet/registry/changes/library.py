@@ -28,6 +28,7 @@ KernelKey = tuple[str, str]  # a name and a backend
 class Changes:
     kernels: Mapping[str, frozenset[str]]  # each name, with the backends whose code the diff reaches
     unexplained: tuple[str, ...]  # the changed C++ and CUDA files that reach no kernel, or cannot be read
+    sources: tuple[Path, ...] = ()  # the changed ones that do reach a kernel
 
 
 def changed_kernels(tree: Path, rev: str) -> Changes:
@@ -57,6 +58,7 @@ def changed_kernels(tree: Path, rev: str) -> Changes:
     return Changes(
         {name: frozenset(found) for name, found in backends.items()},
         tuple(sorted(name for name in sources if name not in explained or name in unread)),
+        tuple(root / name for name in sorted(explained)),
     )
 
 
