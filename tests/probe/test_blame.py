@@ -14,7 +14,7 @@ from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.call import Call, TensorSpec
 from opvet.probe.model.case import Case
 from opvet.probe.model.failure import Place
-from opvet.probe.model.program import Program
+from opvet.probe.model.program import Program, Static
 from opvet.probe.model.settings import Settings
 from opvet.probe.triage.blame import blamed
 from opvet.probe.worker.checks.composite import Composite
@@ -77,6 +77,13 @@ def test_a_function_that_takes_a_shortcut_past_its_kernel_is(blame):
     on_empty = program("paddle.unique", TensorSpec((0, 2), "float32"))
     assert only_place(blame(failure(on_empty, launched=("unique",)))).function == "unique"
     assert not blame(failure(program("paddle.unique", MATRIX), launched=("unique",))).places
+
+
+def test_a_function_that_kills_while_its_program_is_built_is(blame):
+    dynamic = program("paddle.unstack", MATRIX, static=Static(dynamic=True))
+    dies = {"kind": "signal", "happened": "SIGABRT"}
+    assert only_place(blame(failure(dynamic, stage="forward", **dies))).function == "unstack"
+    assert not blame(failure(dynamic, stage="run", **dies)).places
 
 
 def test_a_function_that_only_forwards_gives_way(blame):

@@ -2,6 +2,7 @@
 
 import codecs
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,9 @@ from registry.trees import backward_op, op, write
 
 from opvet.errors import OpvetError
 from opvet.probe.engine.migration import failure_of_format_1
-from opvet.probe.model.call import TensorSpec
+from opvet.probe.model.call import Call, TensorSpec
 from opvet.probe.model.failure import Place
-from opvet.probe.model.program import RESIZED, Amp, Static
+from opvet.probe.model.program import RESIZED, Amp, Program, Static
 from opvet.probe.triage.locations import locations_of, source_tree
 from opvet.probe.worker.checks.unused_output import UnusedOutput
 from opvet.registry.python_functions import python_spot
@@ -111,6 +112,7 @@ TREE = {
     "paddle/fluid/primitive/rule/vjp/details.h": "template <typename T>\nvoid blend_grad(const Tensor& x) {}",
     "paddle/fluid/primitive/composite/composite.h": "template <typename T>\nTensor blend_decomp(Tensor x) {}",
     "paddle/fluid/pybind/eager_method.cc": """
+        template <typename T> static PyObject* tensor_peek(T* unused) { return nullptr; }
         static PyObject* tensor_peek(TensorObject* self) { return nullptr; }
         static PyObject* tensor__getitem_dygraph(TensorObject* self) { return nullptr; }
         PyMethodDef methods[] = {
@@ -243,6 +245,8 @@ def test_under_amp_a_wrong_dtype_is_the_registrations_and_several_kernels_have_n
     raises = {"kind": "raises", "stage": "run", "happened": said}
     assert labels(tree, failure(cast, "blend", **raises)) == ["registration of blend", "BlendKernel"]
     assert labels(tree, failure(cast, "blend", "wave", **raises)) == []
+    registered = program("paddle.blend", static=Static(), amp=Amp("O2", "bfloat16"))
+    assert labels(tree, failure(registered, "blend", **raises))[0] == "BlendKernel"
 
 
 @pytest.mark.parametrize(
@@ -270,6 +274,15 @@ def test_sizes_that_do_not_match_are_for_the_inference_to_refuse(tree):
     dies = {**DIES, "stage": "forward", "when": RESIZED}
     assert labels(tree, failure(BLEND, "blend", **dies))[:2] == ["BlendInferMeta", "BlendKernel"]
     assert located(tree, failure(WAVE, "wave", **dies))[0][0] == "WaveKernel"
+
+
+def test_an_empty_input_that_does_not_fit_the_others_is_for_forward_to_refuse(tree):
+    def emptied(*shapes):
+        call = Call("paddle.blend", tuple(TensorSpec(shape, "float32") for shape in shapes))
+        return failure(Program(replace(call, dimensions=(((0, 0), (1, 0)),))), "blend_grad", **DIES)
+
+    assert labels(tree, emptied((2,), (0,)))[0] == "BlendInferMeta"
+    assert labels(tree, emptied((0,), (0,)))[0] == "BlendGradKernel"
 
 
 def test_an_error_is_found_by_its_words_and_not_by_its_line(tree):
@@ -301,6 +314,7 @@ def test_a_gradient_that_no_grad_kernel_made_is_the_yamls(tree):
 def test_a_method_with_no_kernel_and_indexing_on_a_view_are_the_bindings(tree):
     peek = program("paddle.Tensor.peek")
     assert located(tree, failure(peek, method="_peek")) == [("tensor_peek", "pybind/eager_method.cc")]
+    assert first_line(tree, failure(peek, method="_peek")).startswith("static")  # and not the template
     assert located(tree, failure(peek, method="_newer")) == []
     indexing = program("paddle.Tensor.__getitem__")
     assert located(tree, failure(indexing, "blend", when="on a view"))[0][0] == "tensor__getitem_dygraph"

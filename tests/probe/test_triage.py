@@ -9,9 +9,11 @@ from dataclasses import replace
 
 import pytest
 from probing import findings, short
+from registry.trees import op, write
 
 from opvet.findings import Baseline, Impact, render
 from opvet.probe import probe
+from opvet.probe import report as stored_report
 
 F = "paddle.nn.functional."
 TOP = "argmax argmin amax exp square unstack prod matmul as_strided linalg.eigvalsh Tensor.__setitem__"
@@ -104,6 +106,19 @@ def test_the_faults_of_one_python_function_are_one_finding_that_the_worst_leads(
 def test_an_empty_input_joins_a_wrong_size_only_where_it_is_one(report):
     assert any("one size changed" in part.message for part in titled(report, "solve", "uninitialised").parts)
     assert titled(report, "scatter", "uninitialised").parts == ()
+
+
+def test_such_a_finding_is_placed_where_the_size_should_be_refused(report, out, tmp_path):
+    kernel = "void Solve() {}\nPD_REGISTER_KERNEL(solve, CPU, ALL_LAYOUT, Solve, float) {}"
+    files = {
+        "paddle/phi/kernels/solve.cc": kernel,
+        "paddle/phi/infermeta/binary.cc": "void SolveInferMeta() {}",
+        "paddle/phi/ops/yaml/ops.yaml": op(
+            "solve", args="Tensor x, Tensor y", infer_meta="{func : SolveInferMeta}"
+        ),
+    }
+    finding = titled(stored_report(out, source=write(tmp_path, files)), "solve", "uninitialised")
+    assert [place.label for place in finding.locations][:2] == ["SolveInferMeta", "Solve"]
 
 
 def test_twin_kernels_are_one_finding_and_other_kernels_are_not(report):

@@ -103,8 +103,10 @@ class Atlas:
         return self.defined_in(_TENSOR_METHODS, entry[1]) if entry else None
 
     def defined_in(self, file_name: str, name: str) -> Routine | None:
+        """Of several overloads, the first that is no template, since C++ prefers that."""
         file = self._sources.files.get(file_name)
-        return next(iter(self.routines.in_file(name, file) if file else ()), None)
+        found = self.routines.in_file(name, file) if file else []
+        return min(found, key=lambda routine: routine.is_template, default=None)
 
     def raisers(self, file_name: str, message: str) -> list[Spot]:
         """The lines of a file that word an error most like `message`, each with its function's name."""

@@ -32,6 +32,7 @@ class Routine:
     head: str
     body: str  # without comments and the insides of literals
     is_functor: bool = False
+    is_template: bool = False
 
     @property
     def line(self) -> int:
@@ -126,4 +127,6 @@ def _routine(name: str, declaration: Declaration, file: SourceFile) -> Routine:
     head = code[start:body]
     offset = start + next(occurrences(head, name), 0)
     is_functor = declaration.kind == "record" or bool(declaration.owner)
-    return Routine(name, file, offset, head, code[body : declaration.end], is_functor)
+    return Routine(
+        name, file, offset, head, code[body : declaration.end], is_functor, bool(declaration.template)
+    )

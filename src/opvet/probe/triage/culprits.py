@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import RESIZED, Static
+from opvet.probe.model.titles import conditions_of
 from opvet.probe.triage.suspects import has_clear_suspect, is_indexing, is_python_at_fault, likeliest_first
 from opvet.registry.atlas import Atlas, Spot, op_spot, registration_spot, spot_of
 from opvet.registry.delegates import Delegation, delegation, is_made_for
@@ -55,19 +56,23 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
     if _is_about_inference(atlas, failure, guilty[0]):
         op = atlas.op(guilty[0]) if has_clear_suspect(failure) or failure.stack else None
         return [*_inference(atlas, failure, op), op_spot(op)] if op else []
-    if failure.trial.program.amp:
-        return _under_amp(atlas, failure, guilty)
+    if amp := failure.trial.program.amp:
+        return _under_amp(atlas, failure, guilty, amp.dtype)
     if not failure.is_death and failure.in_backward and not any("_grad" in name for name in guilty):
         raisers = _kernels(atlas, failure, guilty) if failure.kind == "raises" else []
         return [*_backward_definition(atlas, failure), *raisers]
     return _kernels_and_guards(atlas, failure, guilty)
 
 
-def _under_amp(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
+def _under_amp(atlas: Atlas, failure: Failure, guilty: list[str], dtype: str) -> list[Spot]:
     """Among several kernels, the one that fails has often been handed a bad tensor by another."""
-    spots = _kernels(atlas, failure, guilty) if len(guilty) == 1 else []
+    kernel = _kernel(atlas, failure, guilty[0]) if len(guilty) == 1 else None
+    if kernel is None:
+        return []
+    spots = _kernels(atlas, failure, guilty)
     # A registration says which dtypes AMP may hand to each input.
-    return [*spots[1:2], *spots] if is_dtype_mismatch(failure.happened) else spots
+    is_unregistered = is_dtype_mismatch(failure.happened) and dtype not in kernel.registration.dtypes
+    return [registration_spot(kernel.registration), *spots] if is_unregistered else spots
 
 
 def _kernels_and_guards(atlas: Atlas, failure: Failure, guilty: list[str]) -> list[Spot]:
@@ -77,8 +82,9 @@ def _kernels_and_guards(atlas: Atlas, failure: Failure, guilty: list[str]) -> li
     if failure.case.check.rule == "unused-output" and failure.kind != "wrong":
         # Without zeros the kernel gets a null reference, which it cannot test.
         return [*filter(None, [atlas.zero_filling(guilty[0])]), *spots]
-    is_resized = failure.trial.when == RESIZED
-    op = atlas.op(guilty[0]) if is_resized or failure.has_wrong_shape else None
+    is_resized = "mismatch" in conditions_of(failure)
+    kernel = guilty[0].removesuffix("_grad") if is_resized else guilty[0]  # forward should have refused it
+    op = atlas.op(kernel) if is_resized or failure.has_wrong_shape else None
     if op is None:
         return spots
     # Sizes that do not match are for the op's own shape inference to refuse.

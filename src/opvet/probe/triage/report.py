@@ -19,6 +19,7 @@ from opvet.probe.engine.events import Evidence
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
+from opvet.probe.model.program import RESIZED
 from opvet.probe.model.source import describe, describe_steps
 from opvet.probe.model.titles import title_of
 from opvet.probe.triage.harm import family_of, harm, impact_of
@@ -119,7 +120,7 @@ def findings_of(run: Run, out: Path) -> tuple[Finding, ...]:
 def located(findings: Sequence[Finding], run: Run, source: Path | None) -> tuple[Finding, ...]:
     """A part whose own kernel is at fault adds that kernel's function to the places of its finding."""
     failures = failures_of(run)
-    shown = {finding.id: _own_causes(finding) for finding in findings}
+    shown = {finding.id: _own_causes(finding, failures) for finding in findings}
     causes = [cause for own in shown.values() for cause in own]
     found = locations_of([failures[cause] for cause in causes], source, run.fact("settings")["device"])
     places = dict(zip(causes, found, strict=True))
@@ -132,9 +133,11 @@ def located(findings: Sequence[Finding], run: Run, source: Path | None) -> tuple
     return tuple(replace(finding, locations=locations(finding)) for finding in findings)
 
 
-def _own_causes(finding: Finding) -> list[str]:
+def _own_causes(finding: Finding, failures: dict[str, Failure]) -> list[str]:
+    """A wrong size comes first, since an empty input that has joined it is only one more."""
+    resized = [part.id for part in finding.parts if failures[part.id].trial.when == RESIZED]
     sole = {part.kernels: part.id for part in reversed(finding.parts) if len(part.kernels) == 1}
-    return list(dict.fromkeys([finding.id, *reversed(sole.values())]))
+    return list(dict.fromkeys([*resized[:1], finding.id, *reversed(sole.values())]))
 
 
 def _call_lines(run: Run) -> Iterator[str]:

@@ -62,6 +62,9 @@ def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layou
         return False
     if is_overwritten_input(failure.happened) or (program.views and reads_layout):
         return True
+    if program.static and failure.is_death and failure.stage == "forward":
+        # No kernel has run yet. Shape inference raises, so the op was given what it cannot be built from.
+        return not any(frame.endswith("InferMeta") for frame in failure.stack)
     if failure.kind != "wrong" or failure.needs_poison or program.shapes:
         return False
     if not failure.guilty:
