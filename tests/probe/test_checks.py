@@ -205,8 +205,10 @@ def test_broadcasting_overflows_on_3_0_0_and_ops_that_share_the_cause_share_a_fi
     old = probe(apis, checks=checks[:1], python=paddle_python("3.0.0"), out=tmp_path)
     (finding,) = old.findings
     assert set(apis) <= set(finding.apis)
-    old = probe(apis[:1], checks=checks[1:], python=paddle_python("3.0.0"), out=tmp_path)
-    assert "[[46344, 1], [1, 46344]]" in findings(old, "large-tensor", "bitwise_and")[0].details["call"]
+    old = probe(apis, checks=checks[1:], python=paddle_python("3.0.0"), out=tmp_path)
+    (finding,) = old.findings
+    assert set(apis) <= set(finding.apis)
+    assert "[[46344, 1], [1, 46344]]" in finding.details["call"]
 
 
 def test_a_view_of_another_shape_cannot_take_a_transposed_gradient_on_3_0_0(report, paddle_python, tmp_path):

@@ -14,9 +14,11 @@ from registry.trees import backward_op, op, write
 from opvet.errors import OpvetError
 from opvet.probe.engine.migration import failure_of_format_1
 from opvet.probe.model.call import Call, TensorSpec
+from opvet.probe.model.case import Trial
 from opvet.probe.model.failure import Place
 from opvet.probe.model.program import RESIZED, Amp, Program, Static
 from opvet.probe.triage.locations import locations_of, source_tree
+from opvet.probe.worker.checks.large_tensor import LargeTensor
 from opvet.probe.worker.checks.unused_output import UnusedOutput
 from opvet.registry.python_functions import python_spot
 
@@ -60,6 +62,7 @@ TREE = {
         DEFINE_KERNEL(Wave, WaveFunctor)
         PD_REGISTER_KERNEL(wave, CPU, ALL_LAYOUT, WaveKernel, float) {}
     """,
+    f"{KERNELS}/funcs/elementwise_base.h": "void CommonForwardBroadcastCPU(const CPUContext& ctx) {}",
     f"{KERNELS}/funcs/waves.h": """
         template <typename T> struct WaveFunctor { T operator()(T x) { return x; } };
         template <typename T> struct WaveFunctor<ComplexType<T>> { T operator()(T x) { return -x; } };
@@ -231,12 +234,11 @@ def test_a_kernel_with_no_loop_gives_way_to_its_helper_that_has_one(tree):
     assert labels(tree, failure(sieve, "sieve", needs_poison=True))[0] == "SieveKernel"
 
 
-def test_an_empty_input_is_for_the_last_function_that_it_entered(tree):
+def test_an_empty_input_is_for_the_kernel_and_not_its_helper(tree):
     empty, dies = program("paddle.pack", TensorSpec((0,), "float32")), {**DIES, "stage": "forward"}
     assert labels(tree, failure(program("paddle.pack"), "pack"))[0] == "PackHelper"
     assert labels(tree, failure(empty, "pack"))[0] == "PackKernel"
-    assert labels(tree, failure(empty, "pack", stack=("phi::PackKernel",), **dies))[0] == "PackKernel"
-    assert labels(tree, failure(empty, "pack", stack=("phi::PackHelper",), **dies))[0] == "PackHelper"
+    assert labels(tree, failure(empty, "pack", stack=("phi::PackHelper",), **dies))[0] == "PackKernel"
 
 
 def test_under_amp_a_wrong_dtype_is_the_registrations_and_several_kernels_have_no_place(tree):
@@ -309,6 +311,18 @@ def test_a_gradient_that_no_grad_kernel_made_is_the_yamls(tree):
     assert located(tree, failed) == [("definition of wave_grad", "yaml/backward.yaml")]
     refused = failure(WAVE, "blend", kind="raises", stage="backward", launched=("wave",))
     assert labels(tree, refused)[:2] == ["definition of wave_grad", "BlendKernel"]
+    on_empty = replace(refused, trial=Trial(program("paddle.wave", TensorSpec((0,), "float32"))))
+    assert labels(tree, on_empty)[0] == "BlendKernel"
+
+
+def test_a_huge_broadcast_is_the_shared_loops(tree):
+    assert labels(tree, failure(BLEND, "blend", check=LargeTensor("broadcast"))) == [
+        "CommonForwardBroadcastCPU"
+    ]
+    assert labels(tree, failure(BLEND, "blend", check=LargeTensor("batch")))[0] == "BlendKernel"
+    assert located(tree, failure(BLEND, "blend", check=LargeTensor("broadcast")), "gpu") == []
+    product = Program(replace(BLEND.call, dimensions=(((0, 1), (1, 0)),)))
+    assert labels(tree, failure(product, "blend", check=LargeTensor("broadcast")))[0] == "BlendKernel"
 
 
 def test_a_method_with_no_kernel_and_indexing_on_a_view_are_the_bindings(tree):

@@ -8,7 +8,13 @@ from opvet.probe.model.failure import Failure
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import RESIZED, Static
 from opvet.probe.model.titles import conditions_of
-from opvet.probe.triage.suspects import has_clear_suspect, is_indexing, is_python_at_fault, likeliest_first
+from opvet.probe.triage.suspects import (
+    has_clear_suspect,
+    is_in_broadcast_loop,
+    is_indexing,
+    is_python_at_fault,
+    likeliest_first,
+)
 from opvet.registry.atlas import Atlas, Spot, op_spot, registration_spot, spot_of
 from opvet.registry.delegates import Delegation, delegation, is_made_for
 from opvet.registry.ops import Op
@@ -23,6 +29,7 @@ _SHARED_CAUSES = {
     "integer list": ("paddle/phi/api/lib/int_array.cc", "IntArrayBase"),
     "new dtype": ("paddle/phi/api/lib/api_gen_utils.cc", "TransStride"),
 }
+_BROADCAST_LOOP = ("paddle/phi/kernels/funcs/elementwise_base.h", "CommonForwardBroadcastCPU")
 _NO_RULE = "has no composite rule"
 _MOST_KERNELS = 3
 _MOST_HELPERS = 2
@@ -41,6 +48,8 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
         return []
     if cause in _SHARED_CAUSES:
         return _spots([atlas.defined_in(*_SHARED_CAUSES[cause])])
+    if is_in_broadcast_loop(failure):
+        return _spots([atlas.defined_in(*_BROADCAST_LOOP)])
     if kernel := missing_kernel(failure.happened):
         return _missing_dtype(atlas, failure, kernel)
     if failure.fault.startswith(_NO_RULE):
@@ -60,7 +69,9 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
         return _under_amp(atlas, failure, guilty, amp.dtype)
     if not failure.is_death and failure.in_backward and not any("_grad" in name for name in guilty):
         raisers = _kernels(atlas, failure, guilty) if failure.kind == "raises" else []
-        return [*_backward_definition(atlas, failure), *raisers]
+        definition = _backward_definition(atlas, failure)
+        # An op has to take an empty tensor whoever passes it. Other conditions are for its caller to meet.
+        return [*raisers, *definition] if _has_empty_input(failure) else [*definition, *raisers]
     return _kernels_and_guards(atlas, failure, guilty)
 
 
@@ -242,7 +253,7 @@ def _suspects_in(atlas: Atlas, failure: Failure, work: Delegation) -> list[Routi
     lacks_tensor = failure.trial.program.frozen or failure.case.check.rule == "unused-output"
     core = [work.core] if work.core and not lacks_tensor else []
     if _has_empty_input(failure) or failure.trial.when == RESIZED:
-        first = [_gate(failure, work)]
+        first = [_gate(work)]
     elif failure.kind == "wrong":
         first = [] if failure.needs_poison or failure.has_wrong_shape else core
     else:  # a helper that was inlined has no frame, and an abort has no stack
@@ -250,11 +261,9 @@ def _suspects_in(atlas: Atlas, failure: Failure, work: Delegation) -> list[Routi
     return [*first, worker, *frames, *work.helpers[:_MOST_HELPERS], work.chain[0]]
 
 
-def _gate(failure: Failure, work: Delegation) -> Routine:
-    """Where input is turned away before the work starts: the last function that it was seen to enter."""
-    names = {frame.rpartition("::")[2] for frame in failure.stack}
-    entered = [step for step in work.chain if step.name in names]
-    return (entered or [step for step in work.chain if step.name.endswith("Kernel")] or work.chain)[-1]
+def _gate(work: Delegation) -> Routine:
+    """Where Paddle turns input away before the work starts: in a kernel, and not in its helpers."""
+    return ([step for step in work.chain if step.name.endswith("Kernel")] or work.chain)[-1]
 
 
 def _own_frames(atlas: Atlas, failure: Failure, work: Delegation) -> Iterator[Routine]:

@@ -12,6 +12,7 @@ from opvet.probe.model.program import RESIZED
 from opvet.probe.model.titles import ConditionKind, conditions_of
 from opvet.probe.triage.evidence import plainness
 from opvet.probe.triage.harm import harm
+from opvet.probe.triage.suspects import is_in_broadcast_loop
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.survival import Survives
 
@@ -102,6 +103,8 @@ def _explains(known: _Profile, other: _Profile) -> bool:
     # A user's op is its own first suspect, whichever kernels it launches.
     if not is_one_api and not (first.api.startswith("paddle.") and second.api.startswith("paddle.")):
         return False
+    if is_in_broadcast_loop(first) and is_in_broadcast_loop(second):
+        return True
     is_above = _is_above(other, known) or (is_one_api and known.suspects == other.suspects)
     if is_above and is_one_api and (_is_one_more_size(known, other) or _is_one_more_size(other, known)):
         return True

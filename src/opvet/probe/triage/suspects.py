@@ -8,6 +8,7 @@ from opvet.probe.model.call import GET_ITEM, SET_ITEM, short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.worker.checks.inplace import InPlace
+from opvet.probe.worker.checks.large_tensor import LargeTensor
 from opvet.target.messages import is_overwritten_input
 
 # Nearly every model runs these, so beside another kernel they are seldom the one at fault.
@@ -29,6 +30,15 @@ def is_about_backward(failure: Failure) -> bool:
 
 def is_indexing(failure: Failure) -> bool:
     return failure.api in (GET_ITEM, SET_ITEM)
+
+
+def is_in_broadcast_loop(failure: Failure) -> bool:
+    """Whether only a huge broadcast goes wrong. Elementwise kernels share the loop that does that."""
+    check, dimensions = failure.case.check, failure.case.program.call.dimensions
+    is_broadcast = isinstance(check, LargeTensor) and check.growth == "broadcast"
+    # A column times a row grows alike, but only in an elementwise op does each axis go with its twin.
+    is_elementwise = all(len(axes) == 2 and axes[0][1] == axes[1][1] for axes in dimensions)
+    return is_broadcast and is_elementwise and failure.kind == "wrong" and not failure.in_backward
 
 
 def likeliest_first(failure: Failure) -> list[str]:
