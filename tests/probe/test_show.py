@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from probing import run_script
 
 from opvet import OpvetError
 from opvet.findings import Finding, Location, Severity
@@ -30,6 +31,11 @@ def dies(x):
         ctypes.string_at(0)
     return x * 2
 
+def stops(x):
+    if 0 in x.shape:
+        ctypes.CDLL(None).exit(0)
+    return x * 2
+
 def unwritten(x):
     return x.sum(0) if x.shape[0] else paddle.empty(x.shape[1:])
 """
@@ -38,6 +44,9 @@ def detaches(x):
     return x * x
 
 def dies(x):
+    return x * 2
+
+def stops(x):
     return x * 2
 
 def unwritten(x):
@@ -77,14 +86,18 @@ def run_tests(paths, python=sys.executable):
 def test_exported_tests_fail_until_the_op_is_mended(tmp_path):
     (tmp_path / "mine.py").write_text(FAULTY)
     op = CustomOp(
-        tmp_path / "mine.py", *(f"{name}(float32[2, 3])" for name in ("detaches", "dies", "unwritten"))
+        tmp_path / "mine.py",
+        *(f"{name}(float32[2, 3])" for name in ("detaches", "dies", "stops", "unwritten")),
     )
     found = probe(ops=[op], checks=["empty", "gradient"], out=tmp_path / "out", jobs=1).findings
     assert {finding.impact for finding in found} == {"wrong-result", "crash", "memory"}
     paths = [export(finding, tmp_path / "out", tmp_path) for finding in found]
     assert run_tests(paths) == f"FAILED (failures={len(paths)})"
+    (stop,) = [finding.repro for finding in found if "stops exits" in finding.message]
+    assert run_script(stop).returncode == 1
     (tmp_path / "mine.py").write_text(MENDED)
     assert run_tests(paths) == "OK"
+    assert run_script(stop).returncode == 0
 
 
 def test_a_test_from_an_old_wheel_passes_on_the_one_that_fixed_it(paddle_python, tmp_path):

@@ -15,7 +15,7 @@ from opvet.probe.model.source import expression
 
 # The names that a script has its own use for.
 _RESERVED = re.compile(
-    r"np|paddle|ctypes|os|re|resource|signal|subprocess|sys|tempfile|all|complex|int|len|list|open|range|zip"
+    r"np|paddle|atexit|ctypes|os|re|resource|signal|subprocess|sys|tempfile|all|complex|int|len|list|open|range|zip"
     r"|self|unittest|outs?|target|feed|got|seen|filler|error|function|host|(incoming|magnitude)\d+|\w+_(base|values|grad)"
 )
 _MOST_OUTPUTS_READ = 8

@@ -24,7 +24,7 @@ from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, PO
 from opvet.target.messages import DEVICE_ERROR
 
 _WIDTH = 110
-_MODULES = ("ctypes", "os", "re", "resource", "signal", "subprocess", "sys", "tempfile", "unittest")
+_MODULES = ("atexit", "ctypes", "os", "re", "resource", "signal", "subprocess", "sys", "tempfile", "unittest")
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _WITHOUT_THREAD_CACHE = f"""\
 if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc reuses memory unfilled
@@ -163,6 +163,10 @@ def _unless_refused(steps: list[str], failure: Failure, printer: Printer, leave:
 def _limits(failure: Failure, settings: Settings) -> Iterator[str]:
     if failure.kind == "signal":
         yield "paddle.disable_signal_handler()  # it prints a C++ stack, but can hang on a damaged heap"
+    if failure.kind == "exit" and failure.happened == "exit code 0":
+        yield "# A library calls exit(0), as LAPACK does on a bad argument. Only Python's own end may pass."
+        yield "ctypes.CDLL(None).__cxa_atexit(ctypes.CDLL(None)._exit, 1, None)"
+        yield 'atexit.register(lambda: hasattr(sys, "last_value") or os._exit(0))'
     if failure.kind in ("hang", "memory"):
         yield f"signal.alarm({math.ceil(settings.timeout * 2)})"
     if failure.kind == "memory":
