@@ -20,7 +20,7 @@ SMALL_CHECKS = [check for check in CHECKS if check != "large-tensor"]
 FIRES = [
     ("empty", "argmax", "uninitialised memory"),
     ("empty", "__setitem__", "uninitialised"),
-    ("strided", "full", "is a view"),
+    ("strided", "full", "a view"),
     ("strided", "view", "with stride kernels off"),
     ("unused-output", "unstack", "dies in backward when an output is unused (SIGSEGV)"),
     ("grad-dtype", "exp", "for float16"),
