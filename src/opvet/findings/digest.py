@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opvet.findings.model import Finding, Impact, Report, Severity
-from opvet.findings.phrases import NO_FAMILY, by_family, one_line, place_of, plural, printable, run_option
+from opvet.findings.phrases import by_family, one_line, place_of, plural, printable, run_option
 
 _MOST_HARMFUL = 10
 _MOST_NOTES = 30
@@ -48,7 +48,7 @@ def _most_harmful(report: Report) -> Iterator[Text]:
 def _families(report: Report) -> Iterator[Text]:
     yield Text("By family, each with its worst finding that is not above", "bold")
     shown = {finding.id for finding in report.findings[:_MOST_HARMFUL]}
-    families = {name or NO_FAMILY: findings for name, findings in by_family(report.findings).items()}
+    families = by_family(report.findings)
     width = max(map(len, families))
     for name, findings in families.items():
         line = Text(one_line(f"  {len(findings):>4} {name:<{width}}  "))

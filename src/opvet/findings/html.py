@@ -15,7 +15,7 @@ from opvet import __version__
 from opvet.files import read_text
 from opvet.findings.cells import LOOKS, columns_of, map_of, rows_of
 from opvet.findings.model import Finding, Impact, Location, Report
-from opvet.findings.phrases import describe_gap, labelled_lines, plural, printable
+from opvet.findings.phrases import REMEDY_LABELS, describe_gap, labelled_lines, plural, printable
 
 MOST_REPRO_BYTES = 2**18
 MOST_SOURCE_BYTES = 2**23
@@ -29,8 +29,6 @@ _IMPACTS = {
     Impact.CRASH: "crash",
     Impact.ERROR: "clean error",
 }
-# The details that read best below the source lines. The others say what happened, and come first.
-_AFTER_SOURCE = ("audit", "fix", "next", "repro")
 
 
 def to_html(report: Report) -> str:
@@ -109,8 +107,8 @@ def _card(finding: Finding, blocks: dict[str, int], read_lines: Callable[[str], 
         "finding": finding,
         "subjects": list(map(printable, rows_of(finding))),
         "checks": list(map(printable, columns_of(finding))),
-        "before_source": {label: text for label, text in details.items() if label not in _AFTER_SOURCE},
-        "after_source": {label: text for label, text in details.items() if label in _AFTER_SOURCE},
+        "before_source": {label: text for label, text in details.items() if label not in REMEDY_LABELS},
+        "after_source": {label: text for label, text in details.items() if label in REMEDY_LABELS},
         "excerpts": [
             (place, _excerpt(place, read_lines(place.path) if number == 0 else []))
             for number, place in enumerate(finding.locations)

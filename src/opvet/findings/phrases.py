@@ -10,6 +10,8 @@ from opvet.findings.model import Finding, Gap, GapKind, Location
 
 DEFAULT_OUT = "opvet-out"
 NO_FAMILY = "no family"
+# The details that say what can be done. They come last, after what happened and where.
+REMEDY_LABELS = ("audit", "fix", "repro", "next")
 NOTHING_CHECKED = "nothing that was asked for could be checked"
 # Controls, line separators, overrides of writing direction, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -45,11 +47,11 @@ def place_of(location: Location) -> str:
     return one_line(f"{path}:{location.line}")
 
 
-def by_family(findings: Iterable[Finding]) -> dict[str | None, list[Finding]]:
+def by_family(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
     """Each family comes where its first finding did."""
-    families: dict[str | None, list[Finding]] = {}
+    families: dict[str, list[Finding]] = {}
     for finding in findings:
-        families.setdefault(finding.family, []).append(finding)
+        families.setdefault(finding.family or NO_FAMILY, []).append(finding)
     return families
 
 

@@ -6,7 +6,16 @@ from rich.console import Console
 from rich.text import Text
 
 from opvet.findings.model import Finding, Report, Severity
-from opvet.findings.phrases import NO_FAMILY, by_family, labelled_lines, one_line, place_of, plural, printable
+from opvet.findings.phrases import (
+    NO_FAMILY,
+    REMEDY_LABELS,
+    by_family,
+    labelled_lines,
+    one_line,
+    place_of,
+    plural,
+    printable,
+)
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 _LABEL_WIDTH = 9
@@ -30,12 +39,10 @@ def to_concise(report: Report) -> str:
 
 def _blocks(report: Report) -> Iterator[Text]:
     families = by_family(finding for finding in report.findings if finding.severity is not Severity.NOTE)
-    has_headings = any(name and len(findings) > 1 for name, findings in families.items())
+    has_headings = any(name != NO_FAMILY and len(findings) > 1 for name, findings in families.items())
     for name, findings in families.items():
         if has_headings:
-            yield Text(
-                one_line(f"== {name or NO_FAMILY}: {plural(len(findings), 'finding')} ==") + "\n", "bold"
-            )
+            yield Text(one_line(f"== {name}: {plural(len(findings), 'finding')} ==") + "\n", "bold")
         yield from map(_in_full, findings)
     notes = [finding for finding in report.findings if finding.severity is Severity.NOTE]
     yield from (_brief(note, with_id=True) for note in notes)
@@ -81,7 +88,7 @@ def _in_full(finding: Finding) -> Text:
 def _probed_lines(finding: Finding) -> dict[str, str]:
     """What was seen, then its harm and its place, and then what can be done about it."""
     lines = labelled_lines(finding)
-    remedies = {label: lines.pop(label) for label in ("audit", "fix", "repro", "next") if label in lines}
+    remedies = {label: lines.pop(label) for label in REMEDY_LABELS if label in lines}
     lines["impact"] = one_line(finding.impact + (f"; family: {finding.family}" if finding.family else ""))
     if places := [f"{place_of(at)}  {one_line(at.label)}".rstrip() for at in finding.locations]:
         lines["source"] = "\n".join(places)

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from opvet.errors import OpvetError
 from opvet.findings import Finding, Format, Report, Scope, render
-from opvet.findings.phrases import DEFAULT_OUT, NO_FAMILY, by_family
+from opvet.findings.phrases import DEFAULT_OUT, by_family
 from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.settings import Settings
 from opvet.probe.run import StrPath, require_checked
@@ -27,10 +27,11 @@ def report(run: StrPath = DEFAULT_OUT, *, source: StrPath | None = None, family:
     Findings get their places in `source`, or in the tree that the probe was given.
     """
     with Run.open_finished(run) as stored:
-        whole = with_focus(_read(stored, source), stored)
+        tree = _tree(stored, source)
+        whole = with_focus(_read(stored, tree), stored)
         require_checked(whole, stored)
         findings = whole.findings if family is None else _of_family(whole, family)
-        placed = replace(whole, findings=located(findings, stored, _tree(stored, source)))
+        placed = replace(whole, findings=located(findings, stored, tree))
     # The other families would look fixed to a baseline.
     return placed if family is None else replace(placed, scope=Scope())
 
@@ -45,35 +46,41 @@ def show(id: str, *, run: StrPath = DEFAULT_OUT, form: Form = "text", source: St
     path, cause = _find(id, Path(run), trials_last=form == "issue")
     with Run.open_finished(path) as stored:
         (evidence,) = (each for each in stored.evidence() if each.cause == cause)
-        whole, settings = _read(stored, None), Settings(**stored.fact("settings"))
-    if form == "issue":
-        single = report_on(cause, path, source)
-        return issue_text(single.findings[0], evidence.script, single.summary)
-    if not evidence.script:
-        raise OpvetError(
-            f"{id} has no {form}: it was seen only after other calls, and no script shows it alone"
-        )
-    if form == "script":
-        return evidence.script
-    assert evidence.failure is not None
-    if (aids := evidence.failure.trial.aids) is None:
-        raise OpvetError(f"{path} is from an older opvet, which stored too little for a test; probe again")
-    return regression_test(evidence.failure, _finding(whole, cause).message, settings, aids)
+        if form == "issue":
+            single = _report_alone(stored, cause, source)
+            return issue_text(single.findings[0], evidence.script, single.summary)
+        if not evidence.script:
+            raise OpvetError(
+                f"{id} has no {form}: it was seen only after other calls, and no script shows it alone"
+            )
+        if form == "script":
+            return evidence.script
+        assert evidence.failure is not None
+        if (aids := evidence.failure.trial.aids) is None:
+            raise OpvetError(
+                f"{path} is from an older opvet, which stored too little for a test; probe again"
+            )
+        title = _finding(_read(stored, None), cause).message
+        return regression_test(evidence.failure, title, Settings(**stored.fact("settings")), aids)
 
 
 def report_on(id: str, run: StrPath, source: StrPath | None) -> Report:
     """A report that holds that finding alone."""
     path, cause = _find(id, Path(run))
     with Run.open_finished(path) as stored:
-        whole = _read(stored, source)
-        findings = located([_finding(whole, cause)], stored, _tree(stored, source))
-        summary = {**whole.summary, "paddle": build_name(stored)}
-    origin = f"Paddle {summary['paddle']} on {summary['device']}, in {path}"
-    return Report(findings, summary, (origin,))
+        return _report_alone(stored, cause, source)
 
 
-def _read(stored: Run, source: StrPath | None) -> Report:
-    return read_report(stored, stored.path.parent.parent, _tree(stored, source))
+def _report_alone(stored: Run, cause: str, source: StrPath | None) -> Report:
+    tree = _tree(stored, source)
+    whole = _read(stored, tree)
+    summary = {**whole.summary, "paddle": build_name(stored)}
+    origin = f"Paddle {summary['paddle']} on {summary['device']}, in {stored.path}"
+    return Report(located([_finding(whole, cause)], stored, tree), summary, (origin,))
+
+
+def _read(stored: Run, tree: Path | None) -> Report:
+    return read_report(stored, stored.path.parent.parent, tree)
 
 
 def _tree(stored: Run, source: StrPath | None) -> Path | None:
@@ -84,7 +91,7 @@ def _tree(stored: Run, source: StrPath | None) -> Path | None:
 
 
 def _of_family(whole: Report, family: str) -> list[Finding]:
-    families = {name or NO_FAMILY: findings for name, findings in by_family(whole.findings).items()}
+    families = by_family(whole.findings)
     if family not in families:
         raise OpvetError(
             f"the run has no family {family!r}; it has {', '.join(map(repr, families)) or 'none'}"
