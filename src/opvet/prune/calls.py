@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from opvet.prune.names import EntityIndex
 from opvet.registry.contexts import ANY_CONTEXT, Contexts, contexts_of, mentioned_contexts
-from opvet.registry.entities import Entity, EntityReader, Namespace
+from opvet.registry.entities import Entity, EntityReader, Namespace, entity_of
 from opvet.registry.name_uses import NameUse, function_name
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry
@@ -59,11 +59,9 @@ class CallGraph:
         self._followed: set[tuple[SourceFile, Entity, str]] = set()
 
     def needs_of_registration(self, registration: Registration) -> Iterator[Need]:
-        site = registration.site
-        text = f"{registration.function} {registration.body}"
-        entity = Entity(EntityKind.SYMBOL, "", None, site.file, site.start, site.spans[-1][1], text)
+        entity = entity_of(registration)
         own = function_name(registration).name
-        for need in self._follow(site.file, entity, contexts_of(registration)):
+        for need in self._follow(entity.file, entity, contexts_of(registration)):
             # It instantiates its own function, even if the definition is outside the tree.
             if not (need.caller is entity and need.name == own and isinstance(need.target, Registration)):
                 yield need

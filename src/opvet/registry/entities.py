@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from opvet.registry.reader import RegisteringSite
+from opvet.registry.reader import RegisteringSite, Registration
 from opvet.source.file import SourceFile
 from opvet.source.kinds import EntityKind, classify
 from opvet.source.lexer import WORD, Span, arguments, blanked, mask
@@ -42,6 +42,12 @@ class Entity:
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(self.text.encode("latin-1").translate(_SEPARATORS).decode().split())
+
+
+def entity_of(registration: Registration) -> Entity:
+    """The code that a registration compiles: its function, and its body."""
+    site, text = registration.site, f"{registration.function} {registration.body}"
+    return Entity(EntityKind.SYMBOL, "", None, site.file, site.start, site.spans[-1][1], text)
 
 
 class EntityReader:

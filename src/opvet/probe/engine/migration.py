@@ -60,7 +60,7 @@ def _decode(fields: dict[str, Any]) -> Any:
 
 def _case(check: str, call: Call, asked: dict[str, Any]) -> Case:
     program = Program(call, tuple(asked.get("wrt", ())))
-    floating = tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)
+    floating = call.trainable_inputs
     if check == "large-tensor" and asked["side"] == "backward":
         program = replace(program, wrt=floating, backward=Backward(varied=False))
     if check == "reference" and "rule" not in asked:

@@ -54,7 +54,7 @@ def kernels_of(worker: Worker, build: Build, names: Sequence[str]) -> list[list[
     operator = operator_for(worker, build, names)
     programs = [met.program for met in operator.fatal if met.ending.kind not in BY_LIMIT]
     for call in (variant.call for variant in operator.variants):
-        programs.append(Program(call, tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)))
+        programs.append(Program(call, call.trainable_inputs))
     worker.refresh()  # or what discovery has run would not run again
     worker.take_launches()
     found = set()

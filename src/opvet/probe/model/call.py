@@ -103,6 +103,14 @@ class Call(Storable):
     def is_complex(self) -> bool:
         return any(spec.dtype in COMPLEX_DTYPES for spec in self.tensors)
 
+    @property
+    def has_empty_input(self) -> bool:
+        return any(spec.size == 0 for spec in self.tensors)
+
+    @property
+    def trainable_inputs(self) -> tuple[int, ...]:
+        return tuple(i for i, spec in enumerate(self.tensors) if spec.trainable)
+
     @cached_property
     def data_inputs(self) -> list[int]:
         """The inputs that carry the op's dtype, as opposed to indices, masks and sizes."""

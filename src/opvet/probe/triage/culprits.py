@@ -71,7 +71,8 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
         raisers = _kernels(atlas, failure, guilty) if failure.kind == "raises" else []
         definition = _backward_definition(atlas, failure)
         # An op has to take an empty tensor whoever passes it. Other conditions are for its caller to meet.
-        return [*raisers, *definition] if _has_empty_input(failure) else [*definition, *raisers]
+        is_empty = failure.trial.program.call.has_empty_input
+        return [*raisers, *definition] if is_empty else [*definition, *raisers]
     return _kernels_and_guards(atlas, failure, guilty)
 
 
@@ -171,14 +172,10 @@ def _is_about_binding(failure: Failure) -> bool:
     if not is_indexing(failure) or program.static:
         return False
     has_no_grad_kernel = failure.in_backward and not any("_grad" in name for name in failure.guilty)
-    is_misrouted = failure.kind == "wrong" and _has_empty_input(failure)
+    is_misrouted = failure.kind == "wrong" and program.call.has_empty_input
     is_laid_out_wrongly = failure.has_wrong_shape or is_misrouted or failure.trial.when == "on a view"
     is_detached = failure.fault == "gives no gradient"
     return has_no_grad_kernel or is_detached or (is_laid_out_wrongly and not failure.in_backward)
-
-
-def _has_empty_input(failure: Failure) -> bool:
-    return any(spec.size == 0 for spec in failure.trial.program.call.tensors)
 
 
 def _usual_method(failure: Failure) -> str:
@@ -252,7 +249,7 @@ def _suspects_in(atlas: Atlas, failure: Failure, work: Delegation) -> list[Routi
     # What is frozen or unused is a null pointer, which the kernel's own function meets first.
     lacks_tensor = failure.trial.program.frozen or failure.case.check.rule == "unused-output"
     core = [work.core] if work.core and not lacks_tensor else []
-    if _has_empty_input(failure) or failure.trial.when == RESIZED:
+    if failure.trial.program.call.has_empty_input or failure.trial.when == RESIZED:
         first = [_gate(work)]
     elif failure.kind == "wrong":
         first = [] if failure.needs_poison or failure.has_wrong_shape else core

@@ -47,7 +47,7 @@ class Observer:
             self.problem = "its result is not a few dense tensors"
             return None
         forward = self._lab.attempt(Program(call))
-        wrt = tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)
+        wrt = call.trainable_inputs
         # A backward that fails leaves the variant without gradients, and the gradient checks report it.
         trained = self._lab.attempt(Program(call, wrt))
         if trained.error and trained.error.stage == "forward" and not trained.error.killed:

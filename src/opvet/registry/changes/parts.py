@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from itertools import groupby
 
 from opvet.registry.contexts import ANY_CONTEXT, Contexts, contexts_of, mentioned_contexts
-from opvet.registry.entities import Entity, EntityReader
+from opvet.registry.entities import Entity, EntityReader, entity_of
 from opvet.registry.forms import FORMS
 from opvet.registry.name_uses import namespace_aliases
 from opvet.registry.reader import RegisteringSite, Registration
@@ -132,10 +132,8 @@ class PartReader:
 
 
 def _registration_part(registration: Registration) -> Part:
-    site = registration.site
-    text = f"{registration.function} {registration.body}"
-    entity = Entity(EntityKind.SYMBOL, "", None, site.file, site.start, site.spans[-1][1], text)
-    return Part(entity, "", "", text, site.spans, registration)
+    entity = entity_of(registration)
+    return Part(entity, "", "", entity.text, registration.site.spans, registration)
 
 
 def _parts_of(entities: list[Entity]) -> Iterator[Part]:

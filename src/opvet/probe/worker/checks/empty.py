@@ -156,7 +156,7 @@ class Empty(Check):
 
     @classmethod
     def owns(cls, program: Program) -> bool:
-        return any(spec.size == 0 for spec in program.call.tensors)
+        return program.call.has_empty_input
 
 
 def _gives_empty_result(seen: Observation) -> bool:

@@ -19,7 +19,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
-from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, Check, NotRun, Trial
 from opvet.probe.model.expectations import HasShape, Present, same_gradients
 from opvet.probe.model.observation import Subject
@@ -45,11 +44,11 @@ class Gradient(Check):
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         for variant in operator.variants:
             call = conditions.in_double(variant.call)
-            if not variant.differentiable or not _trainable(call):
+            if not variant.differentiable or not call.trainable_inputs:
                 continue
             if variant.kind == "dtype" and not (call.is_complex and variant.gradients):
                 continue  # a missing grad kernel is for grad-dtype to report
-            program = Program(call, _trainable(call), magnitudes=operator.magnitudes_of(variant))
+            program = Program(call, call.trainable_inputs, magnitudes=operator.magnitudes_of(variant))
             yield Case(cls(), program)
             if variant.gradients and not call.is_complex:
                 yield Case(cls(at_zero=True), program)
@@ -78,7 +77,7 @@ class Gradient(Check):
         suspects = list(seen.gradients)
         if program.frozen:
             # The call with nothing frozen is a case of its own, so only what differs from it is measured.
-            whole = lab.attempt(replace(program, wrt=_trainable(program.call)))
+            whole = lab.attempt(replace(program, wrt=program.call.trainable_inputs))
             changed = [
                 e.subject
                 for e in same_gradients("", whole)
@@ -87,7 +86,3 @@ class Gradient(Check):
             lab.hold(replace(trial, expect=[Present("gives no gradient", subject) for subject in changed]))
             suspects = suspects if whole.error else [subject.index for subject in changed]
         lab.hold(replace(trial, expect=broken_slopes(lab, program, seen, suspects, "gives a wrong gradient")))
-
-
-def _trainable(call: Call) -> tuple[int, ...]:
-    return tuple(i for i, spec in enumerate(call.tensors) if spec.trainable)
