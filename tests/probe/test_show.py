@@ -52,6 +52,16 @@ def stops(x):
 def unwritten(x):
     return x.sum(0)
 """
+DIES_THE_THIRD_TIME = """\
+import ctypes
+
+def dies(x):
+    with open("tries", "a") as tries:
+        tries.write("x")
+        if tries.tell() == 3:
+            ctypes.string_at(0)
+    return x * 2
+"""
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +108,16 @@ def test_exported_tests_fail_until_the_op_is_mended(tmp_path):
     (tmp_path / "mine.py").write_text(MENDED)
     assert run_tests(paths) == "OK"
     assert run_script(stop).returncode == 0
+
+
+def test_an_exported_test_fails_on_a_crash_that_some_processes_survive(tmp_path):
+    (tmp_path / "mine.py").write_text(FAULTY)
+    op = CustomOp(tmp_path / "mine.py", "dies(float32[2, 3])")
+    (finding,) = probe(ops=[op], checks=["empty"], out=tmp_path / "out", jobs=1).findings
+    path = export(finding, tmp_path / "out", tmp_path)
+    (tmp_path / "mine.py").write_text(DIES_THE_THIRD_TIME)
+    assert run_tests([path]) == "FAILED (failures=1)"
+    assert (tmp_path / "tries").read_text() == "xxx"
 
 
 def test_a_test_from_an_old_wheel_passes_on_the_one_that_fixed_it(paddle_python, tmp_path):

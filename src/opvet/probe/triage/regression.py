@@ -12,6 +12,8 @@ from opvet.probe.model.settings import Settings
 from opvet.probe.triage.harm import family_of, is_fixed_by_refusal
 from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE
 
+_TRIES_TO_CRASH = 5
+
 
 def regression_test(failure: Failure, title: str, settings: Settings, aids: Aids) -> str:
     """It has the steps of the script that was seen to fail, and needs only NumPy and Paddle."""
@@ -22,7 +24,8 @@ def regression_test(failure: Failure, title: str, settings: Settings, aids: Aids
     method = "test_" + re.sub(r"\W", "_", topic.lower())
     name = "".join(word.capitalize() for word in re.split(r"[\W_]+", f"{short_name(failure.api)} {topic}"))
     if failure.is_death or listing.fills_memory or aids.guard_pages:
-        helpers, body = _in_own_process(listing, aids)
+        may_survive = failure.kind == "signal" and not failure.trial.program.huge  # huge ones are too slow
+        helpers, body = _in_own_process(listing, aids, repeated=may_survive)
         methods = [f"def {method}(self):", *indented(body)]
     else:
         helpers, methods = [], _in_this_process(listing, failure, aids, method)
@@ -62,7 +65,7 @@ def _in_this_process(listing: Listing, failure: Failure, aids: Aids, method: str
     ]
 
 
-def _in_own_process(listing: Listing, aids: Aids) -> tuple[list[str], list[str]]:
+def _in_own_process(listing: Listing, aids: Aids, *, repeated: bool) -> tuple[list[str], list[str]]:
     """What stands before the class, and the body of its test."""
     helpers = ["\n".join(map(wrapped, ["def steps():", *indented([*listing.start, *listing.steps])]))]
     body = ["environment = dict(os.environ)"]
@@ -81,10 +84,19 @@ def _in_own_process(listing: Listing, aids: Aids) -> tuple[list[str], list[str]]
     else:
         body = []
     environment = ", env=environment" if body else ""
+    attempt = [
+        f"child = subprocess.run(command, capture_output=True{environment})",
+        'self.assertEqual(child.returncode, 0, child.stderr.decode(errors="replace"))',
+    ]
+    if repeated:
+        attempt = [
+            f"for _ in range({_TRIES_TO_CRASH}):  # a damaged heap does not kill every process",
+            *indented(attempt),
+        ]
     return helpers, [
         *body,
         "# A crash, or a changed allocator, must not reach the other tests.",
         "code = \"import runpy, sys; runpy.run_path(sys.argv[1])['steps']()\"",
-        f'child = subprocess.run([sys.executable, "-c", code, __file__], capture_output=True{environment})',
-        'self.assertEqual(child.returncode, 0, child.stderr.decode(errors="replace"))',
+        'command = [sys.executable, "-c", code, __file__]',
+        *attempt,
     ]
