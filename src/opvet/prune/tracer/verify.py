@@ -41,6 +41,8 @@ def verify_kernels(session: Session, baseline: ModelRun, kept: Iterable[str]) ->
 def _eraser(session: Session) -> Path:
     build, library = WheelBuild(session.interpreter), session.scratch / "erase.so"
     [command] = build.commands_for(_SOURCE)
+    # Use our own instances of inline functions. The wheel's need AVX-512, which not every CPU has.
+    command = command.with_flags("-Wl,-Bsymbolic-functions")
     compiled = Compiler().compile(command, output=library, product="library")
     if compiled.verdict != "passed":
         raise OpvetError(f"--verify cannot compile against {build.include}:\n{compiled.message}")
