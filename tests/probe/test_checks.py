@@ -54,7 +54,6 @@ SILENT = [
     ("composite", "gelu"),
     ("inplace", "relu"),
     ("amp", "__setitem__"),
-    ("amp", "exp"),
     ("large-shape", "relu"),
     ("reference", "square"),
     ("reference", "strided_slice"),
@@ -172,16 +171,27 @@ def test_a_check_that_cannot_run_says_why(report):
     assert not [reason for reason in report.summary["reasons"]["not_run"] if "the check itself" in reason]
 
 
-def test_planted_in_place_and_amp_defects(tmp_path):
-    names = ("scribbles", "double_", "third_", "cancels", "sound", "far_from_zero")
+def test_planted_in_place_defects(tmp_path):
+    names = ("scribbles", "double_", "third_", "sound", "far_from_zero")
     op = python_op(*(f"{name}(float32[2, 3])" for name in names))
-    report = probe(ops=[op], checks=["inplace", "amp", "gradient"], out=tmp_path)
+    report = probe(ops=[op], checks=["inplace", "gradient"], out=tmp_path)
     assert status(report, "gradient", "far_from_zero") == "not_run"
     assert findings(report, "inplace", "scribbles")[0].message == "scribbles changes its input"
     assert "third_ differs from its twin" in [f.message for f in findings(report, "inplace", "third_")]
     assert not [f for f in findings(report, "inplace", "double_") if "to_static" not in f.message]
-    assert "far from float32" in findings(report, "amp", "cancels")[0].message
-    assert status(report, "amp", "sound") == status(report, "inplace", "sound") == "passed"
+    assert status(report, "inplace", "sound") == "passed"
+
+
+def test_amp_judges_bfloat16_only_on_a_cpu_that_has_it(tmp_path):
+    op = python_op("cancels(float32[2, 3])", "sound(float32[2, 3])")
+    report = probe(["paddle.exp"], ops=[op], checks=["amp"], out=tmp_path)
+    if "avx512bw" in Path("/proc/cpuinfo").read_text().split():
+        assert "far from float32" in findings(report, "amp", "cancels")[0].message
+        assert status(report, "amp", "sound") == status(report, "amp", "exp") == "passed"
+    else:
+        assert not report.findings
+        assert status(report, "amp", "cancels") == status(report, "amp", "exp") == "not_run"
+        assert "this CPU cannot run oneDNN's bfloat16 kernels" in report.summary["reasons"]["not_run"]
 
 
 def test_square_has_no_rule_on_2_6_2_and_one_on_3_3_1(report, paddle_python, tmp_path):

@@ -37,6 +37,11 @@ def has_static_amp() -> bool:
     return hasattr(paddle.base.core, "_get_amp_attrs")
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether oneDNN's bfloat16 kernels can run here. On x86 they need AVX-512."""
+    return bool(paddle.base.core.supports_bfloat16())
+
+
 def eager_amp_engages(level: str, dtype: str) -> bool:
     """auto_cast turns itself off, with a warning at most, on a device that lacks the dtype."""
     with paddle.amp.auto_cast(level=level, dtype=dtype):

@@ -44,6 +44,11 @@ def lacks_static_kernel(message: str) -> bool:
     return bool(_NO_STATIC_KERNEL.search(message))
 
 
+def is_foreign_exception(summary: str) -> bool:
+    """Whether a library below Paddle threw, such as oneDNN. The executor drops its message."""
+    return summary == "RuntimeError: std::exception"
+
+
 def missing_kernel(summary: str) -> str:
     """The kernel that is not registered for a dtype, if that is the error."""
     found = _MISSING_KERNEL.search(summary)

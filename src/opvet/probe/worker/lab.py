@@ -36,6 +36,7 @@ class Lab:
 
     empty_tensors_get_gradients = staticmethod(compat.empty_tensors_get_gradients)
     has_static_amp = staticmethod(compat.has_static_amp)
+    cpu_has_bfloat16 = staticmethod(compat.cpu_has_bfloat16)
     eager_amp_engages = staticmethod(compat.eager_amp_engages)
 
     def __init__(

@@ -27,7 +27,7 @@ from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Amp, Program, Static
 from opvet.probe.model.settings import Settings
 from opvet.reference.precision import round_to_dtype
-from opvet.target.messages import lacks_static_kernel
+from opvet.target.messages import is_foreign_exception, lacks_static_kernel
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -91,7 +91,7 @@ class MixedPrecision(Check):
                 cast, call=replace(cast.call, on_copy=False), static=Static(), outputs=wanted.outputs
             )
             trial = replace(trial, program=static)
-            _require_static_casts(trial, program, lab)
+            _require_static_casts(trial, program, self.dtype, lab)
         seen = lab.hold(trial)
         if not seen.error:
             expect = _near_float32(wanted, seen) if self.low is None else _keeps_target(tensors[0], wanted)
@@ -114,7 +114,7 @@ def _representable(call: Call, dtype: str) -> Call:
     return call.with_tensors(tensors)
 
 
-def _require_static_casts(trial: Trial, plain: Program, lab: Lab) -> None:
+def _require_static_casts(trial: Trial, plain: Program, dtype: str, lab: Lab) -> None:
     if not lab.has_static_amp():
         raise NotRun("eager AMP does nothing on this device, and this Paddle has no static AMP")
     before = lab.attempt(replace(plain.direct, static=Static(runs=False)))
@@ -126,6 +126,8 @@ def _require_static_casts(trial: Trial, plain: Program, lab: Lab) -> None:
     error = seen.error or lab.observe(trial).error
     if error and lacks_static_kernel(error.message):
         raise NotRun("this device has no such low-precision kernel")
+    if error and is_foreign_exception(error.summary) and dtype == "bfloat16" and not lab.cpu_has_bfloat16():
+        raise NotRun("this CPU cannot run oneDNN's bfloat16 kernels")
 
 
 def _near_float32(wanted: Observation, seen: Observation) -> list[Expectation]:
