@@ -1,0 +1,89 @@
+"""Compile and link kernel sources so that an installed Paddle can load them."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opvet.errors import OpvetError
+from opvet.files import cache_dir
+from opvet.target.command import CompileCommand, invocation_of
+from opvet.target.interpreter import Interpreter
+from opvet.target.wheel import WheelBuild
+
+KERNELS = Path("paddle/phi/kernels")
+_OWN_HEADERS = Path(__file__).with_name("headers")
+# Paddle 2 has all of phi in its Python module. Either CBLAS serves the calls that the headers make.
+_LIBRARIES = (
+    "libs/libphi*.so",
+    "libs/libcommon.so",
+    "base/libpaddle.so",
+    "libs/libmklml*",
+    "libs/libopenblas*",
+)
+_LINKER_LINES_SHOWN = 8
+
+
+class LoadableBuild:
+    """The wheel's headers fix the layout of tensors and contexts, so they win over those of `tree`.
+
+    The exceptions are the headers of its kernels, and `headers`.
+    """
+
+    def __init__(self, interpreter: Interpreter, tree: Path | None, headers: Sequence[Path] = ()) -> None:
+        self._wheel = WheelBuild(interpreter)
+        self.include = self._wheel.include
+        paddle = interpreter.paddle_dir
+        self.libraries = [path for pattern in _LIBRARIES for path in sorted(paddle.glob(pattern))]
+        self._tree = tree
+        self._view = _view_of(tree, headers) if tree else None
+
+    def command_for(self, source: Path) -> CompileCommand:
+        [command] = self._wheel.commands_for(source)
+        command = command.with_flags("-fPIC", "-O1", "-I", str(_OWN_HEADERS))
+        if self._tree is None:
+            return command
+        return command.with_flags("-I", str(self._view), "-idirafter", str(self._tree))
+
+    def with_real_paths(self, message: str) -> str:
+        return message.replace(str(self._view), str(self._tree)) if self._view else message
+
+    def link(self, objects: Mapping[CompileCommand, Path], made: Path, options: Sequence[str]) -> str:
+        """Make a shared library. Gives the linker's errors, or "" if it succeeds."""
+        program = invocation_of(next(iter(objects))).compiler
+        # Without -Bsymbolic the wheel's instances of the same templates would win over these.
+        binding = "-Wl,-Bsymbolic,--allow-shlib-undefined,--as-needed"
+        done = subprocess.run(
+            [*program, "-shared", "-o", made, binding, *objects.values(), *options, *self.libraries],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={**os.environ, "LC_ALL": "C"},
+        )
+        if done.returncode == 0:
+            return ""
+        said = os.fsdecode(done.stderr)
+        for command, path in objects.items():
+            said = said.replace(str(path), os.path.relpath(command.source))
+        missing = [line[line.find("undefined ") :] for line in said.splitlines() if "undefined " in line]
+        lines = list(dict.fromkeys(missing or said.splitlines()))[:_LINKER_LINES_SHOWN]
+        return "\n".join(lines) or f"the linker exited with {done.returncode}"
+
+
+def _view_of(tree: Path, headers: Sequence[Path]) -> Path:
+    """An include folder that shows only these parts of the tree. Its name never varies, for the cache."""
+    tree = tree.resolve()
+    given = [header.relative_to(tree) for header in headers if header.is_relative_to(tree)]
+    parts = [KERNELS, *sorted(part for part in given if not part.is_relative_to(KERNELS))]
+    view = cache_dir() / "views" / hashlib.sha256(ascii((tree, parts)).encode()).hexdigest()[:20]
+    try:
+        for part in parts:
+            (view / part).parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (view / part).symlink_to(tree / part)
+    except OSError as error:
+        raise OpvetError(f"cannot write in {cache_dir()}: {error.strerror}; set OPVET_CACHE_DIR") from error
+    return view
