@@ -1,13 +1,17 @@
 """Each kind of text file opens as editors and shells save it."""
 
 import json
+import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from permissions import needs_root
 
 from opvet import OpvetError
-from opvet.files import decode_text
+from opvet.files import decode_text, write_atomically
 from opvet.findings import Baseline
 from opvet.probe.calls import read_calls
 from opvet.prune.keeplist import read_keep_list
@@ -74,3 +78,29 @@ def test_unicode_text_comes_back_whole(lines, newline, encoding, mark):
 @given(st.sampled_from([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"\0\0", b"a\0"]), st.binary(max_size=20))
 def test_no_bytes_stop_the_decoder(start, rest):
     assert "\r" not in decode_text(start + rest)
+
+
+@needs_root
+def test_a_replaced_file_keeps_its_owner(tmp_path):
+    path = tmp_path / "keep.json"
+    path.write_text("old")
+    os.chown(path, 4321, 8765)
+    path.chmod(0o640)
+    write_atomically(path, b"new")
+    status = path.stat()
+    assert (path.read_text(), status.st_uid, status.st_gid, status.st_mode) == ("new", 4321, 8765, 0o100640)
+
+
+@needs_root
+def test_another_users_file_is_overwritten_and_stays_theirs():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o777)
+        path = Path(folder, "keep.json")
+        path.write_text("old")
+        path.chmod(0o666)
+        os.seteuid(4321)
+        try:
+            write_atomically(path, b"new")
+        finally:
+            os.seteuid(0)
+        assert (path.read_text(), path.stat().st_uid, list(Path(folder).iterdir())) == ("new", 0, [path])

@@ -32,15 +32,31 @@ def read_text(path: Path, errors: str = "replace") -> str:
     return decode_text(path.read_bytes(), errors)
 
 
+def copy_ownership(original: Path, copy: Path) -> None:
+    """The owner, group and mode. Raises PermissionError if this user may not give them."""
+    old, new = original.stat(), copy.stat()
+    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        os.chown(copy, old.st_uid, old.st_gid, follow_symlinks=False)
+    shutil.copymode(original, copy)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, keeping its mode, so that a reader or a kill never sees half a file."""
+    """Replace `path` in one step, so that a reader or a kill never sees half a file.
+
+    It keeps its owner, group and mode. If this user cannot give those to a new file, it is overwritten.
+    """
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".opvet-{uuid.uuid4().hex}.tmp")
     try:
         draft.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        try:
+            if path.exists():
+                copy_ownership(path, draft)
+        except PermissionError:
+            draft.unlink()
+            path.write_bytes(content)
+        else:
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

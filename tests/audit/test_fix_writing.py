@@ -9,13 +9,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from permissions import needs_root
 from registry.trees import register, write
 
 from opvet import OpvetError
 from opvet.audit.fixes.writing import is_interrupted, recover, write_changes
 from opvet.prune import prune, undo
 
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files to other users")
 NAMES = ["a.cc", "my kernels/b.cu", "z.h"]
 USER, GROUP = 4321, 8765
 

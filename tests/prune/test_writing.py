@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -150,3 +152,18 @@ def test_verify_after_a_write_checks_that_write(tree, opvet):
     failed = opvet("prune", tree, "--verify")
     assert failed.returncode == 1
     assert "FAILED: k0.cc: a0 (GPU; float32) is planned and not registered" in failed.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [(["--diff"], 0), (["--format", "json"], 0), (["--write"], 0), (["--keep", "gone.txt"], 2)],
+)
+def test_a_closed_pipe_changes_neither_the_work_nor_the_exit_code(tree, arguments, code):
+    before = snapshot(tree)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "opvet", "prune", tree, *arguments]
+    done = subprocess.run(command, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert done.returncode == code
+    assert (snapshot(tree) != before) == ("--write" in arguments)

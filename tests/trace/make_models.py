@@ -1,5 +1,6 @@
 """Saves the models that the trace tests use, with the Paddle that runs this: make_models.py FOLDER NAME..."""
 
+import shutil
 import sys
 import zlib  # noqa: F401 - loaded after Paddle 2, it binds to the copy in that and crashes
 
@@ -53,6 +54,16 @@ MODELS = {
     "noisy": (Noisy, ROWS),
 }
 
+
+def save_as_paddle_1(prefix, folder):
+    """A `__model__` with a file for each weight. Needs a Paddle that saves .pdmodel files."""
+    paddle.enable_static()
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    program, _, _ = paddle.static.load_inference_model(prefix, executor)
+    paddle.static.save_vars(executor, folder, program, predicate=paddle.static.io.is_persistable)
+    shutil.copy(f"{prefix}.pdmodel", f"{folder}/__model__")
+
+
 if __name__ == "__main__":
     paddle.seed(0)
     for name in sys.argv[2:]:
@@ -61,3 +72,5 @@ if __name__ == "__main__":
         layer.eval()
         static = paddle.jit.to_static(layer, input_spec=[spec], full_graph=True)
         paddle.jit.save(static, f"{sys.argv[1]}/{name}")
+    if "branching" in sys.argv[2:] and paddle.__version__.startswith("2."):
+        save_as_paddle_1(f"{sys.argv[1]}/branching", f"{sys.argv[1]}/separate")

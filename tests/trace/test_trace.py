@@ -1,6 +1,8 @@
 """`opvet trace` on real models and real wheels."""
 
 import json
+import os
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -86,6 +88,70 @@ def test_kernel_list_warns_of_what_cmake_cannot_see(opvet, saved):
     assert {"sin", "cos"} < set(done.stdout.strip().split(";"))
     assert "onednn" not in done.stdout
     assert "cannot see cos (CPU)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "weights", "version"),
+    [
+        ("__model__", None, "2.6.2"),
+        ("__model__", None, "3.3.1"),
+        ("__model__", "__params__", "3.0.0"),
+        ("model", "params", "3.3.1"),
+        ("inference.pdmodel", "best weights.bin", "3.3.1"),
+    ],
+)
+def test_a_model_is_traced_as_it_is_shipped(saved, paddle_python, tmp_path, program, weights, version):
+    folder = tmp_path / "my model"
+    if weights is None:
+        shutil.copytree(saved("2.6.2") / "separate", folder)
+    else:
+        folder.mkdir()
+        shutil.copy(saved("2.6.2") / "branching.pdmodel", folder / program)
+        shutil.copy(saved("2.6.2") / "branching.pdiparams", folder / weights)
+    (folder / "infer_cfg.yml").write_text("\nmode: paddle\n")
+    result = trace(folder, python=paddle_python(version))
+    assert list(result.models) == [str(folder / program)]
+    assert {"load" if weights is None else "load_combine", "sin", "cos"} <= result.keep_list.names
+    guessed = [warning for warning in result.warnings if "the only weights beside it" in warning]
+    assert len(guessed) == (weights == "best weights.bin")
+
+
+def test_weights_that_cannot_be_told_apart_are_named_by_the_user(opvet, saved, tmp_path):
+    shutil.copy(saved("3.3.1") / "lstm.json", tmp_path)
+    shutil.copy(saved("3.3.1") / "lstm.pdiparams", tmp_path / "best.pdiparams")
+    shutil.copy(saved("3.3.1") / "branching.pdiparams", tmp_path / "other.pdiparams")
+    assert "any of best.pdiparams, other.pdiparams" in opvet("trace", ".").stderr
+    wrong = opvet("trace", ".", "--params", "other.pdiparams")
+    assert "has 2 whole tensors, where the model has 11 weights" in wrong.stderr
+    right = opvet("trace", ".", "--params", "best.pdiparams")
+    assert (right.returncode, right.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("version", "spoil", "message"),
+    [
+        ("3.3.1", Path.unlink, "its weights are missing; give"),
+        ("2.6.2", Path.unlink, "its weights are missing; give"),
+        ("3.3.1", lambda path: path.write_bytes(b""), "is empty"),
+        ("3.3.1", lambda path: path.write_text("version https://git-lfs"), "git lfs pull"),
+        ("3.3.1", lambda path: os.truncate(path, path.stat().st_size - 4), "has 1 whole tensors"),
+    ],
+)
+def test_a_model_without_its_weights_is_an_error(saved, paddle_python, tmp_path, version, spoil, message):
+    # The other model's weights must not be taken in their place.
+    for path in (*saved(version).glob("branching.*"), *saved(version).glob("lstm.*")):
+        shutil.copy(path, tmp_path)
+    spoil(tmp_path / "branching.pdiparams")
+    with pytest.raises(OpvetError, match=message):
+        trace(tmp_path / "branching", python=paddle_python(version))
+
+
+def test_a_missing_file_of_separate_weights_is_named(saved, tmp_path):
+    folder = shutil.copytree(saved("2.6.2") / "separate", tmp_path / "model")
+    [weight] = folder.glob("*.w_0")
+    weight.unlink()
+    with pytest.raises(OpvetError, match=f"weights are missing: {weight.name}"):
+        trace(folder)
 
 
 def test_an_input_that_does_not_fit_is_named(saved):

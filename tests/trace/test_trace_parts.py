@@ -111,6 +111,8 @@ def test_a_tree_tells_what_kernel_list_cannot_see(tmp_path):
         (["--shape", "1,3"], "name the input too"),
         (["--shape", "x=1,-3"], "not a list of sizes"),
         (["--input", "x=m.json"], "not a .npy file"),
+        (["--params", "gone"], "--params gone is not a file"),
+        (["--params", "m.json", "--params", "m.json"], "once for each model"),
         (["--out", "m.json"], "is not a traced keep-list"),
     ],
 )

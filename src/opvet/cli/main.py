@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from opvet import OpvetError
 from opvet.cli import commands
+from opvet.cli.pipes import outlast_closed_pipes
 
 if TYPE_CHECKING:
     import typer
@@ -29,6 +30,7 @@ def build_app(arguments: list[str]) -> "typer.Typer":
 
 
 def main() -> None:
+    outlast_closed_pipes()
     try:
         build_app(sys.argv[1:])(prog_name="opvet")
     except KeyboardInterrupt:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from opvet.errors import OpvetError
+from opvet.files import copy_ownership
 from opvet.source.signals import held_signals
 
 FORMAT_VERSION = 1
@@ -214,9 +215,7 @@ def _write_draft(path: Path, content: bytes) -> Path | None:
         _discard(draft)
         with draft.open("xb") as stream:
             if path.exists():
-                old, new = path.stat(), draft.stat()
-                if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-                    os.fchown(stream.fileno(), old.st_uid, old.st_gid)
+                copy_ownership(path, draft)
                 shutil.copystat(path, draft)
                 os.utime(draft)  # a build must see that the file is new
             stream.write(content)

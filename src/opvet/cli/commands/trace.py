@@ -1,7 +1,6 @@
 """`opvet trace`."""
 
 import json
-import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +8,16 @@ from typing import Annotated
 
 import typer
 
+from opvet.cli.model_options import (
+    InputsOption,
+    NewIrOption,
+    OptimizeOption,
+    ParamsOption,
+    ShapesOption,
+    TimeoutOption,
+    input_files,
+    input_shapes,
+)
 from opvet.errors import OpvetError
 from opvet.files import open_text, write_atomically
 from opvet.prune.tracer.kernel_list import kernel_list_option
@@ -29,7 +38,7 @@ class Device(StrEnum):
 def command(
     models: Annotated[
         list[Path],
-        typer.Argument(metavar="MODEL...", help="A .json or .pdmodel file, its prefix or its folder."),
+        typer.Argument(metavar="MODEL...", help="A saved program, its prefix or its folder."),
     ],
     python: Annotated[str | None, typer.Option(help="The Python that has the Paddle to trace on.")] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the keep-list to this file.")] = None,
@@ -43,21 +52,17 @@ def command(
     keep: Annotated[
         Path | None, typer.Option(help="Verify this keep-list in place of the traced one.")
     ] = None,
-    inputs: Annotated[
-        list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="A sample input. Repeatable.")
-    ] = None,
-    shapes: Annotated[
-        list[str] | None,
-        typer.Option("--shape", metavar="NAME=1,3,224,224", help="A made-up input's shape. Repeatable."),
-    ] = None,
+    parameters: ParamsOption = None,
+    inputs: InputsOption = None,
+    shapes: ShapesOption = None,
     device: Annotated[Device, typer.Option(help="Where the models run.")] = Device.CPU,
     onednn: Annotated[bool | None, typer.Option(help="Use oneDNN. By default, as Paddle does.")] = None,
-    optimize: Annotated[bool, typer.Option(help="Run Paddle's optimising passes.")] = True,
-    new_ir: Annotated[bool, typer.Option("--new-ir", help="Run a .pdmodel through PIR.")] = False,
+    optimize: OptimizeOption = True,
+    new_ir: NewIrOption = False,
     tree: Annotated[
         Path | None, typer.Option(help="Paddle's sources, to tell exactly what KERNEL_LIST cannot see.")
     ] = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one run of all the models.")] = 600,
+    timeout: TimeoutOption = 600,
     exit_zero: Annotated[bool, typer.Option("--exit-zero", help="Exit 0 even if --verify fails.")] = False,
 ) -> None:
     """List the kernels that saved models need, for `opvet prune --keep`."""
@@ -68,8 +73,9 @@ def command(
     result = trace(
         models,
         python=python,
-        inputs=_pairs(inputs, "--input", "image=sample.npy"),
-        shapes={name: _shape(text) for name, text in _pairs(shapes, "--shape", "image=1,3,224,224").items()},
+        parameters=parameters or (),
+        inputs=input_files(inputs),
+        shapes=input_shapes(shapes),
         device=device.value,
         onednn=onednn,
         optimize=optimize,
@@ -99,23 +105,6 @@ def command(
 def _head(path: Path) -> str:
     with open_text(path.open("rb")) as file:
         return file.read(200)
-
-
-def _pairs(options: list[str] | None, flag: str, example: str) -> dict[str, str]:
-    pairs = {}
-    for option in options or ():
-        name, equals, value = option.partition("=")
-        if not (name and equals and value):
-            raise OpvetError(f"{flag} {option}: name the input too, as in {flag} {example}")
-        pairs[name] = value
-    return pairs
-
-
-def _shape(text: str) -> list[int]:
-    sizes = re.split(r"\s*[,x]\s*", text.strip("[]() ,"))
-    if not all(size.isdecimal() for size in sizes):
-        raise OpvetError(f"--shape: {text} is not a list of sizes, such as 1,3,224,224")
-    return list(map(int, sizes))
 
 
 def _table(result: Trace) -> str:

@@ -1,6 +1,5 @@
 """`opvet trace`: the kernels that saved models need."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,19 +7,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from opvet.errors import OpvetError
 from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
 from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
 from opvet.prune.tracer.logs import KernelUse, Request, any_variant
-from opvet.prune.tracer.models import find_model
-from opvet.prune.tracer.session import ModelRun, Session
+from opvet.prune.tracer.models import StrPath, StrPaths, find_models
+from opvet.prune.tracer.session import ModelRun, Session, run_settings
 from opvet.prune.tracer.verify import TraceVerification, verify_kernels
 from opvet.registry.suggest import did_you_mean
 from opvet.target.interpreter import Interpreter
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -44,9 +39,10 @@ class Trace:
 
 
 def trace(
-    models: StrPath | Iterable[StrPath],
+    models: StrPaths,
     *,
     python: StrPath | None = None,
+    parameters: StrPaths = (),
     inputs: Mapping[str, StrPath] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     device: Literal["cpu", "gpu"] = "cpu",
@@ -59,34 +55,23 @@ def trace(
 ) -> Trace:
     """Run saved models through paddle.inference, and list the kernels that they need.
 
+    `parameters` has the weights of each model in turn, where they are not found beside it.
     `inputs` maps input names to .npy files, and `shapes` sizes the inputs that are made up.
     `verify` runs the models again with only the traced kernels, or with only those of `keep`.
     """
-    paths = [models] if isinstance(models, str | os.PathLike) else list(models)
-    saved = tuple(dict.fromkeys(map(find_model, paths)))
+    saved = find_models(models, parameters)
     if not saved:
         raise OpvetError("no model to trace")
     given = keep if keep is None or isinstance(keep, KeepList) else read_keep_list(keep)
-    settings = {
-        "inputs": {name: _array_file(path) for name, path in (inputs or {}).items()},
-        "shapes": {name: list(map(int, shape)) for name, shape in (shapes or {}).items()},
-        "device": device,
-        "onednn": onednn,
-        "optimize": optimize,
-        "new_ir": new_ir,
-    }
+    settings = run_settings(inputs, shapes, device=device, onednn=onednn, optimize=optimize, new_ir=new_ir)
     with tempfile.TemporaryDirectory(prefix="opvet-trace-") as scratch:
         session = Session(Interpreter(python), saved, settings, timeout, Path(scratch))
         return _trace(session, given, verify=verify or given is not None)
 
 
 def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
-    run = session.run(logged=True)
+    run = session.first_run()
     fed = {str(model.program): run.inputs(index) for index, model in enumerate(session.models)}
-    if not run.failure or all(fed.values()):
-        _check_input_names(session, fed)
-    if run.failure:
-        raise OpvetError(run.failure + _remedy(run.failure))
     version, registry = run.registry()
     requests = [*run.requests(), *_branch_requests(session, run)]
     for index, model in enumerate(session.models):
@@ -98,6 +83,7 @@ def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
     needed, outside = _resolve(requests, registry, session.settings["device"].upper())
     traced = KeepList(_entries(needed), version)
     warnings = [f"{name} is not a phi kernel, so no keep-list governs it" for name in outside]
+    warnings += session.guessed_weights(run)
     verification = None
     if verify:
         kept = needed if given is None else _listed_keys(given, registry, version)
@@ -105,31 +91,6 @@ def _trace(session: Session, given: KeepList | None, *, verify: bool) -> Trace:
         if lacking := sorted({key.name for key in needed.keys() - set(kept)}):
             warnings.append(f"the given list lacks traced kernels, or variants of them: {', '.join(lacking)}")
     return Trace(traced, len(registry.names), fed, tuple(warnings), verification)
-
-
-def _remedy(failure: str) -> str:
-    if not failure.startswith("cannot run"):
-        return ""
-    if "/onednn/" in failure or "/mkldnn/" in failure:
-        return "\nPaddle failed in its oneDNN code. Try --no-onednn, and turn it off in the application too."
-    return "\nGive sample inputs with --input or --shape."
-
-
-def _array_file(path: StrPath) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            np.lib.format.read_magic(file)
-    except OSError as error:
-        raise OpvetError(f"cannot read the input {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise OpvetError(f"{path} is not a .npy file; write it with numpy.save") from error
-    return str(Path(path).absolute())
-
-
-def _check_input_names(session: Session, fed: Mapping[str, Mapping[str, str]]) -> None:
-    known = {name for inputs in fed.values() for name in inputs}
-    if unknown := sorted({*session.settings["inputs"], *session.settings["shapes"]} - known):
-        raise OpvetError(f"no model has an input {unknown[0]}; they have {', '.join(sorted(known))}")
 
 
 def _branch_requests(session: Session, run: ModelRun) -> list[Request]:

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opvet.errors import OpvetError
 from opvet.files import open_text, read_text
 from opvet.prune.tracer import logs
 from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
-from opvet.prune.tracer.models import SavedModel
+from opvet.prune.tracer.models import SavedModel, StrPath
 from opvet.target.interpreter import Interpreter
 
 
@@ -50,6 +51,9 @@ class ModelRun:
 
     def inputs(self, model: int) -> dict[str, str]:
         return self._json(f"inputs-{model}.json")
+
+    def weights_file(self, model: int) -> str:
+        return str(self._json(f"weights-{model}.json").get("file", ""))
 
     def outputs(self, model: int) -> list[NDArray[Any]]:
         with np.load(self.folder / f"outputs-{model}.npz", allow_pickle=False) as arrays:
@@ -90,6 +94,26 @@ class Session:
         run = ModelRun(folder, None)
         return run if code == 0 else ModelRun(folder, f"{self._doing(run)}: {self._cause(run, code)}")
 
+    def first_run(self) -> ModelRun:
+        """With every kernel, and logged. Raises if a model does not run."""
+        run = self.run(logged=True)
+        fed = [run.inputs(index) for index in range(len(self.models))]
+        known = {name for inputs in fed for name in inputs}
+        unknown = sorted({*self.settings["inputs"], *self.settings["shapes"]} - known)
+        if unknown and (not run.failure or all(fed)):
+            raise OpvetError(f"no model has an input {unknown[0]}; they have {', '.join(sorted(known))}")
+        if run.failure:
+            raise OpvetError(run.failure + _remedy(run.failure))
+        return run
+
+    def guessed_weights(self, run: ModelRun) -> list[str]:
+        """A warning for each model whose weights were not told by their name."""
+        return [
+            f"{model.program} ran on {Path(file).name}, the only weights beside it; --params names others"
+            for index, model in enumerate(self.models)
+            if model.parameters is None and (file := run.weights_file(index))
+        ]
+
     def _doing(self, run: ModelRun) -> str:
         phase = logs.last_phase(run.lines("stdout"))
         if not phase:
@@ -109,6 +133,45 @@ class Session:
         if code < 0:
             return f"Paddle died ({signal.strsignal(-code)})"
         return _summary("".join(deque(filter(str.strip, run.lines("stderr")), maxlen=1)))
+
+
+def run_settings(
+    inputs: Mapping[str, StrPath] | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    *,
+    device: str,
+    onednn: bool | None,
+    optimize: bool,
+    new_ir: bool,
+) -> dict[str, Any]:
+    """What the worker is told besides the models."""
+    return {
+        "inputs": {name: _array_file(path) for name, path in (inputs or {}).items()},
+        "shapes": {name: list(map(int, shape)) for name, shape in (shapes or {}).items()},
+        "device": device,
+        "onednn": onednn,
+        "optimize": optimize,
+        "new_ir": new_ir,
+    }
+
+
+def _remedy(failure: str) -> str:
+    if not failure.startswith("cannot run"):
+        return ""
+    if "/onednn/" in failure or "/mkldnn/" in failure:
+        return "\nPaddle failed in its oneDNN code. Try --no-onednn, and turn it off in the application too."
+    return "\nGive sample inputs with --input or --shape."
+
+
+def _array_file(path: StrPath) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            np.lib.format.read_magic(file)
+    except OSError as error:
+        raise OpvetError(f"cannot read the input {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise OpvetError(f"{path} is not a .npy file; write it with numpy.save") from error
+    return str(Path(path).absolute())
 
 
 def _summary(error: str) -> str:

@@ -21,12 +21,20 @@ def declared_inputs(program: str, names: list[str]) -> dict[str, tuple[list[int]
         variables = {name: description.block(0).find_var(name.encode()) for name in names}
         return {name: (variable.shape(), dtype_name(variable)) for name, variable in variables.items()}
     declared = {}
-    for op in json.loads(content)["program"]["regions"][0]["blocks"][0]["ops"]:
+    for op in main_block_ops(content):
         if op["#"].endswith((".data", ".feed")):
             attributes = {item["N"]: item["AT"].get("D") for item in op["A"]}
             element, shape = op["O"][0]["TT"]["D"][:2]
             declared[attributes["name"]] = (shape, _pir_dtype(element["#"]))
     return {name: declared[name] for name in names}
+
+
+def main_block_ops(content: bytes) -> list[Any]:
+    """Of a .json program."""
+    try:
+        return list(json.loads(content)["program"]["regions"][0]["blocks"][0]["ops"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"it is damaged, or is not a program that Paddle saved ({error})") from error
 
 
 def dtype_name(variable: Any) -> str:

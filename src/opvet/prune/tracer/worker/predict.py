@@ -18,6 +18,7 @@ from paddle import inference
 
 from opvet.prune.tracer.worker.inputs import declared_inputs, sample
 from opvet.prune.tracer.worker.marks import leave, mark
+from opvet.prune.tracer.worker.weights import find_weights
 from opvet.target import compat
 
 core: Any = paddle.base.core
@@ -33,7 +34,11 @@ def keep_only(library: str, kept: list[str]) -> None:
 
 
 def configure(model: dict[str, str], request: dict[str, Any]) -> Any:
-    config = inference.Config(model["program"], model["parameters"])
+    weights = find_weights(Path(model["program"]), model["parameters"])
+    if weights and weights.is_dir():
+        config = inference.Config(str(weights))
+    else:
+        config = inference.Config(model["program"], str(weights or ""))
     if request["device"] == "gpu":
         if not paddle.is_compiled_with_cuda():
             raise RuntimeError("this Paddle was built without GPU support")
@@ -69,6 +74,7 @@ def run(index: int, request: dict[str, Any], folder: Path) -> None:
         raise RuntimeError(f"a .json model needs Paddle 3.0 or later, and this is {paddle.__version__}")
     paddle.seed(0)
     config = configure(model, request)
+    (folder / f"weights-{index}.json").write_text(json.dumps({"file": config.params_file()}))
     predictor = inference.create_predictor(config)
     if not (model["program"].endswith(".json") or request["new_ir"]):
         (folder / f"program-{index}.json").write_text(json.dumps(describe_old_program(model, config)))
