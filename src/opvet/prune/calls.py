@@ -31,8 +31,9 @@ class Need(NamedTuple):
 
 
 class CallGraph:
-    def __init__(self, registry: TreeRegistry, files: list[SourceFile]) -> None:
-        self._tree = registry.sources
+    def __init__(self, registry: TreeRegistry, tree: SourceTree, files: list[SourceFile]) -> None:
+        """`tree` has the registry's files and any others. Of those, `files` are compiled."""
+        self._tree = tree
         self._registered_in = {file: registry.by_file.get(file.name, []) for file in files}
         reader = EntityReader(self._tree, files)
         # A source with no registration stays whole, so what its macro calls define does not matter.

@@ -10,6 +10,7 @@ from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.files import decode_text
+from opvet.registry.dtypes import checked
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
@@ -58,6 +59,14 @@ class KeepList:
             "paddle": self.paddle,
             "kernels": [kernel.to_json() for kernel in self.kernels],
         }
+
+
+def dtypes_of(kernel: KeptKernel) -> frozenset[str]:
+    """As Python spells them. A list is kept as it was typed, so a wrong name matters only once it is used."""
+    try:
+        return checked(kernel.dtypes)
+    except OpvetError as error:
+        raise OpvetError(f"the keep-list, at {kernel.name}: {error}") from None
 
 
 def read_keep_list(path: str | os.PathLike[str]) -> KeepList:

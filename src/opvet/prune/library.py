@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opvet.errors import OpvetError
+from opvet.prune.doubts import doubts
 from opvet.prune.keeplist import KeepList, read_keep_list
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
@@ -119,6 +120,7 @@ def _plan(
         ),
         unread=tuple(unread for _, unread in registry.unread),
         ignored=tuple(selection.unknown_names(registry)),
+        warnings=tuple(doubts(registry, selection, planner)),
     )
     return plan, [entry(each, planner.kept[each].dtypes) for each in inside if each in planner.kept]
 

@@ -65,6 +65,7 @@ class Plan:
     ignored: tuple[str, ...] = ()  # listed names that the tree does not have
     is_written: bool = False
     verification: Verification | None = None
+    warnings: tuple[str, ...] = ()  # where something that is needed may be removed
 
     @property
     def source_bytes_after(self) -> int:
@@ -90,5 +91,6 @@ class Plan:
             "files": [file.to_json() for file in self.files],
             "unread": [asdict(unread) for unread in self.unread],
             "ignored": list(self.ignored),
+            "warnings": list(self.warnings),
             "verification": verification,
         }

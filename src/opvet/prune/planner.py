@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opvet.prune import anchors
 from opvet.prune.calls import CallGraph, Need
+from opvet.prune.outsiders import Outsiders
 from opvet.prune.selection import TEST_CODE, Choice, KernelSelection
 from opvet.registry.contexts import contexts_of
 from opvet.registry.declarations import SWITCH_FILE
@@ -30,8 +31,10 @@ class Planner:
         self.compiled: dict[SourceFile, str] = {}  # the files that stay in the build, and why
         self._registry, self._top, self._selection = registry, top, selection
         self._is_paddle = paddle_root(top) is not None
-        files = [file for file in registry.sources.files.values() if not self.is_test(file)]
-        self._graph = CallGraph(registry, files)
+        self.outsiders = Outsiders(registry.sources, top)
+        self.tree = registry.sources.with_contents(self.outsiders.contents)
+        files = [file for file in self.tree.files.values() if not self.is_test(file)]
+        self._graph = CallGraph(registry, self.tree, files)
         self._pending: deque[Registration | SourceFile] = deque()
         self._select()
         self._selected = dict(self.kept)
@@ -60,8 +63,7 @@ class Planner:
         return "in doubt: preprocessor lines run through it" if registration.site.tangled else ""
 
     def _keep_other_code(self, files: list[SourceFile]) -> None:
-        sources = self._registry.sources
-        included = {header for file in files for header in sources.included(file)}
+        included = {header for file in files for header in self.tree.included(file)}
         for file in files:
             if file.name not in self._registry.by_file or file.is_header or file in included:
                 self._compile(file, "other files may include it")

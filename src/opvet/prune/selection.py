@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opvet.errors import OpvetError
-from opvet.prune.keeplist import KeepList, KeptKernel
+from opvet.prune.keeplist import KeepList, KeptKernel, dtypes_of
 from opvet.registry.model import Basis, Role, devices, on_backend
 from opvet.registry.reader import Registration
 from opvet.registry.suggest import did_you_mean
@@ -36,6 +36,13 @@ class KernelSelection:
             entries[entry.name].append(entry)
         return dict(entries)
 
+    @property
+    def listed_names(self) -> list[str]:
+        return sorted(self._entries)
+
+    def dtypes_listed_for(self, name: str) -> set[str]:
+        return {dtype for entry in self._entries[name] for dtype in dtypes_of(entry)}
+
     def choose(self, registry: TreeRegistry, registration: Registration) -> Choice | None:
         dtypes = self.dtypes or frozenset(registration.dtypes)
         if self.keep is None:
@@ -43,7 +50,7 @@ class KernelSelection:
         else:
             reason, entries = self._listed(registry, registration)
             if self.listed_dtypes and all(entry.dtypes for entry in entries):
-                dtypes &= {dtype for entry in entries for dtype in entry.dtypes}
+                dtypes &= {dtype for entry in entries for dtype in dtypes_of(entry)}
         if not reason or not self.has_backend(registration):
             return None
         if not registration.types:
@@ -58,17 +65,19 @@ class KernelSelection:
 
     def _listed(self, registry: TreeRegistry, registration: Registration) -> tuple[str, list[KeptKernel]]:
         entries = self._entries.get(registration.name, [])
-        if exact := [entry for entry in entries if _names_backend(entry, registration)]:
-            return LISTED, exact
         # Paddle turns to the plain kernel when oneDNN or cuDNN cannot take a call.
-        for entry in entries:
-            if any(on_backend(backend, devices(entry.backend or "")) for backend, _ in registration.backends):
-                return f"Paddle falls back to it from the listed {entry.backend} kernel", [entry]
+        falling_back = [
+            entry
+            for entry in entries
+            if any(on_backend(backend, devices(entry.backend or "")) for backend, _ in registration.backends)
+        ]
+        if exact := [entry for entry in entries if _names_backend(entry, registration)]:
+            return LISTED, exact + falling_back
+        if falling_back:
+            return f"Paddle falls back to it from the listed {falling_back[0].backend} kernel", falling_back
         others = registry.by_name[registration.name]
-        for entry in entries:
-            wanted = [entry.backend or "", *devices(entry.backend or "")]
-            if not any(on_backend(backend, wanted) for other in others for backend, _ in other.backends):
-                return f"listed for {entry.backend}, which the tree does not register it on", [entry]
+        if homeless := [entry for entry in entries if not _has_device(entry, others)]:
+            return f"listed for {homeless[0].backend}, which the tree does not register it on", homeless
         return "", []
 
     def unknown_names(self, registry: TreeRegistry) -> list[str]:
@@ -111,6 +120,11 @@ def _names_backend(entry: KeptKernel, registration: Registration) -> bool:
     return entry.backend is None or any(
         on_backend(name, [entry.backend]) for name, _ in registration.backends
     )
+
+
+def _has_device(entry: KeptKernel, registrations: list[Registration]) -> bool:
+    wanted = [entry.backend or "", *devices(entry.backend or "")]
+    return any(on_backend(backend, wanted) for each in registrations for backend, _ in each.backends)
 
 
 def _reason_by_role(role: Role, basis: Basis) -> str:

@@ -22,14 +22,23 @@ def read_sources(root: Path, paths: Iterable[Path]) -> SourceTree:
     starts = set(paths)
     outermost = [start for start in starts if starts.isdisjoint(start.parents) or start.is_file()]
     links: dict[str, str] = {}
-    found = {path for start in outermost for path in files_under(start, _may_register, links)}
+    found = {path for start in outermost for path in files_under(start, may_register, links)}
     tree = SourceTree(root, members=sorted(found))
     tree.unreadable |= {tree.relative(path): why for path, why in not_covered(links, starts).items()}
     return tree
 
 
-def _may_register(name: str) -> bool:
+def may_register(name: str) -> bool:
     return is_source(name) or name.endswith((".mm", ".def"))
+
+
+def is_build_folder(path: str) -> bool:
+    return any(Path(path, marker).exists() for marker in ("CMakeCache.txt", "pyvenv.cfg"))
+
+
+def is_set_aside(name: str) -> bool:
+    """Whether a folder of this name is hidden, or holds other projects."""
+    return name.startswith(".") or name in _SKIPPED_FOLDERS
 
 
 def files_under(start: Path, wanted: Callable[[str], bool], links: dict[str, str] | None = None) -> list[str]:
@@ -43,8 +52,7 @@ def files_under(start: Path, wanted: Callable[[str], bool], links: dict[str, str
         if len(path) <= len(os.fspath(start)):
             return False
         parent, _, name = path.rpartition(os.sep)
-        is_output = any(Path(path, marker).exists() for marker in ("CMakeCache.txt", "pyvenv.cfg"))
-        return is_skipped(parent) or name.startswith(".") or name in _SKIPPED_FOLDERS or is_output
+        return is_skipped(parent) or is_set_aside(name) or is_build_folder(path)
 
     if not start.is_dir():
         return [os.fspath(start)]

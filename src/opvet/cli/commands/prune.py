@@ -73,6 +73,8 @@ def command(
         print("\n".join(summary_lines(plan)), file=sys.stderr)
     else:
         print("\n".join([*plan_lines(plan), _ending(plan, asked_to_write=write)]))
+    for warning in plan.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
     raise typer.Exit(int(bool(plan.verification and not plan.verification.passed and not exit_zero)))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from opvet.prune.keeplist import KeptKernel
+from opvet.prune.keeplist import KeptKernel, dtypes_of
 
 ANY_LAYOUT = "ALL_LAYOUT"
 OPEN = "Undefined"  # a backend or dtype that a request leaves open
@@ -61,10 +61,11 @@ class LiveRegistry:
         return self.select(Key(key.name, plain, ANY_LAYOUT, key.dtype), plain)
 
     def matching(self, kept: KeptKernel) -> Iterator[Key]:
+        dtypes = dtypes_of(kept)
         for key in self._printed.get(kept.name, ()):
             if (
                 (kept.backend or key.backend).upper() == key.backend.upper()
                 and (kept.layout or key.layout) == key.layout
-                and key.dtype in (kept.dtypes or (key.dtype,))
+                and key.dtype in (dtypes or (key.dtype,))
             ):
                 yield key
