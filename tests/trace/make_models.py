@@ -44,6 +44,7 @@ class Noisy(paddle.nn.Layer):
         return x + paddle.rand([2, 4])
 
 
+BIAS = paddle.nn.initializer.Uniform()
 IMAGE = InputSpec([None, 3, 64, 64], "float32", "image")
 ROWS = InputSpec([None, 4], "float32", "x")
 MODELS = {
@@ -51,6 +52,7 @@ MODELS = {
     "resnet": (lambda: paddle.vision.models.resnet18(num_classes=10), IMAGE),
     "lstm": (Recurrent, InputSpec([None, None], "int64", "tokens")),
     "branching": (Branching, ROWS),
+    "dense": (lambda: paddle.nn.Sequential(paddle.nn.Linear(4, 8, bias_attr=BIAS), paddle.nn.ReLU()), ROWS),
     "noisy": (Noisy, ROWS),
 }
 

@@ -11,7 +11,7 @@ from opvet.prune.tracer.kernel_list import kernel_list_option
 from opvet.prune.tracer.keys import Key, LiveRegistry
 from opvet.prune.tracer.logs import KernelUse, Request, chosen_requests, lowered_requests
 from opvet.prune.tracer.models import find_model
-from opvet.prune.tracer.verify import describe_difference
+from opvet.prune.tracer.outputs import describe_difference
 
 keys = st.builds(
     Key,

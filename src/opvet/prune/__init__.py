@@ -2,7 +2,7 @@
 
 from opvet.prune.keeplist import KeepList, KeptKernel, read_keep_list
 from opvet.prune.library import prune, undo
-from opvet.prune.plan import FileChange, Kept, Plan, Verification
+from opvet.prune.plan import FileChange, Kept, KernelBuild, Plan, Verification
 from opvet.prune.tracer.library import Trace, trace
 
 __all__ = [
@@ -10,6 +10,7 @@ __all__ = [
     "KeepList",
     "Kept",
     "KeptKernel",
+    "KernelBuild",
     "Plan",
     "Trace",
     "Verification",

@@ -1,49 +1,68 @@
 """`prune` and `undo`."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from opvet.errors import OpvetError
 from opvet.prune.doubts import doubts
 from opvet.prune.keeplist import KeepList, read_keep_list
+from opvet.prune.outsiders import Outsiders
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
+from opvet.prune.proof.library import Proof
+from opvet.prune.pruned import PrunedTree
 from opvet.prune.selection import KernelSelection
 from opvet.prune.symbols import verify_symbols
+from opvet.prune.tracer.models import StrPath, StrPaths, find_models
+from opvet.prune.tracer.session import run_settings
 from opvet.prune.verify import Entry, entry, verify_registry
 from opvet.registry.dtypes import checked, ordered
-from opvet.registry.folders import is_test_path, paddle_root
 from opvet.registry.model import Kernel
 from opvet.registry.ops import read_renames
 from opvet.registry.query import check_backends
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, existing, is_under, read_tree
 from opvet.source.journal import Journal
-from opvet.target.command import CompileCommand
+from opvet.target.compiler import Compiler
 from opvet.target.database import CompileDatabase
+from opvet.target.interpreter import Interpreter
 
 
 def prune(
-    tree: str | os.PathLike[str],
+    tree: StrPath,
     *,
-    keep: KeepList | str | os.PathLike[str] | None = None,
+    keep: KeepList | StrPath | None = None,
     backends: Collection[str] = (),
     dtypes: Collection[str] = (),
     listed_dtypes: bool = False,
     ignore_unknown: bool = False,
-    ops_yaml: str | os.PathLike[str] | None = None,
+    ops_yaml: StrPath | None = None,
     write: bool = False,
     verify: bool = False,
-    compile_commands: str | os.PathLike[str] | None = None,
+    compile_commands: StrPath | None = None,
     jobs: int | None = None,
+    python: StrPath | None = None,
+    include_dirs: Iterable[StrPath] = (),
+    compiler_flags: Iterable[str] = (),
+    models: StrPaths = (),
+    parameters: StrPaths = (),
+    inputs: Mapping[str, StrPath] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    optimize: bool = True,
+    new_ir: bool = False,
+    timeout: float = 600,
+    progress: Callable[[str], None] | None = None,
 ) -> Plan:
     """Plan the removal of backward kernels or, given `keep`, of all but those listed and what they need.
 
     Only `write` changes the tree, and with `verify` it does so only if verification passes.
-    `compile_commands` implies `verify`, and runs the commands in that file, `jobs` at a time.
+    `compile_commands`, `python` and `models` each imply `verify`, and compile `jobs` sources at a time.
+    The first runs the commands in that file. The second builds the kept CPU kernels against its Paddle, and
+    the models are run on those, with the same arguments as `trace` takes. `progress` is told of each step.
     """
     top = _folder(tree)
     keep_list = keep if keep is None or isinstance(keep, KeepList) else read_keep_list(keep)
@@ -51,6 +70,29 @@ def prune(
         raise OpvetError("--listed-dtypes and --ignore-unknown need --keep")
     selection = KernelSelection(keep_list, tuple(backends), checked(dtypes), listed_dtypes)
     commands = None if compile_commands is None else CompileDatabase(compile_commands).commands
+    saved = find_models(models, parameters)
+    include_dirs, flags = list(include_dirs), list(compiler_flags)
+    if not saved and (inputs or shapes or new_ir or not optimize):
+        raise OpvetError("--input, --shape, --no-optimize and --new-ir need --model")
+    if (include_dirs or flags) and not (python or saved or compile_commands):
+        raise OpvetError("--include-dir and --compiler-flag need --python or --compile-commands")
+    checks: list[Callable[[PrunedTree], Verification]] = []
+    if commands is not None:
+        # A whole build's objects are too large to keep.
+        checks.append(
+            partial(verify_symbols, commands, Compiler(include_dirs, flags, jobs=jobs, cache=False))
+        )
+    if python or saved:
+        proof = Proof(
+            Interpreter(python),
+            Compiler(include_dirs, flags, jobs=jobs),
+            saved,
+            run_settings(inputs, shapes, device="cpu", onednn=False, optimize=optimize, new_ir=new_ir),
+            timeout,
+            selection.lists_onednn,
+            progress or (lambda step: None),
+        )
+        checks.append(proof.verify)
     journal = Journal(top)
     with journal.locked() if write else nullcontext():
         if write:
@@ -59,10 +101,12 @@ def prune(
         elif journal.is_interrupted:
             raise OpvetError(f"a prune of {tree} did not finish; run it with --write again, or with --undo")
         registry = read_tree(top, ops_yaml)
-        plan, planned = _plan(registry, top, selection, ignore_unknown=ignore_unknown)
-        if verify or commands is not None:
+        plan, planned, outsiders = _plan(registry, top, selection, ignore_unknown=ignore_unknown)
+        if verify or checks:
             changes, planned = (plan.files, planned) if plan.files else _last_write(journal, top, planned)
-            plan = replace(plan, verification=_verify(registry, top, planned, changes, commands, jobs))
+            plan = replace(
+                plan, verification=_verify(PrunedTree(registry, outsiders, top, changes), planned, checks)
+            )
         if write and plan.files and (plan.verification is None or plan.verification.passed):
             try:
                 journal.write({change.name: (change.before, change.after) for change in plan.files}, planned)
@@ -75,14 +119,14 @@ def prune(
     return plan
 
 
-def undo(tree: str | os.PathLike[str]) -> list[str]:
+def undo(tree: StrPath) -> list[str]:
     """Undo the last `prune(..., write=True)`, finished or not. Returns the restored files' names."""
     journal = Journal(_folder(tree))
     with journal.locked():
         return journal.undo()
 
 
-def _folder(tree: str | os.PathLike[str]) -> Path:
+def _folder(tree: StrPath) -> Path:
     if not (top := existing(tree)).is_dir():
         raise OpvetError(
             f"{tree} is not a folder; give the source tree, so that calls from other files are seen"
@@ -92,7 +136,7 @@ def _folder(tree: str | os.PathLike[str]) -> Path:
 
 def _plan(
     registry: TreeRegistry, top: Path, selection: KernelSelection, *, ignore_unknown: bool
-) -> tuple[Plan, list[Entry]]:
+) -> tuple[Plan, list[Entry], Outsiders]:
     sources = registry.sources
     files = {name: found for name, found in registry.by_file.items() if is_under(sources, name, top)}
     if not files and Journal(top).last() is None:
@@ -122,7 +166,8 @@ def _plan(
         ignored=tuple(selection.unknown_names(registry)),
         warnings=tuple(doubts(registry, selection, planner)),
     )
-    return plan, [entry(each, planner.kept[each].dtypes) for each in inside if each in planner.kept]
+    planned = [entry(each, planner.kept[each].dtypes) for each in inside if each in planner.kept]
+    return plan, planned, planner.outsiders
 
 
 def _kept(kernel: Kernel, registration: Registration, planner: Planner) -> Kept:
@@ -159,20 +204,10 @@ def _last_write(
 
 
 def _verify(
-    registry: TreeRegistry,
-    top: Path,
-    planned: list[Entry],
-    changes: Sequence[FileChange],
-    commands: list[CompileCommand] | None,
-    jobs: int | None,
+    tree: PrunedTree, planned: list[Entry], checks: Sequence[Callable[[PrunedTree], Verification]]
 ) -> Verification:
-    root = registry.sources.root
-    contents = {(top / change.name).relative_to(root).as_posix(): change.after for change in changes}
-    result = verify_registry(
-        TreeRegistry(registry.sources.with_contents(contents), []), top, planned, changes
-    )
-    if commands is None:
-        return result + Verification(unchecked=("nothing was compiled; give --compile-commands for that",))
-    if paddle_root(top):
-        commands = [each for each in commands if not is_test_path(os.path.relpath(each.source, root))]
-    return result + verify_symbols(top, changes, commands, jobs)
+    result = verify_registry(tree.after, tree.top, planned, list(tree.changes.values()))
+    if not checks:
+        advice = "nothing was compiled; give --python or --compile-commands for that"
+        return result + Verification(unchecked=(advice,))
+    return sum((check(tree) for check in checks), result)

@@ -38,12 +38,24 @@ class FileChange:
 
 
 @dataclass(frozen=True)
+class KernelBuild:
+    """The kept CPU sources, compiled against a wheel. Names start at the root of the tree."""
+
+    compiled: tuple[str, ...]
+    not_compiled: dict[str, str]  # each with the compiler's message
+    object_bytes: int  # of the object files
+    code_bytes: int  # their machine code, once linked
+    wheel_code_bytes: int  # that of the wheel's libraries which hold its kernels
+
+
+@dataclass(frozen=True)
 class Verification:
     """`checked` and `unchecked` say, a sentence each, what was and was not proved."""
 
     problems: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
+    build: KernelBuild | None = None
 
     @property
     def passed(self) -> bool:
@@ -51,7 +63,10 @@ class Verification:
 
     def __add__(self, other: "Verification") -> "Verification":
         return Verification(
-            self.problems + other.problems, self.checked + other.checked, self.unchecked + other.unchecked
+            self.problems + other.problems,
+            self.checked + other.checked,
+            self.unchecked + other.unchecked,
+            self.build or other.build,
         )
 
 

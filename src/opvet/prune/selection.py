@@ -40,6 +40,12 @@ class KernelSelection:
     def listed_names(self) -> list[str]:
         return sorted(self._entries)
 
+    @property
+    def lists_onednn(self) -> bool:
+        return any(
+            on_backend(each.backend or "", ["OneDNN"]) for each in (self.keep.kernels if self.keep else ())
+        )
+
     def dtypes_listed_for(self, name: str) -> set[str]:
         return {dtype for entry in self._entries[name] for dtype in dtypes_of(entry)}
 

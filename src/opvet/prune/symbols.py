@@ -3,12 +3,13 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from opvet.errors import OpvetError
-from opvet.prune.plan import FileChange, Verification
+from opvet.prune.plan import Verification
+from opvet.prune.pruned import PrunedTree
 from opvet.target.command import CompileCommand
 from opvet.target.compiler import Compiler
 from opvet.target.symbols import read_symbols
@@ -20,19 +21,17 @@ class _Symbols(NamedTuple):
     error: str = ""
 
 
-def verify_symbols(
-    top: Path, changes: Sequence[FileChange], commands: list[CompileCommand], jobs: int | None
-) -> Verification:
-    if not changes:
+def verify_symbols(commands: list[CompileCommand], compiler: Compiler, tree: PrunedTree) -> Verification:
+    if not tree.changes:
         return Verification(unchecked=("nothing was compiled, as no file changes",))
     if not shutil.which("nm"):
         raise OpvetError("checking symbols needs nm; install binutils")
-    changed = {top / change.name: change for change in changes}
+    commands = [each for each in commands if not tree.is_test(os.path.relpath(each.source, tree.root))]
+    changed = {tree.root / name: change for name, change in tree.changes.items()}
     ours = [command for command in commands if command.source in changed]
     if not ours:
         raise OpvetError("the compilation database has no command for any changed file; is it this tree's?")
     others = [command for command in commands if command.source not in changed]
-    compiler = Compiler(jobs=jobs, cache=False)  # a whole build's objects are too large to keep
     before = compiler.map(lambda command: _compile(compiler, command, changed[command.source].before), ours)
     _refuse_errors(ours, before)
     after = compiler.map(lambda command: _compile(compiler, command, changed[command.source].after), ours)

@@ -44,6 +44,11 @@ def summary_lines(plan: Plan) -> Iterator[str]:
     yield f"Their sources: {plan.source_bytes:,} -> {plan.source_bytes_after:,} bytes"
     yield f"Files: {emptied:,} emptied, {len(plan.files) - emptied:,} edited"
     if verification := plan.verification:
+        if build := verification.build:
+            yield (
+                f"Kept objects: {build.object_bytes:,} bytes, which link to {build.code_bytes:,} bytes "
+                f"of code; the wheel's kernel library has {build.wheel_code_bytes:,}"
+            )
         yield from (f"Verified: {line}" for line in verification.checked)
         yield from (f"Not verified: {line}" for line in verification.unchecked)
         yield from (f"FAILED: {line}" for line in verification.problems)

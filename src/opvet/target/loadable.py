@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from opvet.errors import OpvetError
 from opvet.files import cache_dir
 from opvet.target.command import CompileCommand, invocation_of
 from opvet.target.interpreter import Interpreter
+from opvet.target.symbols import demangled, read_symbols
 from opvet.target.wheel import WheelBuild
 
 KERNELS = Path("paddle/phi/kernels")
@@ -25,6 +28,9 @@ _LIBRARIES = (
     "libs/libmklml*",
     "libs/libopenblas*",
 )
+# Registering a function instantiates `phi::KernelImpl<Type, &function>`.
+_WRAPPER = "_ZN3phi10KernelImplI"
+_WRAPPED = re.compile(r", &\(?(?:void )?([\w:]+)")
 _LINKER_LINES_SHOWN = 8
 
 
@@ -39,8 +45,21 @@ class LoadableBuild:
         self.include = self._wheel.include
         paddle = interpreter.paddle_dir
         self.libraries = [path for pattern in _LIBRARIES for path in sorted(paddle.glob(pattern))]
+        self.kernel_libraries = sorted(paddle.glob(_LIBRARIES[0])) or [paddle / "base/libpaddle.so"]
         self._tree = tree
         self._view = _view_of(tree, headers) if tree else None
+
+    @cached_property
+    def exported(self) -> frozenset[str]:
+        """The symbols that the wheel defines, mangled."""
+        found = (read_symbols(path, mangled=True).defined for path in self.libraries)
+        return frozenset(symbol.partition("@")[0] for symbols in found for symbol in symbols)
+
+    @cached_property
+    def kernel_functions(self) -> frozenset[tuple[str, ...]]:
+        """The full names of the functions that the wheel registers."""
+        wrappers = demangled([symbol for symbol in self.exported if symbol.startswith(_WRAPPER)])
+        return frozenset(tuple(match[1].split("::")) for match in map(_WRAPPED.search, wrappers) if match)
 
     def command_for(self, source: Path) -> CompileCommand:
         [command] = self._wheel.commands_for(source)

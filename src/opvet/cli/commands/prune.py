@@ -3,12 +3,27 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from opvet import OpvetError, prune
+from opvet.cli.model_options import (
+    InputsOption,
+    NewIrOption,
+    OptimizeOption,
+    ParamsOption,
+    ShapesOption,
+    TimeoutOption,
+    input_files,
+    input_shapes,
+    model_option,
+)
 from opvet.prune.text import plan_lines, summary_lines
+
+
+def _verifying(name: str, description: str, metavar: str | None = None) -> Any:
+    return typer.Option(name, help=description, metavar=metavar, rich_help_panel="Verifying")
 
 
 def command(
@@ -31,13 +46,32 @@ def command(
     write: Annotated[bool, typer.Option("--write", help="Change the tree.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Undo the last --write.")] = False,
     verify: Annotated[
-        bool, typer.Option("--verify", help="Check that the result registers what is planned.")
+        bool, _verifying("--verify", "Check that the result registers what is planned.")
     ] = False,
+    python: Annotated[
+        str | None,
+        _verifying("--python", "Also build the kept CPU kernels against this Python's Paddle.", "EXE"),
+    ] = None,
     compile_commands: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Verify, and also compile with this compile_commands.json."),
+        Path | None, _verifying("--compile-commands", "Also compile with this compile_commands.json.", "FILE")
+    ] = None,
+    include_dirs: Annotated[
+        list[Path] | None, _verifying("--include-dir", "Add an include folder. Repeatable.", "DIR")
+    ] = None,
+    compiler_flags: Annotated[
+        list[str] | None, _verifying("--compiler-flag", "Add a compiler flag. Repeatable.", "FLAG")
     ] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Compilers at a time. Default: one a core.")] = None,
+    models: Annotated[
+        list[Path] | None,
+        model_option("--model", "Run this saved model on the built kernels alone. Repeatable.", "MODEL"),
+    ] = None,
+    parameters: ParamsOption = None,
+    inputs: InputsOption = None,
+    shapes: ShapesOption = None,
+    optimize: OptimizeOption = True,
+    new_ir: NewIrOption = False,
+    timeout: TimeoutOption = 600,
     output_format: Annotated[
         Literal["text", "json"], typer.Option("--format", help="How to print the plan.")
     ] = "text",
@@ -65,6 +99,17 @@ def command(
         verify=verify,
         compile_commands=compile_commands,
         jobs=jobs,
+        python=python,
+        include_dirs=include_dirs or (),
+        compiler_flags=compiler_flags or (),
+        models=models or (),
+        parameters=parameters or (),
+        inputs=input_files(inputs),
+        shapes=input_shapes(shapes),
+        optimize=optimize,
+        new_ir=new_ir,
+        timeout=timeout,
+        progress=lambda step: print(step, file=sys.stderr),
     )
     if output_format == "json":
         print(json.dumps(plan.to_json(), indent=2))

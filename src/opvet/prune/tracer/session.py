@@ -21,6 +21,7 @@ from opvet.prune.tracer import logs
 from opvet.prune.tracer.keys import OPEN, Key, LiveRegistry
 from opvet.prune.tracer.models import SavedModel, StrPath
 from opvet.target.interpreter import Interpreter
+from opvet.target.swapped import SwappedEntry
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class ModelRun:
     def weights_file(self, model: int) -> str:
         return str(self._json(f"weights-{model}.json").get("file", ""))
 
+    def loaded(self) -> list[SwappedEntry]:
+        """What the request's library of kernels registered."""
+        return [SwappedEntry(*entry) for entry in self._json("loaded.json").get("entries", ())]
+
     def outputs(self, model: int) -> list[NDArray[Any]]:
         with np.load(self.folder / f"outputs-{model}.npz", allow_pickle=False) as arrays:
             return [arrays[name] for name in arrays.files]
@@ -78,7 +83,9 @@ class Session:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         request = folder / "request.json"
         models = [model.to_json() for model in self.models]
-        request.write_text(json.dumps({"models": models, "eraser": None, **self.settings, **extra}))
+        request.write_text(
+            json.dumps({"models": models, "eraser": None, "library": None, **self.settings, **extra})
+        )
         with (folder / "stdout").open("ab") as stdout, (folder / "stderr").open("ab") as stderr:
             try:
                 code: int | None = subprocess.run(

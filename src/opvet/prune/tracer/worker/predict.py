@@ -20,6 +20,7 @@ from opvet.prune.tracer.worker.inputs import declared_inputs, sample
 from opvet.prune.tracer.worker.marks import leave, mark
 from opvet.prune.tracer.worker.weights import find_weights
 from opvet.target import compat
+from opvet.target.swapped import swap_in
 
 core: Any = paddle.base.core
 
@@ -31,6 +32,13 @@ def keep_only(library: str, kept: list[str]) -> None:
     left = {f"{name} {key}" for name, keys in compat.registered_kernels().items() for key in keys}
     if left != set(kept):
         raise RuntimeError(f"erasing left {len(left)} kernels in the registry where {len(kept)} should be")
+
+
+def load_kernels(library: str, folder: Path) -> list[str]:
+    """Gives those that can be called. One with other arguments than the build passes would crash."""
+    entries = swap_in(library)
+    (folder / "loaded.json").write_text(json.dumps({"entries": entries}))
+    return [f"{entry.kernel} {entry.key}" for entry in entries if entry.fits]
 
 
 def configure(model: dict[str, str], request: dict[str, Any]) -> Any:
@@ -98,6 +106,8 @@ def main() -> None:
     try:
         registry = {"paddle": paddle.__version__, "kernels": compat.registered_kernels()}
         (folder / "registry.json").write_text(json.dumps(registry))
+        if request["library"]:
+            request["kept"] = load_kernels(request["library"], folder)
         if request["eraser"]:
             keep_only(request["eraser"], request["kept"])
         for index in range(len(request["models"])):

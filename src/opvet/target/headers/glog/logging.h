@@ -24,6 +24,8 @@ struct EndOfLine {
 
 }  // namespace opvet
 
+constexpr int FLAGS_v = 0;
+
 #define OPVET_LOG_IF(level, condition) \
   !(condition) ? (void)0 : ::opvet::EndOfLine() & ::opvet::LogLine{level}.stream()
 #define LOG_IF(level, condition) OPVET_LOG_IF(::opvet::level, condition)

@@ -1,0 +1,149 @@
+"""Judge each symbol that the kept objects need and do not define.
+
+A wheel has every kernel, so a library that links against one proves nothing. Each such symbol is therefore
+traced back to the tree, whether or not the wheel has it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from opvet.prune.plan import Verification
+from opvet.prune.proof.definers import Definers
+from opvet.prune.proof.objects import KernelObject, ObjectBuilder
+from opvet.prune.pruned import PrunedTree, on_cpu
+from opvet.registry.name_uses import function_name
+from opvet.registry.reader import Registration
+from opvet.registry.tree import TreeRegistry
+from opvet.target.loadable import LoadableBuild
+from opvet.target.symbols import callers_of, demangled, name_parts, read_symbols
+
+MAX_SUSPECTS = 12  # sources that are compiled as they were, to find which defined one symbol
+_LOOKS_LIKE_A_KERNEL = re.compile(r"Kernel<.*Context.*>$")
+
+
+class Verdict(NamedTuple):
+    why: str  # completes "A needs"
+    is_failure: bool = False
+    is_usable: bool = False  # the wheel's copy may serve when a model runs
+
+
+class Needs:
+    def __init__(
+        self,
+        tree: PrunedTree,
+        build: LoadableBuild,
+        builder: ObjectBuilder,
+        objects: Sequence[KernelObject],
+        library: Path,
+    ) -> None:
+        self._tree, self._build, self._builder, self._objects = tree, build, builder, objects
+        self._kept, self._original = _by_function(tree.after), _by_function(tree.before)
+        # The system's libraries give their symbols a version, and the wheel's do not.
+        outside = sorted(name for name in read_symbols(library, mangled=True).needed if "@" not in name)
+        self._names = dict(zip(outside, demangled(outside), strict=True))
+        self._verdicts = {symbol: verdict for symbol in outside if (verdict := self._judge(symbol))}
+
+    def verification(self) -> Verification:
+        problems: list[str] = []
+        unchecked: list[str] = []
+        for each in self._objects:
+            for verdict, symbols in self._by_verdict(each).items():
+                names = [self._names[symbol] for symbol in symbols]
+                more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+                line = f"{self._caller(each, symbols)} needs {verdict.why}: {names[0]}{more}"
+                (problems if verdict.is_failure else unchecked).append(line)
+        return Verification(tuple(problems), unchecked=tuple(unchecked))
+
+    def loadable(self) -> list[KernelObject]:
+        """Less those that lack a symbol, and those that need them."""
+        lacking = {symbol for symbol, verdict in self._verdicts.items() if not verdict.is_usable}
+        left = list(self._objects)
+        while dropped := [each for each in left if each.symbols.needed & lacking]:
+            left = [each for each in left if each not in dropped]
+            lost = set().union(*(each.symbols.defined for each in dropped))
+            lacking = lost.difference(*(each.symbols.defined for each in left))
+        return left
+
+    def _by_verdict(self, user: KernelObject) -> dict[Verdict, list[str]]:
+        groups = defaultdict(list)
+        for symbol in sorted(user.symbols.needed & self._verdicts.keys()):
+            groups[self._verdicts[symbol]].append(symbol)
+        return groups
+
+    def _judge(self, symbol: str) -> Verdict | None:
+        """None if it is rightly the wheel's."""
+        parts = name_parts(self._names[symbol])
+        is_in_wheel = symbol in self._build.exported
+        if verdict := self._judge_as_kernel(parts):
+            return verdict
+        if parts in self._build.kernel_functions and not self._tree.has_framework:
+            return Verdict("a kernel of the wheel's own", is_usable=True) if is_in_wheel else _NOBODYS
+        is_kernel = parts in self._build.kernel_functions
+        if is_kernel or (not is_in_wheel and _LOOKS_LIKE_A_KERNEL.search(self._names[symbol])):
+            return Verdict("a kernel that the tree does not register", is_failure=True)
+        return self._judge_as_helper(symbol, parts, is_in_wheel) or (None if is_in_wheel else _NOBODYS)
+
+    def _judge_as_kernel(self, parts: tuple[str, ...]) -> Verdict | None:
+        kept = _instances(self._kept, parts)
+        for old in _instances(self._original, parts):
+            same = [
+                each for each in kept if (each.name, each.site.file.name) == (old.name, old.site.file.name)
+            ]
+            lost = set(old.dtypes).difference(*(each.dtypes for each in same))
+            if lost or not same:
+                what = (
+                    f"from which pruning took {', '.join(sorted(lost))}" if same else "which pruning removed"
+                )
+                return Verdict(f"the kernel {old.name} ({old.site.file.name}), {what}", is_failure=True)
+        if not kept:
+            return None
+        source = kept[0].site.file.name
+        is_built = any(each.source == source for each in self._objects)
+        why = "which this configuration does not instantiate" if is_built else "which was not compiled"
+        return Verdict(f"the kept kernel {kept[0].name} ({source}), {why}")
+
+    def _judge_as_helper(self, symbol: str, parts: tuple[str, ...], is_in_wheel: bool) -> Verdict | None:
+        suspects = self._definers.of(parts)
+        if not is_in_wheel:
+            suspects = list(dict.fromkeys([*suspects, *self._definers.mentioning(parts)]))
+        unknown = suspects[MAX_SUSPECTS:]
+        for source in suspects[:MAX_SUSPECTS]:
+            original = self._builder.unpruned(source)
+            if not isinstance(original, KernelObject):
+                unknown.append(source)
+            elif symbol in original.symbols.defined:
+                return Verdict(f"code that pruning removed from {source}", is_failure=True)
+        return Verdict(f"code that may have been in {unknown[0]}", is_usable=is_in_wheel) if unknown else None
+
+    @cached_property
+    def _definers(self) -> Definers:
+        return Definers(self._tree)
+
+    def _caller(self, user: KernelObject, symbols: list[str]) -> str:
+        """The kernels of a source from which calls lead to the symbols, or just the source."""
+        functions = "\n".join(demangled(sorted(callers_of(user.path, symbols))))
+        names = sorted(set(_named_in(functions, self._tree.after.by_file.get(user.source, ()))))
+        return f"{', '.join(names)} ({user.source})" if names else user.source
+
+
+_NOBODYS = Verdict("code that neither the compiled sources nor the wheel define")
+
+
+def _by_function(registry: TreeRegistry) -> dict[str, list[Registration]]:
+    groups = defaultdict(list)
+    for each in on_cpu(registry.registrations):
+        groups[function_name(each).name].append(each)
+    return groups
+
+
+def _instances(by_function: dict[str, list[Registration]], parts: tuple[str, ...]) -> list[Registration]:
+    """Those of the function with that full name."""
+    return [each for each in by_function.get(parts[-1], ()) if function_name(each).fits(parts[:-1])]
+
+
+def _named_in(functions: str, registrations: Sequence[Registration]) -> Iterator[str]:
+    return (each.name for each in registrations if re.search(rf"\b{function_name(each).name}\b", functions))

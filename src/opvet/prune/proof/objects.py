@@ -1,0 +1,101 @@
+"""Compile a pruned tree's sources against a wheel."""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from opvet.errors import OpvetError
+from opvet.findings.phrases import plural
+from opvet.prune.pruned import PrunedTree
+from opvet.target.command import CompileCommand
+from opvet.target.compiler import Compiler
+from opvet.target.loadable import LoadableBuild
+from opvet.target.symbols import ObjectSymbols, read_symbols
+
+Progress = Callable[[str], None]
+
+
+class KernelObject(NamedTuple):
+    source: str  # its name in the tree
+    command: CompileCommand
+    path: Path
+    symbols: ObjectSymbols  # mangled
+
+
+class Failure(NamedTuple):
+    source: str
+    message: str
+    is_new: bool = False  # it compiled before pruning
+    is_settled: bool = True  # the compiler ran to its end
+
+
+class ObjectBuilder:
+    """All that it writes, besides the compiler's cache, goes into `scratch`."""
+
+    def __init__(
+        self, tree: PrunedTree, build: LoadableBuild, compiler: Compiler, scratch: Path, progress: Progress
+    ) -> None:
+        self._tree, self._build, self._compiler = tree, build, compiler
+        self._scratch, self._numbers = scratch, itertools.count()
+        self._progress, self._telling = progress, threading.Lock()
+        self.unpruned = cache(self._unpruned)
+
+    def kept(self) -> tuple[list[KernelObject], list[Failure]]:
+        sources = self._tree.kept_sources()
+        finished = itertools.count(1)
+
+        def work(source: str) -> KernelObject | Failure:
+            result = self._compile(source, pruned=True)
+            if isinstance(result, Failure) and result.is_settled and self._tree.overlay(source, pruned=True):
+                result = result._replace(is_new=isinstance(self._compile(source, pruned=False), KernelObject))
+            verdict = "compiled" if isinstance(result, KernelObject) else "did not compile"
+            with self._telling:
+                self._progress(f"[{next(finished)}/{len(sources)}] {source} {verdict}")
+            return result
+
+        results = self._compiler.map(work, sources)
+        objects = [each for each in results if isinstance(each, KernelObject)]
+        return objects, [each for each in results if isinstance(each, Failure)]
+
+    def link(self, objects: Sequence[KernelObject]) -> Path:
+        made = self._scratch / f"{next(self._numbers)}.so"
+        # A source that another includes defines its functions twice.
+        paths = {each.command: each.path for each in objects}
+        if said := self._build.link(paths, made, ["-Wl,--allow-multiple-definition"]):
+            raise OpvetError(f"cannot verify: the kept sources do not link:\n{said}")
+        return made
+
+    def _unpruned(self, source: str) -> KernelObject | Failure:
+        self._progress(f"compiling {source} as it was, to see what it defined")
+        return self._compile(source, pruned=False)
+
+    def _compile(self, source: str, *, pruned: bool) -> KernelObject | Failure:
+        # A section for each function tells which of them makes a call.
+        command = self._build.command_for(self._tree.root / source).with_flags("-ffunction-sections")
+        # The folder is a part of the cache's key, so it must not be the user's.
+        command = command._replace(folder=self._tree.root)
+        path = self._scratch / f"{next(self._numbers)}.o"
+        compiled = self._compiler.compile(command, self._tree.overlay(source, pruned=pruned), path)
+        if compiled.verdict == "passed":
+            return KernelObject(source, command, path, read_symbols(path, mangled=True))
+        message = self._build.with_real_paths(compiled.message).replace(f"{self._tree.root}/", "")
+        return Failure(source, message, is_settled=compiled.verdict == "failed")
+
+
+def cause_of(failure: Failure) -> str:
+    """One line. That for a missing header is the same for every source that lacks it."""
+    lines = failure.message.splitlines()
+    return lines[-1] if " is missing: " in lines[-1] else lines[0]
+
+
+def describe_unverified(failures: Sequence[Failure]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[failure.is_settled, cause_of(failure)].append(failure.source)
+    for (is_settled, cause), sources in groups.items():
+        verdict = "did not compile before pruning either" if is_settled else "could not be compiled"
+        yield f"{plural(len(sources), 'source')} {verdict} ({cause}): {', '.join(sources)}"
