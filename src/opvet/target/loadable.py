@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,7 @@ _LIBRARIES = (
 # Registering a function instantiates `phi::KernelImpl<Type, &function>`.
 _WRAPPER = "_ZN3phi10KernelImplI"
 _WRAPPED = re.compile(r", &\(?(?:void )?([\w:]+)")
+_FLAG_REGISTERER = "_ZN6paddle5flags14FlagRegistererC"  # its constructors
 _LINKER_LINES_SHOWN = 8
 
 
@@ -76,8 +77,9 @@ class LoadableBuild:
         program = invocation_of(next(iter(objects))).compiler
         # Without -Bsymbolic the wheel's instances of the same templates would win over these.
         binding = "-Wl,-Bsymbolic,--allow-shlib-undefined,--as-needed"
+        inputs = [*objects.values(), *_without_flag_registration(objects.values(), made.with_suffix(".cc"))]
         done = subprocess.run(
-            [*program, "-shared", "-o", made, binding, *objects.values(), *options, *self.libraries],
+            [*program, "-shared", "-fPIC", "-o", made, binding, *inputs, *options, *self.libraries],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env={**os.environ, "LC_ALL": "C"},
@@ -90,6 +92,16 @@ class LoadableBuild:
         missing = [line[line.find("undefined ") :] for line in said.splitlines() if "undefined " in line]
         lines = list(dict.fromkeys(missing or said.splitlines()))[:_LINKER_LINES_SHOWN]
         return "\n".join(lines) or f"the linker exited with {done.returncode}"
+
+
+def _without_flag_registration(objects: Iterable[Path], source: Path) -> list[Path]:
+    """Paddle exits if a flag is registered twice. So the library's flags are its own, at their defaults."""
+    needed = {symbol for path in objects for symbol in read_symbols(path, mangled=True).needed}
+    registerers = sorted(symbol for symbol in needed if symbol.startswith(_FLAG_REGISTERER))
+    if not registerers:
+        return []
+    source.write_text("".join(f'extern "C" void {symbol}() {{}}\n' for symbol in registerers))
+    return [source]
 
 
 def _view_of(tree: Path, headers: Sequence[Path]) -> Path:

@@ -1,4 +1,8 @@
 #include "kernels.h"
+#include "paddle/common/flags.h"
+
+// The wheel registers this flag too, and exits if it is registered again.
+PHI_DEFINE_bool(dump_jitcode, false, "");
 
 namespace phi {
 
