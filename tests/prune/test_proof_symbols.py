@@ -54,6 +54,16 @@ def test_a_call_that_the_planner_sees_keeps_its_callee_and_passes(verify):
     )
 
 
+def test_a_kernel_whose_twin_stays_in_a_source_that_does_not_compile_is_not_blamed(verify):
+    twin = register("b_grad").replace("b_grad", "twin")
+    files = {"a.cc": kernel("a", "CALLEE<T>(c);"), "b.cc": "not C++;\n" + kernel("b_grad") + twin}
+    result = verify(files, "BGradKernel")
+    assert result.passed
+    assert any(
+        "needs the kept kernel twin (b.cc), which was not compiled" in line for line in result.unchecked
+    )
+
+
 def test_a_lost_dtype_is_named(verify):
     files = {"a.cc": kernel("a", "CALLEE<double>(c);"), "b.cc": kernel("b", dtypes="float, double")}
     [problem] = verify(files, "BKernel", dtypes=["float32"]).problems

@@ -42,8 +42,9 @@ class Needs:
     ) -> None:
         self._tree, self._build, self._builder, self._objects = tree, build, builder, objects
         self._kept, self._original = _by_function(tree.after), _by_function(tree.before)
-        # The system's libraries give their symbols a version, and the wheel's do not.
-        outside = sorted(name for name in read_symbols(library, mangled=True).needed if "@" not in name)
+        needed = (name.partition("@") for name in read_symbols(library, mangled=True).needed)
+        # The linker adds a version to each symbol that it finds in the system's libraries.
+        outside = sorted(name for name, _, version in needed if not version or name in build.exported)
         self._names = dict(zip(outside, demangled(outside), strict=True))
         self._verdicts = {symbol: verdict for symbol in outside if (verdict := self._judge(symbol))}
 
@@ -78,33 +79,34 @@ class Needs:
         """None if it is rightly the wheel's."""
         parts = name_parts(self._names[symbol])
         is_in_wheel = symbol in self._build.exported
-        if verdict := self._judge_as_kernel(parts):
+        if verdict := self._judge_as_kernel(symbol, parts):
             return verdict
-        if parts in self._build.kernel_functions and not self._tree.has_framework:
-            return Verdict("a kernel of the wheel's own", is_usable=True) if is_in_wheel else _NOBODYS
-        is_kernel = parts in self._build.kernel_functions
-        if is_kernel or (not is_in_wheel and _LOOKS_LIKE_A_KERNEL.search(self._names[symbol])):
+        is_wheel_kernel = is_in_wheel and parts in self._build.kernel_functions
+        if is_wheel_kernel and not self._tree.has_framework:
+            return Verdict("a kernel of the wheel's own", is_usable=True)
+        if is_wheel_kernel or (not is_in_wheel and _LOOKS_LIKE_A_KERNEL.search(self._names[symbol])):
             return Verdict("a kernel that the tree does not register", is_failure=True)
         return self._judge_as_helper(symbol, parts, is_in_wheel) or (None if is_in_wheel else _NOBODYS)
 
-    def _judge_as_kernel(self, parts: tuple[str, ...]) -> Verdict | None:
+    def _judge_as_kernel(self, symbol: str, parts: tuple[str, ...]) -> Verdict | None:
+        """None unless it is the function of one of the tree's registrations."""
         kept = _instances(self._kept, parts)
+        built = {each.source for each in self._objects}
+        unbuilt = [each for each in kept if each.site.file.name not in built]
         for old in _instances(self._original, parts):
-            same = [
-                each for each in kept if (each.name, each.site.file.name) == (old.name, old.site.file.name)
-            ]
-            lost = set(old.dtypes).difference(*(each.dtypes for each in same))
-            if lost or not same:
+            source = old.site.file.name
+            same = [each for each in kept if (each.name, each.site.file.name) == (old.name, source)]
+            lost = set(old.dtypes).difference(*(each.dtypes for each in (*same, *unbuilt)))
+            if lost and self._defined(source, symbol) is not False:
                 what = (
                     f"from which pruning took {', '.join(sorted(lost))}" if same else "which pruning removed"
                 )
-                return Verdict(f"the kernel {old.name} ({old.site.file.name}), {what}", is_failure=True)
+                return Verdict(f"the kernel {old.name} ({source}), {what}", is_failure=True)
         if not kept:
             return None
-        source = kept[0].site.file.name
-        is_built = any(each.source == source for each in self._objects)
-        why = "which this configuration does not instantiate" if is_built else "which was not compiled"
-        return Verdict(f"the kept kernel {kept[0].name} ({source}), {why}")
+        first = (unbuilt or kept)[0]
+        why = "which was not compiled" if unbuilt else "which this configuration does not instantiate"
+        return Verdict(f"the kept kernel {first.name} ({first.site.file.name}), {why}")
 
     def _judge_as_helper(self, symbol: str, parts: tuple[str, ...], is_in_wheel: bool) -> Verdict | None:
         suspects = self._definers.of(parts)
@@ -112,12 +114,16 @@ class Needs:
             suspects = list(dict.fromkeys([*suspects, *self._definers.mentioning(parts)]))
         unknown = suspects[MAX_SUSPECTS:]
         for source in suspects[:MAX_SUSPECTS]:
-            original = self._builder.unpruned(source)
-            if not isinstance(original, KernelObject):
-                unknown.append(source)
-            elif symbol in original.symbols.defined:
+            if defined := self._defined(source, symbol):
                 return Verdict(f"code that pruning removed from {source}", is_failure=True)
+            if defined is None:
+                unknown.append(source)
         return Verdict(f"code that may have been in {unknown[0]}", is_usable=is_in_wheel) if unknown else None
+
+    def _defined(self, source: str, symbol: str) -> bool | None:
+        """Whether a source defined a symbol before it was pruned. None if it does not compile."""
+        original = self._builder.unpruned(source) if self._tree.is_for_cpu(source) else None
+        return symbol in original.symbols.defined if isinstance(original, KernelObject) else None
 
     @cached_property
     def _definers(self) -> Definers:
