@@ -1,5 +1,6 @@
 """A kernel that may be needed stays, or goes with a warning."""
 
+import itertools
 import json
 import os
 
@@ -120,6 +121,9 @@ class TestCallersThatAreNotRead:
             {"tree/a.cc": b"// table\n" * 500_000 + CALLER.encode()},
             {"tree/third_party/a.cc": CALLER},
             {"tree/.generated/a.cc": CALLER},
+            {"tree/app/a.cc": CALLER, "tree/app/CMakeCache.txt": "", "tree/app/CMakeLists.txt": ""},
+            {"tree/a.cc": "#include <a.gen>\n", "tree/include/a.gen": CALLER},
+            {"tree/a.cc": '#include "a.inc"\n', "tree/a.inc": CALLER},
             {"tree/a.cc": '#include "a.txt"\n', "tree/a.txt": CALLER},
             {
                 "tree/a.cc": '#include "../a.h"\n' + register("a"),
@@ -136,7 +140,7 @@ class TestCallersThatAreNotRead:
             {"tree/a.cc": declare("b_grad") + kernel("a", CALL, dtypes="no_such_type")},
             {"tree/a.cc": declare("b_grad") + define("a", CALL) + "PD_REGISTER_MY_KERNEL(a, phi::AKernel);"},
         ],
-        ids=range(12),
+        ids=itertools.count(),
     )
     def test_in_a_file_that_the_registry_does_not_read(self, tmp_path, caller):
         write(tmp_path, CALLEES | caller)
@@ -145,7 +149,27 @@ class TestCallersThatAreNotRead:
     def test_such_a_file_keeps_nothing_that_it_does_not_call(self, tmp_path):
         files = {"tree/a.cc": declare("b_grad").encode("utf-16"), "tree/build/a.cc": CALLER}
         write(tmp_path, CALLEES | files | {"tree/build/CMakeCache.txt": ""})
-        assert removed(prune(tmp_path / "tree")) == ["b_grad", "c_grad"]
+        plan = prune(tmp_path / "tree")
+        assert removed(plan) == ["b_grad", "c_grad"]
+        assert (
+            "tree/build (a build folder), so a kernel that is called only there may go" in plan.warnings[-1]
+        )
+
+    def test_an_inline_function_that_nothing_uses_keeps_nothing(self, tmp_path):
+        files = {
+            "tree/a.cc": '#include "a.inc"\n',
+            "tree/a.inc": CALLER.replace("void Run", "inline void Run"),
+        }
+        assert removed(prune(write(tmp_path, CALLEES | files) / "tree")) == ["b_grad", "c_grad"]
+
+    def test_a_source_stays_for_what_it_defines_through_an_include(self, tmp_path):
+        files = {
+            "a.cc": "int Shared();\n" + kernel("a", "Shared();"),
+            "b.cc": '#include "b.inc"\n' + kernel("b_grad"),
+            "b.inc": "int Shared() { return 1; }",
+        }
+        [change] = prune(write(tmp_path, files)).files
+        assert "uses Shared" in change.still_compiled
 
     def test_what_cannot_be_read_at_all_is_warned_of(self, tmp_path, monkeypatch):
         monkeypatch.setattr(outsiders, "MAX_BYTES", 10)
@@ -153,7 +177,7 @@ class TestCallersThatAreNotRead:
         (tree / "gone.cc").symlink_to("nowhere")
         (tree / ".#lock.cc").symlink_to("nowhere")
         os.mkfifo(tree / "pipe.cc")
-        gone, pipe, large = [each for each in prune(tree).warnings if "could not be read" in each]
-        assert "gone.cc could not be read (No such file or directory)" in gone
-        assert "pipe.cc could not be read (not a regular file)" in pipe
-        assert "a.cc could not be read (such files are read up to" in large
+        gone, pipe, large = [each for each in prune(tree).warnings if "did not read" in each]
+        assert "gone.cc (No such file or directory)" in gone
+        assert "pipe.cc (not a regular file)" in pipe
+        assert "a.cc (such files are read up to" in large

@@ -1,13 +1,14 @@
 """`prune --verify --python` on sources that need none of Paddle's headers, and so compile at once."""
 
 import shlex
+import subprocess
 import sys
 
 import pytest
 from registry.trees import declare, define, kernel, register, write
 
 from opvet import OpvetError
-from opvet.prune import prune
+from opvet.prune import KeepList, KeptKernel, prune
 
 # Like Paddle's, this registration instantiates its function.
 PRELUDE = """\
@@ -25,10 +26,10 @@ HEAD = '#include "prelude.h"\n'
 def verify(tmp_path):
     """The planner cannot see a call of CALLEE, which only the command defines."""
 
-    def run(files, callee="", **options):
+    def run(files, callee="", flags=(), **options):
         sources = {name: HEAD + text if name.endswith(".cc") else text for name, text in files.items()}
         tree = write(tmp_path / "my src", sources | {"prelude.h": PRELUDE + declare("b_grad") + declare("b")})
-        flags = [f"-DCALLEE={callee}"]
+        flags = [f"-DCALLEE={callee}", *flags]
         return prune(tree, python=sys.executable, compiler_flags=flags, **options).verification
 
     return run
@@ -49,7 +50,7 @@ def test_a_call_that_the_planner_sees_keeps_its_callee_and_passes(verify):
     )
     assert (result.problems, result.build.compiled) == ((), ("a.cc", "b.cc"))
     assert result.unchecked == (
-        "2 sources with kernels for other backends, which were not compiled",
+        "2 sources for another backend, vendored or not in C++, such as gpu.cc",
         "no model was run; give --model for that",
     )
 
@@ -93,6 +94,42 @@ def test_another_librarys_function_is_no_failure(verify):
         "a (a.cc) needs code that neither the compiled sources nor the wheel define: Vendor"
         in result.unchecked
     )
+
+
+def test_the_compilers_flags_reach_the_link(verify, tmp_path):
+    command = ["g++", "-shared", "-xc++", "-", "-o", tmp_path / "libvendor.so"]
+    subprocess.run(command, input=b"int Vendor() { return 1; }", check=True)
+    source = 'extern "C" void Py_Finalize();\nint Vendor();\n' + kernel("a", "Vendor(); Py_Finalize();")
+    result = verify({"a.cc": source}, flags=["-L..", "-lvendor"])
+    assert result.unchecked == ("no model was run; give --model for that",)
+
+
+def test_a_helper_that_is_named_like_a_kernel_and_does_not_compile_is_no_failure(verify):
+    assert verify({"a.cc": kernel("a", "BKernel<T>(c);"), "b.cc": "not C++;\n" + define("b")}).passed
+
+
+def test_code_that_may_have_been_removed_is_not_called_safe(verify):
+    definer = "int Shared() { return not_declared; }\n" + kernel("b_grad")
+    result = verify({"a.cc": "int Shared();\n" + kernel("a", "CALLEE();"), "b.cc": definer}, "Shared")
+    assert result.checked[-1].endswith("none needs a kernel that was removed")
+    assert "a (a.cc) needs code that may have been in b.cc: Shared" in result.unchecked
+
+
+def test_what_an_earlier_write_removed_is_missed(verify, tmp_path):
+    files = {
+        "a.cc": HEAD + "int Shared();\n" + kernel("a", "CALLEE();") + kernel("other"),
+        "b.cc": HEAD + "int Shared() { return 1; }\n" + kernel("b_grad"),
+    }
+    prune(write(tmp_path / "my src", files), write=True)
+    result = verify({}, "Shared", keep=KeepList((KeptKernel("a"),)))
+    assert result.problems == ("a (a.cc) needs code that pruning removed from b.cc: Shared",)
+    assert result.build.compiled == ("a.cc",)
+
+
+def test_a_changed_file_is_pruned_however_it_is_included(verify):
+    files = {"a.cc": '#define PART "b.inc"\n#include PART\n', "b.inc": kernel("b_grad")}
+    [problem] = verify(files | {"c.cc": kernel("c", "CALLEE<T>(c);")}, "BGradKernel").problems
+    assert problem.startswith("c (c.cc) needs the kernel b_grad (b.inc), which pruning removed")
 
 
 def test_a_kernel_that_was_cut_by_hand_is_missed(verify):

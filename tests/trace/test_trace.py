@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 from functools import cache
@@ -97,7 +98,7 @@ def test_kernel_list_warns_of_what_cmake_cannot_see(opvet, saved):
         ("__model__", None, "3.3.1"),
         ("__model__", "__params__", "3.0.0"),
         ("model", "params", "3.3.1"),
-        ("inference.pdmodel", "best weights.bin", "3.3.1"),
+        ("my net.pdmodel", "my net.pdparams", "3.3.1"),
     ],
 )
 def test_a_model_is_traced_as_it_is_shipped(saved, paddle_python, tmp_path, program, weights, version):
@@ -113,7 +114,7 @@ def test_a_model_is_traced_as_it_is_shipped(saved, paddle_python, tmp_path, prog
     assert list(result.models) == [str(folder / program)]
     assert {"load" if weights is None else "load_combine", "sin", "cos"} <= result.keep_list.names
     guessed = [warning for warning in result.warnings if "the only weights beside it" in warning]
-    assert len(guessed) == (weights == "best weights.bin")
+    assert len(guessed) == (weights == "my net.pdparams")
 
 
 def test_weights_that_cannot_be_told_apart_are_named_by_the_user(opvet, saved, tmp_path):
@@ -122,7 +123,7 @@ def test_weights_that_cannot_be_told_apart_are_named_by_the_user(opvet, saved, t
     shutil.copy(saved("3.3.1") / "branching.pdiparams", tmp_path / "other.pdiparams")
     assert "any of best.pdiparams, other.pdiparams" in opvet("trace", ".").stderr
     wrong = opvet("trace", ".", "--params", "other.pdiparams")
-    assert "has 2 whole tensors, where the model has 11 weights" in wrong.stderr
+    assert "holds 2 of 11 tensors" in wrong.stderr
     right = opvet("trace", ".", "--params", "best.pdiparams")
     assert (right.returncode, right.stderr) == (0, "")
 
@@ -134,7 +135,8 @@ def test_weights_that_cannot_be_told_apart_are_named_by_the_user(opvet, saved, t
         ("2.6.2", Path.unlink, "its weights are missing; give"),
         ("3.3.1", lambda path: path.write_bytes(b""), "is empty"),
         ("3.3.1", lambda path: path.write_text("version https://git-lfs"), "git lfs pull"),
-        ("3.3.1", lambda path: os.truncate(path, path.stat().st_size - 4), "has 1 whole tensors"),
+        ("3.3.1", lambda path: path.write_bytes(pickle.dumps({"w": 1})), "checkpoint for training"),
+        ("3.3.1", lambda path: os.truncate(path, path.stat().st_size - 4), "holds 1 of 2 tensors"),
     ],
 )
 def test_a_model_without_its_weights_is_an_error(saved, paddle_python, tmp_path, version, spoil, message):

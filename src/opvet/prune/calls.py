@@ -52,6 +52,7 @@ class CallGraph:
         self._exports = self._find_exports()
         self._view = cache(lambda file: _View(self._tree, file, self._index.view(file)))
         self._local_names = cache(self._names_defined_in)
+        self._holders = cache(self._sources_with)
         self._namespace = cache(self._namespace_of)
         self._index.mark_leads(
             [(name, self._namespace(each)) for name, found in self._instances.items() for each in found]
@@ -78,7 +79,9 @@ class CallGraph:
     def _is_compiled(self, entity: Entity) -> bool:
         """Whether an entity counts as used just by being in a file that is built."""
         if entity.file.is_header:
-            return entity.kind is EntityKind.EFFECT and entity in self._index.leads
+            return entity in self._index.leads and (
+                entity.kind is EntityKind.EFFECT or entity.is_always_emitted
+            )
         if not self._registered_in[entity.file]:
             return self._index.matters(entity)
         if entity.kind in (EntityKind.MACRO, EntityKind.ALIAS):
@@ -92,10 +95,12 @@ class CallGraph:
         return is_hook and entity.name not in self._instances
 
     def _find_exports(self) -> dict[str, list[Entity]]:
-        """What the registering sources define and some other file declares."""
+        """What the registering sources define, or may by an include, and some other file declares."""
         exports = defaultdict(list)
         for file, entities in self.entities.items():
-            for entity in entities if self._registered_in[file] and not file.is_header else ():
+            if file.is_header:
+                entities = [each for each in entities if each.is_always_emitted]
+            for entity in entities if self._registered_in[file] or file.is_header else ():
                 declared = (_declares(other, entity) for other in self._index.named(entity.name))
                 if _is_linked(entity) and any(declared):
                     exports[entity.name].append(entity)
@@ -143,9 +148,17 @@ class CallGraph:
             registered = [each for each in self._registered_in[export.file] if contexts & contexts_of(each)]
             if export.kind in (EntityKind.SYMBOL, EntityKind.EFFECT):
                 if contexts & (mentioned_contexts(export.words) or contexts):
-                    yield Need(export.file, use.name, caller)
+                    yield from (Need(each, use.name, caller) for each in self._holders(export.file))
             elif self._is_implicit(export) and not view.can_instantiate(seen, export.namespace):
                 yield from (Need(each, use.name, caller, is_certain=False) for each in registered)
+
+    def _sources_with(self, file: SourceFile) -> list[SourceFile]:
+        """The file itself or, for a header, the registering sources that include it."""
+        if not file.is_header:
+            return [file]
+        return [
+            each for each, found in self._registered_in.items() if found and file in self._index.view(each)
+        ]
 
     def _is_implicit(self, export: Entity) -> bool:
         """Whether only its file's own use of a template can be what instantiates it."""

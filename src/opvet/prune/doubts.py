@@ -56,4 +56,4 @@ def _of_unread(registry: TreeRegistry, unread: Mapping[str, str]) -> Iterator[st
         places[why].append(registry.sources.shown(name))
     for why, (first, *others) in places.items():
         more = f" and {len(others):,} more" if others else ""
-        yield f"{first}{more} could not be read ({why}), so a kernel that is called only there may go"
+        yield f"opvet did not read {first}{more} ({why}), so a kernel that is called only there may go"

@@ -104,9 +104,8 @@ def prune(
         plan, planned, outsiders = _plan(registry, top, selection, ignore_unknown=ignore_unknown)
         if verify or checks:
             changes, planned = (plan.files, planned) if plan.files else _last_write(journal, top, planned)
-            plan = replace(
-                plan, verification=_verify(PrunedTree(registry, outsiders, top, changes), planned, checks)
-            )
+            pruned = PrunedTree(registry, outsiders, top, _with_earlier_writes(journal, changes))
+            plan = replace(plan, verification=_verify(pruned, planned, checks))
         if write and plan.files and (plan.verification is None or plan.verification.passed):
             try:
                 journal.write({change.name: (change.before, change.after) for change in plan.files}, planned)
@@ -201,6 +200,15 @@ def _last_write(
         if (top / name).is_file()
     ]
     return changes, [Entry(*fields) for fields in record.registry]
+
+
+def _with_earlier_writes(journal: Journal, changes: Sequence[FileChange]) -> list[FileChange]:
+    """What an earlier write removed is just as missing."""
+    merged = {change.name: change for change in changes}
+    for name, first in journal.first_contents({each.name: each.before for each in changes}).items():
+        after = merged[name].after if name in merged else (journal.top / name).read_bytes()
+        merged[name] = FileChange(name, first, after)
+    return list(merged.values())
 
 
 def _verify(

@@ -1,11 +1,12 @@
 """Sources that the registry does not read. They are never edited, but they may call a kernel."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opvet.files import decode_text
-from opvet.registry.folders import is_build_folder, may_register, paddle_root
+from opvet.registry.folders import may_register, paddle_root
 from opvet.source.file import SourceFile
 from opvet.source.files import UnreadableSource, read_source
 from opvet.source.tree import SourceTree
@@ -22,6 +23,7 @@ class Outsiders:
         self._members = members
         self._room = MAX_BYTES
         self._seen = {file.path for file in members.files.values()}
+        self._other_files: dict[str, list[str]] = defaultdict(list)  # by their last names
         root = paddle_root(top)
         # Paddle's submodules are large, and do not depend on it.
         self._visited = {str(root / "third_party")} if root else set()
@@ -33,15 +35,24 @@ class Outsiders:
     def _walk(self, start: Path) -> Iterator[str]:
         for folder, subfolders, names in os.walk(start, onerror=self._note_closed, followlinks=True):
             real = os.path.realpath(folder)
-            if real in self._visited or (folder != str(start) and is_build_folder(folder)):
+            if real in self._visited or (folder != str(start) and self._is_output(folder, names)):
                 subfolders.clear()
                 continue
             self._visited.add(real)
             subfolders[:] = sorted({*subfolders} - {".git"})
-            for name in filter(may_register, sorted(names)):
+            for name in sorted(names):
+                if not may_register(name):
+                    self._other_files[name].append(f"{folder}/{name}")
                 # An editor's lock is a hidden link that leads nowhere.
-                if not name.startswith(".") or Path(folder, name).exists():
+                elif not name.startswith(".") or Path(folder, name).exists():
                     yield f"{folder}/{name}"
+
+    def _is_output(self, folder: str, names: list[str]) -> bool:
+        """A build folder has copies of the tree's own files, unless the build was made among the sources."""
+        if "CMakeCache.txt" in names and "CMakeLists.txt" not in names:
+            self.unread[self._members.relative(folder)] = "a build folder"
+            return True
+        return "pyvenv.cfg" in names
 
     def _note_closed(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -53,6 +64,8 @@ class Outsiders:
             places = [os.path.normpath(os.path.join(base, include.name)) for base in bases]  # noqa: PTH118 - hot
             if include.quoted and self._seen.isdisjoint(places):
                 yield from filter(os.path.isfile, places)
+            namesakes = self._other_files.get(include.name.rpartition("/")[2], ())
+            yield from (path for path in namesakes if path.endswith(f"/{include.name}"))
 
     def _read(self, paths: Iterable[str]) -> list[SourceFile]:
         files = []

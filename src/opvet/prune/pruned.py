@@ -10,6 +10,8 @@ from opvet.prune.plan import FileChange
 from opvet.registry.folders import is_set_aside, is_test_path, paddle_root
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, is_under
+from opvet.source.files import is_source
+from opvet.source.lexer import BOM
 from opvet.target.loadable import KERNELS
 from opvet.target.wheel import CXX_SUFFIXES
 
@@ -47,49 +49,34 @@ class PrunedTree:
         return self._is_paddle and is_test_path(name)
 
     def kept_sources(self) -> list[str]:
-        """Those that register a CPU kernel, and those beside them that they may call."""
+        """Those that register a kernel, and those beside them that they may call, for any device."""
         return [
             name
             for name, file in sorted(self.sources.files.items())
-            if self.is_for_cpu(name)
-            and not (self.is_framework(name) and name not in self.after.by_file)
-            and (name not in self.changes or file.bare.strip() or file.includes)
+            if is_source(name)
+            and not file.is_header
+            and self._is_in_library(name)
+            and (name in self.after.by_file or not self.is_framework(name))
+            and file.code.removeprefix(BOM).strip()
         ]
 
     def is_for_cpu(self, name: str) -> bool:
-        if not name.lower().endswith(CXX_SUFFIXES) or not self._is_in_library(name):
+        """Whether a source is one to compile."""
+        if not name.lower().endswith(CXX_SUFFIXES) or any(map(is_set_aside, name.split("/"))):
             return False
         registered = self.after.by_file.get(name) or self.before.by_file.get(name)
         if registered and not self._is_paddle:
             return bool(on_cpu(registered))
         return not _OTHER_DEVICE.search(name) and (not registered or bool(on_cpu(registered)))
 
-    def other_sources(self) -> list[str]:
-        """Those that keep a kernel for another backend only."""
-        return [
-            name for name in self.after.by_file if self._is_in_library(name) and not self.is_for_cpu(name)
-        ]
-
     def _is_in_library(self, name: str) -> bool:
-        return (
-            not Path(name).is_absolute()
-            and is_under(self.sources, name, self.top)
-            and not any(map(is_set_aside, name.split("/")))
-            and not self.is_test(name)
-        )
+        is_inside = not Path(name).is_absolute() and is_under(self.sources, name, self.top)
+        return is_inside and not self.is_test(name)
 
-    def overlay(self, source: str, *, pruned: bool) -> dict[str, bytes]:
-        """The changed files that compiling a source may read."""
-        return {
-            self.sources.path(name): change.after if pruned else change.before
-            for name in (source, *self._included_changes)
-            if (change := self.changes.get(name))
-        }
-
-    @cached_property
-    def _included_changes(self) -> list[str]:
-        included = {each.name for file in self.sources.files.values() for each in self.sources.included(file)}
-        return [name for name in self.changes if name in included]
+    def overlay(self, paths: Iterable[str], *, pruned: bool) -> dict[str, bytes]:
+        """The contents of the changed files among these."""
+        changes = {path: self.changes.get(self.sources.relative(path)) for path in paths}
+        return {path: change.after if pruned else change.before for path, change in changes.items() if change}
 
 
 def on_cpu(registrations: Iterable[Registration]) -> list[Registration]:

@@ -18,6 +18,7 @@ Namespace = tuple[str, ...]
 
 _SEPARATORS = re.sub(rb"\W", b" ", bytes(range(256)))
 _DECLARES = re.compile(r"DECLARE_(bool|u?int\d+|double|string|KERNEL)$")
+_INLINE = re.compile(r"(?i)inline|constexpr|__device__")
 _STATIC = re.compile(r"\bstatic\b")
 
 
@@ -38,6 +39,12 @@ class Entity:
     @property
     def is_code(self) -> bool:
         return self.kind is not EntityKind.DECLARATION
+
+    @property
+    def is_always_emitted(self) -> bool:
+        """Whether every source that includes it compiles it, used or not."""
+        is_inline = _INLINE.search(self.text.partition("(")[0])
+        return self.kind is EntityKind.SYMBOL and not self.is_local and not is_inline
 
     @cached_property
     def words(self) -> frozenset[str]:

@@ -32,10 +32,6 @@ def may_register(name: str) -> bool:
     return is_source(name) or name.endswith((".mm", ".def"))
 
 
-def is_build_folder(path: str) -> bool:
-    return any(Path(path, marker).exists() for marker in ("CMakeCache.txt", "pyvenv.cfg"))
-
-
 def is_set_aside(name: str) -> bool:
     """Whether a folder of this name is hidden, or holds other projects."""
     return name.startswith(".") or name in _SKIPPED_FOLDERS
@@ -52,7 +48,8 @@ def files_under(start: Path, wanted: Callable[[str], bool], links: dict[str, str
         if len(path) <= len(os.fspath(start)):
             return False
         parent, _, name = path.rpartition(os.sep)
-        return is_skipped(parent) or is_set_aside(name) or is_build_folder(path)
+        is_output = any(Path(path, marker).exists() for marker in ("CMakeCache.txt", "pyvenv.cfg"))
+        return is_skipped(parent) or is_set_aside(name) or is_output
 
     if not start.is_dir():
         return [os.fspath(start)]

@@ -72,6 +72,22 @@ class Journal:
     def last(self) -> Record | None:
         return next(map(_read, self._archives(".zip")), None)
 
+    def first_contents(self, known: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Each written file as it was before all writes. `known` stands in for what is on disk.
+
+        A file that was since replaced, as by a checkout, has no earlier contents.
+        """
+        contents: dict[str, bytes] = {}
+        for record in map(_read, self._archives(".zip")):
+            for name, original in record.originals.items():
+                path = self.top / name
+                later = contents.get(name, known.get(name))
+                if later is None and path.is_file():
+                    later = path.read_bytes()
+                if later is not None and _digest(later) == record.written[name]:
+                    contents[name] = original
+        return contents
+
     def refuse_other_writes(self) -> None:
         """Files that change now could no longer be put back by the command that was killed."""
         for kind in (PRUNE, FIX):

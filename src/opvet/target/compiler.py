@@ -42,11 +42,11 @@ class Compiler:
         cache: bool = True,
         time_limit: float = TIME_LIMIT,
     ) -> None:
-        self._added = list(flags)
+        self.added_flags = list(flags)
         for folder in map(Path, include_dirs):
             if not folder.is_dir():
                 raise OpvetError(f"the include folder {folder} does not exist")
-            self._added += ["-I", str(folder.absolute())]
+            self.added_flags += ["-I", str(folder.absolute())]
         self._jobs = jobs or usable_cores()
         self._cache = cache_dir() / "compiled" if cache else None
         self._time_limit = time_limit
@@ -100,7 +100,7 @@ class Compiler:
 
     def _prepare(self, command: CompileCommand, overlay: Mapping[str, bytes], scratch: Path) -> Attempt:
         try:
-            invocation = invocation_of(command.with_flags(*self._added))
+            invocation = invocation_of(command.with_flags(*self.added_flags))
         except OpvetError as error:
             raise EarlyResult(Compiled("unknown", str(error))) from error
         version = self._version(invocation.compiler)

@@ -39,6 +39,7 @@ _PROVIDERS = {
     r"nvrtc": _NVIDIA.format("nvidia-cuda-nvrtc"),
     r"cuda\w*\.h|thrust/|cub/": "install the CUDA toolkit",
     r"cutlass/|cute/": "get CUTLASS, and give its folder with --include-dir",
+    r"paddle/phi/core/dense_tensor\.inl": "wheels before Paddle 3.0 lack it; use a later one",
     r".*\.pb\.h": "the build generates it; give the build folder with --include-dir",
 }
 

@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from opvet.errors import OpvetError
 from opvet.files import cache_dir
@@ -33,6 +34,11 @@ _WRAPPER = "_ZN3phi10KernelImplI"
 _WRAPPED = re.compile(r", &\(?(?:void )?([\w:]+)")
 _FLAG_REGISTERER = "_ZN6paddle5flags14FlagRegistererC"  # its constructors
 _LINKER_LINES_SHOWN = 8
+
+
+class Linked(NamedTuple):
+    output: str
+    errors: str  # the lines that matter, or "" if it linked
 
 
 class LoadableBuild:
@@ -72,26 +78,28 @@ class LoadableBuild:
     def with_real_paths(self, message: str) -> str:
         return message.replace(str(self._view), str(self._tree)) if self._view else message
 
-    def link(self, objects: Mapping[CompileCommand, Path], made: Path, options: Sequence[str]) -> str:
-        """Make a shared library. Gives the linker's errors, or "" if it succeeds."""
-        program = invocation_of(next(iter(objects))).compiler
+    def link(self, objects: Mapping[CompileCommand, Path], made: Path, options: Sequence[str]) -> Linked:
+        """Make a shared library."""
+        first = next(iter(objects))
+        program = invocation_of(first).compiler
         # Without -Bsymbolic the wheel's instances of the same templates would win over these.
         binding = "-Wl,-Bsymbolic,--allow-shlib-undefined,--as-needed"
         inputs = [*objects.values(), *_without_flag_registration(objects.values(), made.with_suffix(".cc"))]
         done = subprocess.run(
             [*program, "-shared", "-fPIC", "-o", made, binding, *inputs, *options, *self.libraries],
+            cwd=first.folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env={**os.environ, "LC_ALL": "C"},
         )
-        if done.returncode == 0:
-            return ""
         said = os.fsdecode(done.stderr)
+        if done.returncode == 0:
+            return Linked(said, "")
         for command, path in objects.items():
             said = said.replace(str(path), os.path.relpath(command.source))
         missing = [line[line.find("undefined ") :] for line in said.splitlines() if "undefined " in line]
         lines = list(dict.fromkeys(missing or said.splitlines()))[:_LINKER_LINES_SHOWN]
-        return "\n".join(lines) or f"the linker exited with {done.returncode}"
+        return Linked(said, "\n".join(lines) or f"the linker exited with {done.returncode}")
 
 
 def _without_flag_registration(objects: Iterable[Path], source: Path) -> list[Path]:

@@ -74,7 +74,7 @@ def build_library(
         _require_all_used(dict(zip(sources, objects.values())))
         runtimes = sanitizer.runtimes_of(invocation_of(commands[0]).compiler) if sanitize else ()
         made = Path(scratch, "kernels.so")
-        if said := build.link(objects, made, ["-Wl,--no-undefined", *runtimes]):
+        if said := build.link(objects, made, ["-Wl,--no-undefined", *runtimes]).errors:
             names = ", ".join(map(os.path.relpath, sources))
             hint = "\ngive the source that defines it with --with too" if "undefined " in said else ""
             raise OpvetError(f"{names} does not link against {interpreter.paddle_dir}:\n{said}{hint}")

@@ -26,8 +26,8 @@ class ObjectSymbols(NamedTuple):
 
 
 def read_symbols(path: Path, *, mangled: bool = False) -> ObjectSymbols:
-    """The global ones. Those that a shared library needs end in `@VERSION` if they have one."""
-    table = ["-D", "--with-symbol-versions"] if ".so" in path.suffixes else []
+    """The global ones. Those of a shared library may end in `@VERSION`."""
+    table = ["-D"] if ".so" in path.suffixes else []
     lines = _run("nm", "-gp", *table, *([] if mangled else ["-C"]), str(path))
     return ObjectSymbols(
         frozenset(line.split(None, 2)[-1] for line in lines if not line.startswith(" ")),

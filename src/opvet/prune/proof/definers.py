@@ -17,11 +17,11 @@ class Definers:
         self._reader = EntityReader(self._sources, self._sources.files.values())
         self._changed = [self._sources.files[name] for name in tree.changes if tree.is_for_cpu(name)]
         self._by_name: dict[Name, dict[str, None]] = defaultdict(dict)
-        templates_in = cache(self._templates_in)
+        shared_by = cache(self._shared_by)
         for file in self._changed:
-            # A source also instantiates its headers' templates, for callers that see only a declaration.
-            templates = [name for header in self._sources.reached(file) for name in templates_in(header)]
-            for name in (*map(_full_name, self._linked_in(file)), *templates):
+            # A source also compiles its headers' code, for callers that see only a declaration.
+            included = [name for header in self._sources.reached(file) for name in shared_by(header)]
+            for name in (*map(_full_name, self._linked_in(file)), *included):
                 self._by_name[name][file.name] = None
 
     def of(self, name: Name) -> list[str]:
@@ -31,10 +31,21 @@ class Definers:
     def mentioning(self, name: Name) -> list[str]:
         return [file.name for file in self._changed if name[-1] in file.bare]
 
-    def _templates_in(self, header: SourceFile) -> list[Name]:
+    def entities_named(self, name: Name) -> list[Entity]:
+        """The tree's declarations and definitions of it, once it is pruned."""
+        files = [file for file in self._tree.after.sources.files.values() if name[-1] in file.bare]
+        return [
+            each for file in files for each in self._reader.entities(file, []) if _full_name(each) == name
+        ]
+
+    def _shared_by(self, header: SourceFile) -> list[Name]:
         if self._tree.is_framework(header.name):
             return []
-        return [_full_name(each) for each in self._linked_in(header) if each.kind is EntityKind.TEMPLATE]
+        return [
+            _full_name(each)
+            for each in self._linked_in(header)
+            if each.kind is EntityKind.TEMPLATE or each.is_always_emitted
+        ]
 
     def _linked_in(self, file: SourceFile) -> list[Entity]:
         sites = list(dict.fromkeys(each.site for each in self._tree.before.by_file.get(file.name, ())))

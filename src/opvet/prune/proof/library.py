@@ -9,7 +9,7 @@ from typing import Any
 from opvet.errors import OpvetError
 from opvet.findings.phrases import plural
 from opvet.prune.plan import KernelBuild, Verification
-from opvet.prune.proof.models import ModelCheck, ModelsNotRun
+from opvet.prune.proof.models import ModelCheck, cannot_run
 from opvet.prune.proof.needs import Needs
 from opvet.prune.proof.objects import Failure, KernelObject, ObjectBuilder, Progress, describe_unverified
 from opvet.prune.pruned import PrunedTree
@@ -40,29 +40,25 @@ class Proof:
             builder = ObjectBuilder(tree, build, self.compiler, Path(scratch), self.progress)
             objects, failures = builder.kept()
             result = _of_compiling(tree, failures)
-            if not objects and result.passed:
-                causes = list(describe_unverified(failures)) or ["the plan keeps no C++ source for the CPU"]
-                raise OpvetError("\n  ".join([f"nothing was compiled against {build.include}:", *causes]))
-            if objects:
-                library = builder.link(objects)
-                needs = Needs(tree, build, builder, objects, library)
-                result += needs.verification() + Verification(build=_sizes(build, objects, failures, library))
-            if not result.passed:
-                return result + Verification(unchecked=("no model was run",) if check else ())
-            checked = (
-                f"{plural(len(objects), 'CPU source')} compiled against the wheel, "
-                "and none needs a kernel or other code that was removed"
+            not_run = Verification(
+                unchecked=("no model was run" + ("" if check else "; give --model for that"),)
             )
-            result += Verification(checked=(checked,))
-            if check is None:
-                return result + Verification(unchecked=("no model was run; give --model for that",))
+            if not objects:
+                if result.passed:
+                    causes = result.unchecked if failures else ["the plan keeps no C++ source for the CPU"]
+                    raise OpvetError("\n  ".join([f"nothing was compiled against {build.include}:", *causes]))
+                return result + not_run
+            library = builder.link(objects)
+            needs = Needs(tree, build, builder, objects, library)
+            result += needs.verification() + Verification(
+                build=_sizes(build, objects, failures, library.path)
+            )
+            if check is None or not result.passed:
+                return result + not_run
             self.progress("running the models on the compiled kernels")
-            try:
-                if not (loadable := needs.loadable()):
-                    raise ModelsNotRun(["every compiled source lacks a symbol"])
-                return result + check.run(library if loadable == objects else builder.link(loadable))
-            except ModelsNotRun as error:
-                raise OpvetError("\n  ".join([f"{error}\nNot verified:", *result.unchecked])) from None
+            if not (loadable := needs.loadable()):
+                raise cannot_run(["every compiled source lacks a symbol"], result)
+            return check.run((library if loadable == objects else builder.link(loadable)).path, result)
 
     def _model_check(self, tree: PrunedTree, scratch: Path) -> ModelCheck | None:
         if not self.models:
@@ -77,10 +73,9 @@ class Proof:
 def _of_compiling(tree: PrunedTree, failures: Sequence[Failure]) -> Verification:
     problems = [f"{each.source} no longer compiles: {each.message}" for each in failures if each.is_new]
     unchecked = list(describe_unverified([each for each in failures if not each.is_new]))
-    if others := tree.other_sources():
-        unchecked.append(
-            f"{plural(len(others), 'source')} with kernels for other backends, which were not compiled"
-        )
+    if others := [name for name in tree.kept_sources() if not tree.is_for_cpu(name)]:
+        count = plural(len(others), "source")
+        unchecked.append(f"{count} for another backend, vendored or not in C++, such as {others[0]}")
     if tree.has_framework:
         unchecked.append("Paddle's framework, which was not compiled: the wheel's stood in for it")
     return Verification(tuple(problems), unchecked=tuple(unchecked))

@@ -1,6 +1,6 @@
 """Run saved models on the compiled kernels alone, and compare their outputs with the wheel's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opvet.errors import OpvetError
@@ -12,6 +12,7 @@ from opvet.prune.tracer.logs import KernelUse, last_phase
 from opvet.prune.tracer.outputs import beyond_rounding, first_difference, largest_error, require_repeatable
 from opvet.prune.tracer.session import ModelRun, Session
 from opvet.prune.tracer.verify import build_eraser
+from opvet.registry.tree import TreeRegistry
 from opvet.target.swapped import swapped_in_log
 
 
@@ -31,76 +32,74 @@ class ModelCheck:
 
     def refuse_onednn_list(self) -> None:
         """For a list that was traced with oneDNN, failing without it would say nothing."""
-        if lacking := sorted({key.name for key in self._needed if not self._is_kept(key)}):
+        if lacking := sorted({key.name for key in self._needed if not _registering(self._tree.after, key)}):
             raise OpvetError(
                 "--model runs with oneDNN off, since its kernels are not compiled. The keep-list was traced "
                 f"with it on, and lacks {', '.join(lacking)}; trace again with --no-onednn"
             )
 
-    def run(self, library: Path) -> Verification:
+    def run(self, library: Path, so_far: Verification) -> Verification:
+        """Adds to `so_far`, which explains why a kept kernel is not in the library."""
         session = self._session
         actual = session.run(eraser=str(build_eraser(session)), library=str(library))
         if actual.failure and not last_phase(actual.lines("stdout")):
-            raise OpvetError(f"cannot run the models on the compiled kernels: {actual.failure}")
+            raise cannot_run([actual.failure], so_far)
         if actual.failure:
-            return self._explain(actual)
+            return so_far + Verification(self._problems(actual, so_far))
         if difference := first_difference(session, self._expected, actual, beyond_rounding):
             require_repeatable(session, self._expected, beyond_rounding)
-            return Verification(
-                (f"on the compiled kernels, {difference} from that of Paddle {self._version}",)
-            )
-        ran = set(swapped_in_log("".join(actual.lines("stderr"))))
-        error = largest_error(session, self._expected, actual)
+            problem = f"on the compiled kernels, {difference} from that of Paddle {self._version}"
+            return so_far + Verification((problem,))
+        return so_far + Verification(
+            checked=(self._describe_pass(actual),), unchecked=tuple(self._unchecked())
+        )
+
+    def _describe_pass(self, run: ModelRun) -> str:
+        ran = set(swapped_in_log("".join(run.lines("stderr"))))
+        error = largest_error(self._session, self._expected, run)
         how = f"to rounding (they differ by {error:.1e} of their largest value)" if error else "exactly"
-        names = ", ".join(str(model.program) for model in session.models)
-        checked = (
+        names = ", ".join(str(model.program) for model in self._session.models)
+        return (
             f"with the wheel's kernels erased, {names} ran on {plural(len(ran), 'compiled kernel')} "
             f"and gave the outputs of Paddle {self._version} {how}"
         )
-        return Verification(checked=(checked,), unchecked=tuple(self._unchecked()))
 
     def _unchecked(self) -> Iterator[str]:
+        yield from self._session.guessed_weights(self._expected)
         for index, model in enumerate(self._session.models):
             if self._expected.has_unseen_branches(index):
                 yield f"the branches of {model.program} that its sample inputs do not take"
 
-    def _explain(self, run: ModelRun) -> Verification:
-        """Only a kernel that the tree lacks is the plan's fault. One that could not be loaded is not."""
+    def _problems(self, run: ModelRun, so_far: Verification) -> tuple[str, ...]:
+        """A kernel that the tree lacks is the plan's fault. Raises for one that is kept and not loaded."""
         fits = {_variant(parse_key(entry.kernel, entry.key)): entry.fits for entry in run.loaded()}
         lacking = sorted(key for key in self._needed if not fits.get(_variant(key)))
-        if gone := [key for key in lacking if not self._is_kept(key)]:
-            return Verification(tuple(dict.fromkeys(map(self._describe_gone, gone))))
+        if gone := [key for key in lacking if not _registering(self._tree.after, key)]:
+            return tuple(dict.fromkeys(map(self._describe_gone, gone)))
         if not lacking:
-            return Verification((f"on the compiled kernels, {run.failure}",))
+            return (f"on the compiled kernels, {run.failure}",)
         causes = [
             f"{key.name} takes other arguments than in Paddle {self._version}; use a closer release"
             if _variant(key) in fits
-            else f"{key.name} is kept, but could not be built from {self._sources_of(key)}"
+            else f"{key.name} is kept, but could not be built from {_registering(self._tree.after, key)[0]}"
             for key in lacking
         ]
-        raise ModelsNotRun(list(dict.fromkeys(causes)))
+        raise cannot_run(causes, so_far)
 
     def _describe_gone(self, key: Key) -> str:
-        was_there = any(
-            key.dtype in each.dtypes for each in on_cpu(self._tree.before.by_name.get(key.name, ()))
-        )
-        why = "pruning removed" if was_there else "the tree does not register"
+        why = "pruning removed" if _registering(self._tree.before, key) else "the tree does not register"
         return f"a model needs the kernel {key.name} for {key.dtype}, which {why}"
 
-    def _is_kept(self, key: Key) -> bool:
-        return bool(self._sources_of(key))
 
-    def _sources_of(self, key: Key) -> str:
-        found = on_cpu(self._tree.after.by_name.get(key.name, ()))
-        plain = [each for each in found if key.dtype in each.dtypes and each.layout != "STRIDED"]
-        return ", ".join(dict.fromkeys(each.site.file.name for each in plain))
+def cannot_run(causes: Iterable[str], so_far: Verification) -> OpvetError:
+    lines = [*dict.fromkeys(causes), *(f"Not verified: {line}" for line in so_far.unchecked)]
+    return OpvetError("\n  ".join(["cannot run the models on the compiled kernels:", *lines]))
 
 
-class ModelsNotRun(OpvetError):
-    """Kernels that the plan keeps could not be loaded."""
-
-    def __init__(self, causes: list[str]) -> None:
-        super().__init__("\n  ".join(["cannot run the models on the compiled kernels:", *causes]))
+def _registering(registry: TreeRegistry, key: Key) -> list[str]:
+    """The sources that have this kernel for the CPU. Inference does not use strided kernels."""
+    found = on_cpu(registry.by_name.get(key.name, ()))
+    return [each.site.file.name for each in found if key.dtype in each.dtypes and each.layout != "STRIDED"]
 
 
 def _variant(key: Key) -> tuple[str, str, str, bool]:

@@ -8,18 +8,18 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
+from opvet.findings.phrases import plural
 from opvet.prune.plan import Verification
 from opvet.prune.proof.definers import Definers
-from opvet.prune.proof.objects import KernelObject, ObjectBuilder
+from opvet.prune.proof.objects import KernelObject, Library, ObjectBuilder
 from opvet.prune.pruned import PrunedTree, on_cpu
 from opvet.registry.name_uses import function_name
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry
 from opvet.target.loadable import LoadableBuild
-from opvet.target.symbols import callers_of, demangled, name_parts, read_symbols
+from opvet.target.symbols import callers_of, demangled, name_parts
 
 MAX_SUSPECTS = 12  # sources that are compiled as they were, to find which defined one symbol
 _LOOKS_LIKE_A_KERNEL = re.compile(r"Kernel<.*Context.*>$")
@@ -29,6 +29,11 @@ class Verdict(NamedTuple):
     why: str  # completes "A needs"
     is_failure: bool = False
     is_usable: bool = False  # the wheel's copy may serve when a model runs
+    is_doubt: bool = False  # pruning may have removed it
+
+
+_NOBODYS = Verdict("code that neither the compiled sources nor the wheel define")
+_UNREGISTERED = Verdict("a kernel that the tree does not register", is_failure=True)
 
 
 class Needs:
@@ -38,13 +43,13 @@ class Needs:
         build: LoadableBuild,
         builder: ObjectBuilder,
         objects: Sequence[KernelObject],
-        library: Path,
+        library: Library,
     ) -> None:
         self._tree, self._build, self._builder, self._objects = tree, build, builder, objects
         self._kept, self._original = _by_function(tree.after), _by_function(tree.before)
-        needed = (name.partition("@") for name in read_symbols(library, mangled=True).needed)
-        # The linker adds a version to each symbol that it finds in the system's libraries.
-        outside = sorted(name for name, _, version in needed if not version or name in build.exported)
+        self._built = {each.source for each in objects}
+        self._library = library
+        outside = sorted(library.from_wheel | library.missing)
         self._names = dict(zip(outside, demangled(outside), strict=True))
         self._verdicts = {symbol: verdict for symbol in outside if (verdict := self._judge(symbol))}
 
@@ -57,7 +62,12 @@ class Needs:
                 more = f" and {len(names) - 1} more" if len(names) > 1 else ""
                 line = f"{self._caller(each, symbols)} needs {verdict.why}: {names[0]}{more}"
                 (problems if verdict.is_failure else unchecked).append(line)
-        return Verification(tuple(problems), unchecked=tuple(unchecked))
+        what = (
+            "a kernel" if any(each.is_doubt for each in self._verdicts.values()) else "a kernel or other code"
+        )
+        count = plural(len(self._objects), "CPU source")
+        checked = f"{count} compiled against the wheel, and none needs {what} that was removed"
+        return Verification(tuple(problems), () if problems else (checked,), tuple(unchecked))
 
     def loadable(self) -> list[KernelObject]:
         """Less those that lack a symbol, and those that need them."""
@@ -78,21 +88,30 @@ class Needs:
     def _judge(self, symbol: str) -> Verdict | None:
         """None if it is rightly the wheel's."""
         parts = name_parts(self._names[symbol])
-        is_in_wheel = symbol in self._build.exported
         if verdict := self._judge_as_kernel(symbol, parts):
             return verdict
-        is_wheel_kernel = is_in_wheel and parts in self._build.kernel_functions
-        if is_wheel_kernel and not self._tree.has_framework:
-            return Verdict("a kernel of the wheel's own", is_usable=True)
-        if is_wheel_kernel or (not is_in_wheel and _LOOKS_LIKE_A_KERNEL.search(self._names[symbol])):
-            return Verdict("a kernel that the tree does not register", is_failure=True)
-        return self._judge_as_helper(symbol, parts, is_in_wheel) or (None if is_in_wheel else _NOBODYS)
+        if symbol in self._library.missing:
+            if self._is_trees_kernel(symbol, parts):
+                return _UNREGISTERED
+            return self._judge_as_helper(symbol, parts) or _NOBODYS
+        if parts not in self._build.kernel_functions:
+            return self._judge_as_helper(symbol, parts)
+        if self._tree.has_framework:
+            return _UNREGISTERED
+        return Verdict("a kernel of the wheel's own", is_usable=True)
+
+    def _is_trees_kernel(self, symbol: str, parts: tuple[str, ...]) -> bool:
+        """Whether the tree declares it as a kernel, and no source that was left out can define it."""
+        if not _LOOKS_LIKE_A_KERNEL.search(self._names[symbol]):
+            return False
+        found = self._definers.entities_named(parts)
+        sources = {each.file.name for each in found if each.is_code and not each.file.is_header}
+        return bool(found) and sources <= self._built
 
     def _judge_as_kernel(self, symbol: str, parts: tuple[str, ...]) -> Verdict | None:
         """None unless it is the function of one of the tree's registrations."""
         kept = _instances(self._kept, parts)
-        built = {each.source for each in self._objects}
-        unbuilt = [each for each in kept if each.site.file.name not in built]
+        unbuilt = [each for each in kept if each.site.file.name not in self._built]
         for old in _instances(self._original, parts):
             source = old.site.file.name
             same = [each for each in kept if (each.name, each.site.file.name) == (old.name, source)]
@@ -108,9 +127,9 @@ class Needs:
         why = "which was not compiled" if unbuilt else "which this configuration does not instantiate"
         return Verdict(f"the kept kernel {first.name} ({first.site.file.name}), {why}")
 
-    def _judge_as_helper(self, symbol: str, parts: tuple[str, ...], is_in_wheel: bool) -> Verdict | None:
+    def _judge_as_helper(self, symbol: str, parts: tuple[str, ...]) -> Verdict | None:
         suspects = self._definers.of(parts)
-        if not is_in_wheel:
+        if symbol in self._library.missing:
             suspects = list(dict.fromkeys([*suspects, *self._definers.mentioning(parts)]))
         unknown = suspects[MAX_SUSPECTS:]
         for source in suspects[:MAX_SUSPECTS]:
@@ -118,7 +137,7 @@ class Needs:
                 return Verdict(f"code that pruning removed from {source}", is_failure=True)
             if defined is None:
                 unknown.append(source)
-        return Verdict(f"code that may have been in {unknown[0]}", is_usable=is_in_wheel) if unknown else None
+        return Verdict(f"code that may have been in {unknown[0]}", is_doubt=True) if unknown else None
 
     def _defined(self, source: str, symbol: str) -> bool | None:
         """Whether a source defined a symbol before it was pruned. None if it does not compile."""
@@ -134,9 +153,6 @@ class Needs:
         functions = "\n".join(demangled(sorted(callers_of(user.path, symbols))))
         names = sorted(set(_named_in(functions, self._tree.after.by_file.get(user.source, ()))))
         return f"{', '.join(names)} ({user.source})" if names else user.source
-
-
-_NOBODYS = Verdict("code that neither the compiled sources nor the wheel define")
 
 
 def _by_function(registry: TreeRegistry) -> dict[str, list[Registration]]:

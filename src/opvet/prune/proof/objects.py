@@ -1,6 +1,7 @@
 """Compile a pruned tree's sources against a wheel."""
 
 import itertools
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from opvet.target.loadable import LoadableBuild
 from opvet.target.symbols import ObjectSymbols, read_symbols
 
 Progress = Callable[[str], None]
+_PYTHONS = re.compile("_?Py")  # the interpreter that loads a library defines these
 
 
 class KernelObject(NamedTuple):
@@ -24,6 +26,12 @@ class KernelObject(NamedTuple):
     command: CompileCommand
     path: Path
     symbols: ObjectSymbols  # mangled
+
+
+class Library(NamedTuple):
+    path: Path
+    from_wheel: frozenset[str]  # the symbols that it takes from there
+    missing: frozenset[str]  # those that nothing defines
 
 
 class Failure(NamedTuple):
@@ -45,12 +53,12 @@ class ObjectBuilder:
         self.unpruned = cache(self._unpruned)
 
     def kept(self) -> tuple[list[KernelObject], list[Failure]]:
-        sources = self._tree.kept_sources()
+        sources = list(filter(self._tree.is_for_cpu, self._tree.kept_sources()))
         finished = itertools.count(1)
 
         def work(source: str) -> KernelObject | Failure:
             result = self._compile(source, pruned=True)
-            if isinstance(result, Failure) and result.is_settled and self._tree.overlay(source, pruned=True):
+            if isinstance(result, Failure) and result.is_settled and self._tree.changes:
                 result = result._replace(is_new=isinstance(self._compile(source, pruned=False), KernelObject))
             verdict = "compiled" if isinstance(result, KernelObject) else "did not compile"
             with self._telling:
@@ -61,13 +69,18 @@ class ObjectBuilder:
         objects = [each for each in results if isinstance(each, KernelObject)]
         return objects, [each for each in results if isinstance(each, Failure)]
 
-    def link(self, objects: Sequence[KernelObject]) -> Path:
+    def link(self, objects: Sequence[KernelObject]) -> Library:
         made = self._scratch / f"{next(self._numbers)}.so"
         # A source that another includes defines its functions twice.
+        options = "-Wl,--allow-multiple-definition,--no-undefined,--warn-unresolved-symbols,--no-demangle"
         paths = {each.command: each.path for each in objects}
-        if said := self._build.link(paths, made, ["-Wl,--allow-multiple-definition"]):
-            raise OpvetError(f"cannot verify: the kept sources do not link:\n{said}")
-        return made
+        linked = self._build.link(paths, made, [options, *self._compiler.added_flags])
+        if linked.errors:
+            raise OpvetError(f"cannot verify: the kept sources do not link:\n{linked.errors}")
+        needed = frozenset(name.partition("@")[0] for name in read_symbols(made, mangled=True).needed)
+        warned_of = set(re.findall(r"[\w.$]+", linked.output))
+        missing = frozenset(name for name in needed & warned_of if not _PYTHONS.match(name))
+        return Library(made, needed & self._build.exported, missing)
 
     def _unpruned(self, source: str) -> KernelObject | Failure:
         self._progress(f"compiling {source} as it was, to see what it defined")
@@ -79,7 +92,12 @@ class ObjectBuilder:
         # The folder is a part of the cache's key, so it must not be the user's.
         command = command._replace(folder=self._tree.root)
         path = self._scratch / f"{next(self._numbers)}.o"
-        compiled = self._compiler.compile(command, self._tree.overlay(source, pruned=pruned), path)
+        overlay = self._tree.overlay([str(command.source)], pruned=pruned)
+        compiled = self._compiler.compile(command, overlay, path)
+        # Only the compiler knows which other changed files a source includes.
+        while not (included := self._tree.overlay(compiled.read, pruned=pruned)).keys() <= overlay.keys():
+            overlay |= included
+            compiled = self._compiler.compile(command, overlay, path)
         if compiled.verdict == "passed":
             return KernelObject(source, command, path, read_symbols(path, mangled=True))
         message = self._build.with_real_paths(compiled.message).replace(f"{self._tree.root}/", "")

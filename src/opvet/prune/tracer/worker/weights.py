@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ _NOT_LOADED = ("FEED_MINIBATCH", "FETCH_LIST", "RAW")
 _SEPARATE = ("__model__", "__model__.json")
 # A tensor starts with a version, its count of sequence levels and another version. All are 0 for a weight.
 _TENSOR_START = bytes(16)
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05][}\x95]")
 _NAMES_SHOWN = 5
 
 
@@ -46,7 +48,7 @@ def _require_separate_files(program: Path, names: list[str]) -> None:
 
 
 def _only_weights_in(folder: Path) -> Path:
-    files = [path for path in sorted(folder.iterdir()) if path.is_file() and not _has_program(path)]
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and not _is_anothers(path)]
     found = [path for path in files if _head(path).startswith(_TENSOR_START)]
     if not found:
         raise ValueError("its weights are missing; give their file with --params")
@@ -74,9 +76,9 @@ def _head(path: Path) -> bytes:
         return file.read(64)
 
 
-def _has_program(weights: Path) -> bool:
-    """Whether they are another model's."""
-    return any(weights.with_suffix(suffix).exists() for suffix in (".json", ".pdmodel"))
+def _is_anothers(weights: Path) -> bool:
+    programs = (weights.with_suffix(suffix) for suffix in (".json", ".pdmodel"))
+    return weights.suffix == ".pdiparams" and any(map(Path.exists, programs))
 
 
 def _require_tensors(path: Path, wanted: int) -> None:
@@ -85,10 +87,10 @@ def _require_tensors(path: Path, wanted: int) -> None:
         raise ValueError(f"its weights are missing: {path} is empty")
     if head.startswith(b"version https://git-lfs"):
         raise ValueError(f"its weights are missing: {path} is a Git LFS pointer; run `git lfs pull`")
-    if path.suffix == ".pdparams":
+    if _PICKLE_START.match(head):
         raise ValueError(f"{path} is a checkpoint for training; give the weights that paddle.jit.save writes")
     if (count := _count_tensors(path)) not in (None, wanted):
-        raise ValueError(f"{path} has {count} whole tensors, where the model has {wanted} weights")
+        raise ValueError(f"{path} is cut short, or is another model's: it holds {count} of {wanted} tensors")
 
 
 def _count_tensors(path: Path) -> int | None:
