@@ -52,7 +52,6 @@ class CallGraph:
         self._exports = self._find_exports()
         self._view = cache(lambda file: _View(self._tree, file, self._index.view(file)))
         self._local_names = cache(self._names_defined_in)
-        self._holders = cache(self._sources_with)
         self._namespace = cache(self._namespace_of)
         self._index.mark_leads(
             [(name, self._namespace(each)) for name, found in self._instances.items() for each in found]
@@ -98,9 +97,9 @@ class CallGraph:
         """What the registering sources define, or may by an include, and some other file declares."""
         exports = defaultdict(list)
         for file, entities in self.entities.items():
-            if file.is_header:
-                entities = [each for each in entities if each.is_always_emitted]
-            for entity in entities if self._registered_in[file] or file.is_header else ():
+            for entity in entities if self._sources_with(file) else ():
+                if file.is_header and not entity.is_always_emitted:
+                    continue
                 declared = (_declares(other, entity) for other in self._index.named(entity.name))
                 if _is_linked(entity) and any(declared):
                     exports[entity.name].append(entity)
@@ -148,16 +147,17 @@ class CallGraph:
             registered = [each for each in self._registered_in[export.file] if contexts & contexts_of(each)]
             if export.kind in (EntityKind.SYMBOL, EntityKind.EFFECT):
                 if contexts & (mentioned_contexts(export.words) or contexts):
-                    yield from (Need(each, use.name, caller) for each in self._holders(export.file))
+                    yield from (Need(each, use.name, caller) for each in self._sources_with(export.file))
             elif self._is_implicit(export) and not view.can_instantiate(seen, export.namespace):
                 yield from (Need(each, use.name, caller, is_certain=False) for each in registered)
 
     def _sources_with(self, file: SourceFile) -> list[SourceFile]:
-        """The file itself or, for a header, the registering sources that include it."""
+        """The registering sources that compile what a file always emits."""
         if not file.is_header:
-            return [file]
+            return [file] if self._registered_in[file] else []
+        # A definition that may be linked only once is included by a source itself, and not by a header.
         return [
-            each for each, found in self._registered_in.items() if found and file in self._index.view(each)
+            each for each in self._index.includers(file) if self._registered_in[each] and not each.is_header
         ]
 
     def _is_implicit(self, export: Entity) -> bool:

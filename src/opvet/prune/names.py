@@ -52,6 +52,9 @@ class EntityIndex:
     def named(self, name: str) -> list[Entity]:
         return self._named.get(name, [])
 
+    def includers(self, file: SourceFile) -> list[SourceFile]:
+        return self._includers.get(file, [])
+
     def uses(self, entity: Entity, local_names: frozenset[str]) -> list[NameUse]:
         """The entity's uses of leads, of targets, and of `local_names`."""
         if not entity.file.is_header:
@@ -98,7 +101,7 @@ class EntityIndex:
         """The files whose names a header can use. One with few includers may lean on what they include."""
         found = [header]
         for file in found:
-            found += [includer for includer in self._includers.get(file, ()) if includer not in found]
+            found += [includer for includer in self.includers(file) if includer not in found]
             if len(found) > _FEW_INCLUDERS:
                 return self.view(header)
         return {seen for file in found for seen in self.view(file)}
