@@ -44,6 +44,10 @@ class TestDtypes:
         assert "--dtype takes int32 from a" in warning
         assert narrow("float32", dtypes=["float32"]).warnings == ()
 
+    def test_a_listed_dtype_that_the_kernel_lacks_is_named(self, narrow):
+        [warning] = narrow("float32", "uint16", listed_dtypes=True).warnings
+        assert "has uint16 for a, which the tree does not register" in warning
+
     def test_a_plain_kernel_keeps_the_dtypes_that_fall_back_to_it(self, tmp_path):
         write(tmp_path, {"k.cc": register("a", dtypes="float, double, int") + register("a", "OneDNN")})
         keep = KeepList(
@@ -121,6 +125,7 @@ class TestCallersThatAreNotRead:
             {"tree/a.cc": b"// table\n" * 500_000 + CALLER.encode()},
             {"tree/third_party/a.cc": CALLER},
             {"tree/.generated/a.cc": CALLER},
+            {"tree/a.cc.in": CALLER},
             {"tree/app/a.cc": CALLER, "tree/app/CMakeCache.txt": "", "tree/app/CMakeLists.txt": ""},
             {"tree/a.cc": "#include <a.gen>\n", "tree/include/a.gen": CALLER},
             {"tree/a.cc": '#include "a.inc"\n', "tree/a.inc": CALLER},

@@ -87,6 +87,13 @@ def test_removing_a_kernel_that_another_calls_fails_though_the_wheel_has_it(veri
 def test_only_a_plug_in_may_call_a_kernel_of_the_wheel(folder, tree):
     (tree / "transpose.cc").unlink()
     options = {"keep": folder / "keep.json", "python": sys.executable, "include_dirs": [LIBRARY / "vendor"]}
+    unregistered = "matmul (layer.cc) needs a kernel that the tree does not register: phi::TransposeKernel"
+    [problem] = prune(tree, **options).verification.problems
+    assert unregistered in problem
+
+    (tree / "kernels.h").write_text(
+        '#include "paddle/phi/core/kernel_registry.h"\n#include "paddle/phi/kernels/transpose_kernel.h"\n'
+    )
     as_plug_in = prune(tree, **options).verification
     assert as_plug_in.passed
     assert "matmul (layer.cc) needs a kernel of the wheel's own" in as_plug_in.unchecked[0]
@@ -94,7 +101,7 @@ def test_only_a_plug_in_may_call_a_kernel_of_the_wheel(folder, tree):
     # Paddle itself, pruned in another checkout: nothing in the tree says what was removed.
     write(tree, {"paddle/phi/core/kernel_factory.cc": ""})
     [problem] = prune(tree, **options).verification.problems
-    assert "matmul (layer.cc) needs a kernel that the tree does not register: phi::TransposeKernel" in problem
+    assert unregistered in problem
 
 
 def test_the_wheel_does_not_stand_in_for_a_kernel_that_the_model_needs(verify):

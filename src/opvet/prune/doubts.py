@@ -42,12 +42,16 @@ def _of_roles(registry: TreeRegistry, removed: list[Registration]) -> Iterator[s
 
 
 def _of_listed_dtypes(registry: TreeRegistry, selection: KernelSelection, planner: Planner) -> Iterator[str]:
-    for name in selection.listed_names if selection.dtypes else ():
+    for name in selection.listed_names if selection.dtypes or selection.listed_dtypes else ():
         found = registry.by_name.get(name, [])
+        listed = selection.dtypes_listed_for(name)
         had = {dtype for each in found if selection.has_backend(each) for dtype in each.dtypes}
         left = {dtype for each in found if each in planner.kept for dtype in planner.kept[each].dtypes}
-        if lost := ordered((selection.dtypes_listed_for(name) & had) - left):
+        if lost := ordered((listed & had) - left):
             yield f"--dtype takes {', '.join(lost)} from {name}, though the keep-list has that"
+        # It may stand for another, as uint16 does for bfloat16 in NumPy arrays.
+        if (absent := ordered(listed - had)) and had - left:
+            yield f"the keep-list has {', '.join(absent)} for {name}, which the tree does not register"
 
 
 def _of_unread(registry: TreeRegistry, unread: Mapping[str, str]) -> Iterator[str]:

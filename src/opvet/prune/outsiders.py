@@ -14,6 +14,11 @@ from opvet.source.tree import SourceTree
 MAX_BYTES = 64 * 2**20  # of all of them together
 
 
+def _may_be_code(name: str) -> bool:
+    """Also a module, or a template from which a build makes a source."""
+    return may_register(name.removesuffix(".in")) or name.endswith((".cp", ".cppm", ".ixx"))
+
+
 class Outsiders:
     """Those behind links, in hidden and vendored folders, included under any name, or oddly saved."""
 
@@ -41,7 +46,7 @@ class Outsiders:
             self._visited.add(real)
             subfolders[:] = sorted({*subfolders} - {".git"})
             for name in sorted(names):
-                if not may_register(name):
+                if not _may_be_code(name):
                     self._other_files[name].append(f"{folder}/{name}")
                 # An editor's lock is a hidden link that leads nowhere.
                 elif not name.startswith(".") or Path(folder, name).exists():

@@ -91,19 +91,17 @@ class Needs:
         if verdict := self._judge_as_kernel(symbol, parts):
             return verdict
         if symbol in self._library.missing:
-            if self._is_trees_kernel(symbol, parts):
+            if _LOOKS_LIKE_A_KERNEL.search(self._names[symbol]) and self._is_the_trees(parts):
                 return _UNREGISTERED
             return self._judge_as_helper(symbol, parts) or _NOBODYS
         if parts not in self._build.kernel_functions:
             return self._judge_as_helper(symbol, parts)
-        if self._tree.has_framework:
+        if self._tree.has_framework or self._is_the_trees(parts):
             return _UNREGISTERED
         return Verdict("a kernel of the wheel's own", is_usable=True)
 
-    def _is_trees_kernel(self, symbol: str, parts: tuple[str, ...]) -> bool:
-        """Whether the tree declares it as a kernel, and no source that was left out can define it."""
-        if not _LOOKS_LIKE_A_KERNEL.search(self._names[symbol]):
-            return False
+    def _is_the_trees(self, parts: tuple[str, ...]) -> bool:
+        """Whether the tree declares a function, and no source that was left out can define it."""
         found = self._definers.entities_named(parts)
         sources = {each.file.name for each in found if each.is_code and not each.file.is_header}
         return bool(found) and sources <= self._built
