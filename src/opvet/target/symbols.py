@@ -31,7 +31,7 @@ def read_symbols(path: Path, *, mangled: bool = False) -> ObjectSymbols:
     lines = _run("nm", "-gp", *table, *([] if mangled else ["-C"]), str(path))
     return ObjectSymbols(
         frozenset(line.split(None, 2)[-1] for line in lines if not line.startswith(" ")),
-        frozenset(line.split(None, 1)[-1] for line in lines if line.lstrip().startswith("U ")),
+        frozenset(line.split(None, 1)[-1] for line in lines if line.startswith(" ")),
     )
 
 
