@@ -62,9 +62,9 @@ class Needs:
                 more = f" and {len(names) - 1} more" if len(names) > 1 else ""
                 line = f"{self._caller(each, symbols)} needs {verdict.why}: {names[0]}{more}"
                 (problems if verdict.is_failure else unchecked).append(line)
-        what = (
-            "a kernel" if any(each.is_doubt for each in self._verdicts.values()) else "a kernel or other code"
-        )
+        # Other code is known to be lost only from the sources as they were.
+        is_sure = self._tree.changes and not any(each.is_doubt for each in self._verdicts.values())
+        what = "a kernel or other code" if is_sure else "a kernel"
         count = plural(len(self._objects), "CPU source")
         checked = f"{count} compiled against the wheel, and none needs {what} that was removed"
         return Verification(tuple(problems), () if problems else (checked,), tuple(unchecked))
