@@ -11,21 +11,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from registry.trees import snapshot, write
+from registry.trees import register, snapshot, write
 
 from opvet import OpvetError
 from opvet.prune import KeepList, KeptKernel, prune, trace
 from opvet.prune.tracer.outputs import beyond_rounding
 
 LIBRARY = Path(__file__).with_name("dense")
+MAKE_MODELS = Path(__file__).parent.parent / "trace" / "make_models.py"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """The tests share one path, so that the compiler's cache serves them."""
     folder = tmp_path_factory.mktemp("dense layer")
-    script = Path(__file__).parent.parent / "trace" / "make_models.py"
-    subprocess.run([sys.executable, script, folder, "dense"], check=True)
+    subprocess.run([sys.executable, MAKE_MODELS, folder, "dense"], check=True)
     traced = trace(folder / "dense", onednn=False)
     (folder / "keep.json").write_text(json.dumps(traced.to_json()))
     return folder
@@ -122,6 +122,23 @@ def test_a_model_whose_kernels_cannot_be_built_is_not_passed(verify, tree):
         verify()
     assert "needs the kept kernel transpose (transpose.cc), which was not compiled" in str(raised.value)
     assert "absent.h is missing" in str(raised.value)
+
+
+def test_the_wheel_reads_an_old_models_weights_only_for_a_tree_that_keeps_a_reader(
+    tree, tmp_path, paddle_python
+):
+    subprocess.run([paddle_python("2.6.2"), MAKE_MODELS, tmp_path, "dense"], check=True)
+    shutil.copy(LIBRARY / "scale.cc", tree)
+    write(tree, {"load.cc": '#include "framework.pb.h"\n' + register("load_combine")})
+    options = {"models": tmp_path / "dense", "optimize": False, "include_dirs": [LIBRARY / "vendor"]}
+    names = ["data", "matmul", "add", "relu", "scale"]
+
+    kept = prune(tree, keep=listing(*names, "load_combine"), **options).verification
+    assert "dense.pdmodel ran on 4 compiled kernels" in kept.checked[-1]
+    assert "the kernel load_combine, which was not built: the wheel's read the weights" in kept.unchecked
+
+    [problem] = prune(tree, keep=listing(*names), **options).verification.problems
+    assert problem == "a model needs the kernel load_combine for float32, which pruning removed"
 
 
 def test_a_kernel_with_other_arguments_is_not_called(verify, tree):

@@ -16,6 +16,10 @@ from opvet.registry.tree import TreeRegistry
 from opvet.target.swapped import swapped_in_log
 
 
+# They read a .pdmodel's weights, and their sources need a header that only a full build generates.
+_WEIGHT_READERS = ("load", "load_combine")
+
+
 class ModelCheck:
     """Making one runs the models on the wheel, so that a bad model is refused before a long build."""
 
@@ -29,6 +33,11 @@ class ModelCheck:
             if request.use is not KernelUse.LOOKUP and request.key.dtype != OPEN
             for key in registry.select(request.key, "CPU")
         }
+        self._readers = {
+            key: registry.printed(key)
+            for key in self._needed
+            if key.name in _WEIGHT_READERS and _registering(tree.after, key)
+        }
 
     def refuse_onednn_list(self) -> None:
         """For a list that was traced with oneDNN, failing without it would say nothing."""
@@ -41,7 +50,9 @@ class ModelCheck:
     def run(self, library: Path, so_far: Verification) -> Verification:
         """Adds to `so_far`, which explains why a kept kernel is not in the library."""
         session = self._session
-        actual = session.run(eraser=str(build_eraser(session)), library=str(library))
+        actual = session.run(
+            eraser=str(build_eraser(session)), library=str(library), kept=list(self._readers.values())
+        )
         if actual.failure and not last_phase(actual.lines("stdout")):
             raise cannot_run([actual.failure], so_far)
         if actual.failure:
@@ -51,7 +62,7 @@ class ModelCheck:
             problem = f"on the compiled kernels, {difference} from that of Paddle {self._version}"
             return so_far + Verification((problem,))
         return so_far + Verification(
-            checked=(self._describe_pass(actual),), unchecked=tuple(self._unchecked())
+            checked=(self._describe_pass(actual),), unchecked=tuple(self._unchecked(actual))
         )
 
     def _describe_pass(self, run: ModelRun) -> str:
@@ -64,7 +75,9 @@ class ModelCheck:
             f"and gave the outputs of Paddle {self._version} {how}"
         )
 
-    def _unchecked(self) -> Iterator[str]:
+    def _unchecked(self, run: ModelRun) -> Iterator[str]:
+        for name in sorted({key.name for key in self._readers} - {entry.kernel for entry in run.loaded()}):
+            yield f"the kernel {name}, which was not built: the wheel's read the weights"
         yield from self._session.guessed_weights(self._expected)
         for index, model in enumerate(self._session.models):
             if self._expected.has_unseen_branches(index):
@@ -73,7 +86,7 @@ class ModelCheck:
     def _problems(self, run: ModelRun, so_far: Verification) -> tuple[str, ...]:
         """A kernel that the tree lacks is the plan's fault. Raises for one that is kept and not loaded."""
         fits = {_variant(parse_key(entry.kernel, entry.key)): entry.fits for entry in run.loaded()}
-        lacking = sorted(key for key in self._needed if not fits.get(_variant(key)))
+        lacking = sorted(key for key in self._needed - self._readers.keys() if not fits.get(_variant(key)))
         if gone := [key for key in lacking if not _registering(self._tree.after, key)]:
             return tuple(dict.fromkeys(map(self._describe_gone, gone)))
         if not lacking:

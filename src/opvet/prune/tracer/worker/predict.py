@@ -107,7 +107,7 @@ def main() -> None:
         registry = {"paddle": paddle.__version__, "kernels": compat.registered_kernels()}
         (folder / "registry.json").write_text(json.dumps(registry))
         if request["library"]:
-            request["kept"] = load_kernels(request["library"], folder)
+            request["kept"] += load_kernels(request["library"], folder)
         if request["eraser"]:
             keep_only(request["eraser"], request["kept"])
         for index in range(len(request["models"])):
