@@ -104,11 +104,6 @@ def test_only_a_plug_in_may_call_a_kernel_of_the_wheel(folder, tree):
     assert unregistered in problem
 
 
-def test_the_wheel_does_not_stand_in_for_a_kernel_that_the_model_needs(verify):
-    [problem] = verify(listing("data", "matmul", "add")).verification.problems
-    assert problem == "a model needs the kernel relu for float32, which pruning removed"
-
-
 def test_the_compiled_kernels_are_those_that_run(verify, tree):
     change(tree / "transpose.cc", "= x.data<T>()[i]", "= 1.001 * x.data<T>()[i]")
     [problem] = verify().verification.problems
@@ -124,21 +119,21 @@ def test_a_model_whose_kernels_cannot_be_built_is_not_passed(verify, tree):
     assert "absent.h is missing" in str(raised.value)
 
 
-def test_the_wheel_reads_an_old_models_weights_only_for_a_tree_that_keeps_a_reader(
-    tree, tmp_path, paddle_python
-):
+def test_the_wheel_reads_old_weights_and_stands_in_for_nothing_removed(tree, tmp_path, paddle_python):
     subprocess.run([paddle_python("2.6.2"), MAKE_MODELS, tmp_path, "dense"], check=True)
     shutil.copy(LIBRARY / "scale.cc", tree)
     write(tree, {"load.cc": '#include "framework.pb.h"\n' + register("load_combine")})
     options = {"models": tmp_path / "dense", "optimize": False, "include_dirs": [LIBRARY / "vendor"]}
-    names = ["data", "matmul", "add", "relu", "scale"]
+    names = ["data", "matmul", "add", "relu"]
 
-    kept = prune(tree, keep=listing(*names, "load_combine"), **options).verification
+    kept = prune(tree, keep=listing(*names, "scale", "load_combine"), **options).verification
     assert "dense.pdmodel ran on 4 compiled kernels" in kept.checked[-1]
     assert "the kernel load_combine, which was not built: the wheel's read the weights" in kept.unchecked
 
-    [problem] = prune(tree, keep=listing(*names), **options).verification.problems
-    assert problem == "a model needs the kernel load_combine for float32, which pruning removed"
+    assert prune(tree, keep=listing(*names), **options).verification.problems == (
+        "a model needs the kernel load_combine for float32, which pruning removed",
+        "a model needs the kernel scale for float32, which pruning removed",
+    )
 
 
 def test_a_kernel_with_other_arguments_is_not_called(verify, tree):

@@ -15,7 +15,6 @@ from opvet.prune.tracer.verify import build_eraser
 from opvet.registry.tree import TreeRegistry
 from opvet.target.swapped import swapped_in_log
 
-
 # They read a .pdmodel's weights, and their sources need a header that only a full build generates.
 _WEIGHT_READERS = ("load", "load_combine")
 

@@ -1,6 +1,7 @@
 // What kernels use of glog. A wheel has glog inside it but not its header, and another release's does not link.
 #pragma once
 
+#include <cinttypes>  // as glog does, which kernels rely on
 #include <cstdlib>
 #include <iostream>
 
