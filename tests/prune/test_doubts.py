@@ -8,7 +8,7 @@ import pytest
 from registry.trees import backward_op, declare, define, kernel, op, register, snapshot, write
 
 from opvet import OpvetError
-from opvet.prune import KeepList, KeptKernel, outsiders, prune
+from opvet.prune import KeepList, KeptKernel, prune, unlisted
 
 CALL = "BGradKernel<T, C>(c);"
 CALLER = declare("b_grad") + "void Run() { phi::BGradKernel<float>(cpu); }\n"
@@ -177,7 +177,7 @@ class TestCallersThatAreNotRead:
         assert "uses Shared" in change.still_compiled
 
     def test_what_cannot_be_read_at_all_is_warned_of(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(outsiders, "MAX_BYTES", 10)
+        monkeypatch.setattr(unlisted, "MAX_BYTES", 10)
         tree = write(tmp_path, CALLEES | {"tree/third_party/a.cc": CALLER}) / "tree"
         (tree / "gone.cc").symlink_to("nowhere")
         (tree / ".#lock.cc").symlink_to("nowhere")

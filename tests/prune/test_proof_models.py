@@ -18,6 +18,7 @@ from opvet.prune import KeepList, KeptKernel, prune, trace
 from opvet.prune.tracer.outputs import beyond_rounding
 
 LIBRARY = Path(__file__).with_name("dense")
+BUILD = {"include_dirs": [LIBRARY / "vendor"], "compiler_flags": ["-O0"]}  # which compiles sooner
 MAKE_MODELS = Path(__file__).parent.parent / "trace" / "make_models.py"
 
 
@@ -40,7 +41,7 @@ def tree(folder):
 @pytest.fixture
 def verify(folder, tree):
     def run(keep=folder / "keep.json", **options):
-        return prune(tree, keep=keep, models=folder / "dense", include_dirs=[LIBRARY / "vendor"], **options)
+        return prune(tree, keep=keep, models=folder / "dense", **BUILD, **options)
 
     return run
 
@@ -57,6 +58,7 @@ def listing(*names):
 def test_a_model_runs_on_the_pruned_library_alone(opvet, folder, tree):
     arguments = ["prune", tree, "--keep", folder / "keep.json", "--include-dir", LIBRARY / "vendor"]
     arguments += ["--verify", "--python", sys.executable, "--model", folder / "dense", "--shape", "x=3,4"]
+    arguments.append("--compiler-flag=-O0")
     done = opvet(*arguments, "--write")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Remove from CPU:\n  negate_grad, relu_grad\n" in done.stdout
@@ -86,7 +88,7 @@ def test_removing_a_kernel_that_another_calls_fails_though_the_wheel_has_it(veri
 
 def test_only_a_plug_in_may_call_a_kernel_of_the_wheel(folder, tree):
     (tree / "transpose.cc").unlink()
-    options = {"keep": folder / "keep.json", "python": sys.executable, "include_dirs": [LIBRARY / "vendor"]}
+    options = {"keep": folder / "keep.json", "python": sys.executable, **BUILD}
     unregistered = "matmul (layer.cc) needs a kernel that the tree does not register: phi::TransposeKernel"
     [problem] = prune(tree, **options).verification.problems
     assert unregistered in problem
@@ -123,7 +125,7 @@ def test_the_wheel_reads_old_weights_and_stands_in_for_nothing_removed(tree, tmp
     subprocess.run([paddle_python("2.6.2"), MAKE_MODELS, tmp_path, "dense"], check=True)
     shutil.copy(LIBRARY / "scale.cc", tree)
     write(tree, {"load.cc": '#include "framework.pb.h"\n' + register("load_combine")})
-    options = {"models": tmp_path / "dense", "optimize": False, "include_dirs": [LIBRARY / "vendor"]}
+    options = {"models": tmp_path / "dense", "optimize": False, **BUILD}
     names = ["data", "matmul", "add", "relu"]
 
     kept = prune(tree, keep=listing(*names, "scale", "load_combine"), **options).verification

@@ -21,7 +21,7 @@ def doubts(registry: TreeRegistry, selection: KernelSelection, planner: Planner)
         yield from _of_roles(registry, removed)
     yield from _of_listed_dtypes(registry, selection, planner)
     if removed or any(choice.dtypes != each.dtypes for each, choice in planner.kept.items()):
-        yield from _of_unread(registry, planner.outsiders.unread)
+        yield from _of_unread(registry, planner.unlisted.unread)
 
 
 def _of_roles(registry: TreeRegistry, removed: list[Registration]) -> Iterator[str]:

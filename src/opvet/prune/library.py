@@ -10,7 +10,6 @@ from pathlib import Path
 from opvet.errors import OpvetError
 from opvet.prune.doubts import doubts
 from opvet.prune.keeplist import KeepList, read_keep_list
-from opvet.prune.outsiders import Outsiders
 from opvet.prune.plan import FileChange, Kept, Plan, Verification
 from opvet.prune.planner import Planner
 from opvet.prune.proof.library import Proof
@@ -19,6 +18,7 @@ from opvet.prune.selection import KernelSelection
 from opvet.prune.symbols import verify_symbols
 from opvet.prune.tracer.models import StrPath, StrPaths, find_models
 from opvet.prune.tracer.session import run_settings
+from opvet.prune.unlisted import UnlistedSources
 from opvet.prune.verify import Entry, entry, verify_registry
 from opvet.registry.dtypes import checked, ordered
 from opvet.registry.model import Kernel
@@ -101,10 +101,10 @@ def prune(
         elif journal.is_interrupted:
             raise OpvetError(f"a prune of {tree} did not finish; run it with --write again, or with --undo")
         registry = read_tree(top, ops_yaml)
-        plan, planned, outsiders = _plan(registry, top, selection, ignore_unknown=ignore_unknown)
+        plan, planned, unlisted = _plan(registry, top, selection, ignore_unknown=ignore_unknown)
         if verify or checks:
             changes, planned = (plan.files, planned) if plan.files else _last_write(journal, top, planned)
-            pruned = PrunedTree(registry, outsiders, top, _with_earlier_writes(journal, changes))
+            pruned = PrunedTree(registry, unlisted, top, _with_earlier_writes(journal, changes))
             plan = replace(plan, verification=_verify(pruned, planned, checks))
         if write and plan.files and (plan.verification is None or plan.verification.passed):
             try:
@@ -135,7 +135,7 @@ def _folder(tree: StrPath) -> Path:
 
 def _plan(
     registry: TreeRegistry, top: Path, selection: KernelSelection, *, ignore_unknown: bool
-) -> tuple[Plan, list[Entry], Outsiders]:
+) -> tuple[Plan, list[Entry], UnlistedSources]:
     sources = registry.sources
     files = {name: found for name, found in registry.by_file.items() if is_under(sources, name, top)}
     if not files and Journal(top).last() is None:
@@ -166,7 +166,7 @@ def _plan(
         warnings=tuple(doubts(registry, selection, planner)),
     )
     planned = [entry(each, planner.kept[each].dtypes) for each in inside if each in planner.kept]
-    return plan, planned, planner.outsiders
+    return plan, planned, planner.unlisted
 
 
 def _kept(kernel: Kernel, registration: Registration, planner: Planner) -> Kept:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from opvet.prune import anchors
 from opvet.prune.calls import CallGraph, Need
-from opvet.prune.outsiders import Outsiders
 from opvet.prune.selection import TEST_CODE, Choice, KernelSelection
+from opvet.prune.unlisted import UnlistedSources
 from opvet.registry.contexts import contexts_of
 from opvet.registry.declarations import SWITCH_FILE
 from opvet.registry.edit import can_rewrite, newline_of, site_edits
@@ -31,8 +31,8 @@ class Planner:
         self.compiled: dict[SourceFile, str] = {}  # the files that stay in the build, and why
         self._registry, self._top, self._selection = registry, top, selection
         self._is_paddle = paddle_root(top) is not None
-        self.outsiders = Outsiders(registry.sources, top)
-        self.tree = registry.sources.with_contents(self.outsiders.contents)
+        self.unlisted = UnlistedSources(registry.sources, top)
+        self.tree = registry.sources.with_contents(self.unlisted.contents)
         files = [file for file in self.tree.files.values() if not self.is_test(file)]
         self._graph = CallGraph(registry, self.tree, files)
         self._pending: deque[Registration | SourceFile] = deque()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from opvet.prune.outsiders import Outsiders
 from opvet.prune.plan import FileChange
+from opvet.prune.unlisted import UnlistedSources
 from opvet.registry.folders import is_set_aside, is_test_path, paddle_root
 from opvet.registry.reader import Registration
 from opvet.registry.tree import TreeRegistry, is_under
@@ -23,13 +23,13 @@ class PrunedTree:
     """`registry` is the tree on disk, in which the changes may or may not have been made."""
 
     def __init__(
-        self, registry: TreeRegistry, outsiders: Outsiders, top: Path, changes: Sequence[FileChange]
+        self, registry: TreeRegistry, unlisted: UnlistedSources, top: Path, changes: Sequence[FileChange]
     ) -> None:
         self.top, self.root = top, registry.sources.root
         self.changes = {registry.sources.relative(str(top / change.name)): change for change in changes}
         pruned = {name: change.after for name, change in self.changes.items()}
         self.after = TreeRegistry(registry.sources.with_contents(pruned), [])
-        self.sources = self.after.sources.with_contents(outsiders.contents)
+        self.sources = self.after.sources.with_contents(unlisted.contents)
         self._is_paddle = paddle_root(top) is not None
 
     @cached_property

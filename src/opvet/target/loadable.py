@@ -8,7 +8,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,8 +59,7 @@ class LoadableBuild:
     @cached_property
     def exported(self) -> frozenset[str]:
         """The symbols that the wheel defines, mangled."""
-        found = (read_symbols(path, mangled=True).defined for path in self.libraries)
-        return frozenset(symbol.partition("@")[0] for symbols in found for symbol in symbols)
+        return _exported(tuple((path, path.stat().st_mtime_ns) for path in self.libraries))
 
     @cached_property
     def kernel_functions(self) -> frozenset[tuple[str, ...]]:
@@ -100,6 +99,13 @@ class LoadableBuild:
         missing = [line[line.find("undefined ") :] for line in said.splitlines() if "undefined " in line]
         lines = list(dict.fromkeys(missing or said.splitlines()))[:_LINKER_LINES_SHOWN]
         return Linked(said, "\n".join(lines) or f"the linker exited with {done.returncode}")
+
+
+@lru_cache(maxsize=1)
+def _exported(libraries: tuple[tuple[Path, int], ...]) -> frozenset[str]:
+    """Reading them takes seconds. Each comes with its time, so that a new wheel is read again."""
+    found = (read_symbols(path, mangled=True).defined for path, _ in libraries)
+    return frozenset(symbol.partition("@")[0] for symbols in found for symbol in symbols)
 
 
 def _without_flag_registration(objects: Iterable[Path], source: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from opvet.findings.phrases import plural
 from opvet.prune.plan import KernelBuild, Verification
 from opvet.prune.proof.models import ModelCheck, cannot_run
 from opvet.prune.proof.needs import Needs
-from opvet.prune.proof.objects import Failure, KernelObject, ObjectBuilder, Progress, describe_unverified
+from opvet.prune.proof.objects import KernelObject, ObjectBuilder, Progress, Uncompiled, describe_unverified
 from opvet.prune.pruned import PrunedTree
 from opvet.prune.tracer.models import SavedModel
 from opvet.prune.tracer.session import Session
@@ -70,7 +70,7 @@ class Proof:
         return check
 
 
-def _of_compiling(tree: PrunedTree, failures: Sequence[Failure]) -> Verification:
+def _of_compiling(tree: PrunedTree, failures: Sequence[Uncompiled]) -> Verification:
     problems = [f"{each.source} no longer compiles: {each.message}" for each in failures if each.is_new]
     unchecked = list(describe_unverified([each for each in failures if not each.is_new]))
     if others := [name for name in tree.kept_sources() if not tree.is_for_cpu(name)]:
@@ -82,7 +82,7 @@ def _of_compiling(tree: PrunedTree, failures: Sequence[Failure]) -> Verification
 
 
 def _sizes(
-    build: LoadableBuild, objects: Sequence[KernelObject], failures: Sequence[Failure], library: Path
+    build: LoadableBuild, objects: Sequence[KernelObject], failures: Sequence[Uncompiled], library: Path
 ) -> KernelBuild:
     return KernelBuild(
         compiled=tuple(each.source for each in objects),

@@ -34,7 +34,7 @@ class Library(NamedTuple):
     missing: frozenset[str]  # those that nothing defines
 
 
-class Failure(NamedTuple):
+class Uncompiled(NamedTuple):
     source: str
     message: str
     is_new: bool = False  # it compiled before pruning
@@ -52,13 +52,13 @@ class ObjectBuilder:
         self._progress, self._telling = progress, threading.Lock()
         self.unpruned = cache(self._unpruned)
 
-    def kept(self) -> tuple[list[KernelObject], list[Failure]]:
+    def kept(self) -> tuple[list[KernelObject], list[Uncompiled]]:
         sources = list(filter(self._tree.is_for_cpu, self._tree.kept_sources()))
         finished = itertools.count(1)
 
-        def work(source: str) -> KernelObject | Failure:
+        def work(source: str) -> KernelObject | Uncompiled:
             result = self._compile(source, pruned=True)
-            if isinstance(result, Failure) and result.is_settled and self._tree.changes:
+            if isinstance(result, Uncompiled) and result.is_settled and self._tree.changes:
                 result = result._replace(is_new=isinstance(self._compile(source, pruned=False), KernelObject))
             verdict = "compiled" if isinstance(result, KernelObject) else "did not compile"
             with self._telling:
@@ -67,7 +67,7 @@ class ObjectBuilder:
 
         results = self._compiler.map(work, sources)
         objects = [each for each in results if isinstance(each, KernelObject)]
-        return objects, [each for each in results if isinstance(each, Failure)]
+        return objects, [each for each in results if isinstance(each, Uncompiled)]
 
     def link(self, objects: Sequence[KernelObject]) -> Library:
         made = self._scratch / f"{next(self._numbers)}.so"
@@ -82,11 +82,11 @@ class ObjectBuilder:
         missing = frozenset(name for name in needed & warned_of if not _PYTHONS.match(name))
         return Library(made, needed & self._build.exported, missing)
 
-    def _unpruned(self, source: str) -> KernelObject | Failure:
+    def _unpruned(self, source: str) -> KernelObject | Uncompiled:
         self._progress(f"compiling {source} as it was, to see what it defined")
         return self._compile(source, pruned=False)
 
-    def _compile(self, source: str, *, pruned: bool) -> KernelObject | Failure:
+    def _compile(self, source: str, *, pruned: bool) -> KernelObject | Uncompiled:
         # A section for each function tells which of them makes a call.
         command = self._build.command_for(self._tree.root / source).with_flags("-ffunction-sections")
         # The folder is a part of the cache's key, so it must not be the user's.
@@ -101,16 +101,16 @@ class ObjectBuilder:
         if compiled.verdict == "passed":
             return KernelObject(source, command, path, read_symbols(path, mangled=True))
         message = self._build.with_real_paths(compiled.message).replace(f"{self._tree.root}/", "")
-        return Failure(source, message, is_settled=compiled.verdict == "failed")
+        return Uncompiled(source, message, is_settled=compiled.verdict == "failed")
 
 
-def cause_of(failure: Failure) -> str:
+def cause_of(failure: Uncompiled) -> str:
     """One line. That for a missing header is the same for every source that lacks it."""
     lines = failure.message.splitlines()
     return lines[-1] if " is missing: " in lines[-1] else lines[0]
 
 
-def describe_unverified(failures: Sequence[Failure]) -> Iterator[str]:
+def describe_unverified(failures: Sequence[Uncompiled]) -> Iterator[str]:
     groups = defaultdict(list)
     for failure in failures:
         groups[failure.is_settled, cause_of(failure)].append(failure.source)

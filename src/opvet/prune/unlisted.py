@@ -19,7 +19,7 @@ def _may_be_code(name: str) -> bool:
     return may_register(name.removesuffix(".in")) or name.endswith((".cp", ".cppm", ".ixx"))
 
 
-class Outsiders:
+class UnlistedSources:
     """Those behind links, in hidden and vendored folders, included under any name, or oddly saved."""
 
     def __init__(self, members: SourceTree, top: Path) -> None:
