@@ -30,4 +30,6 @@ class CustomOp:
         call = parse_call(example)
         if not call.api.isidentifier() or not call.tensors:
             raise OpvetError(f"{example!r} must call a function of {self.file} by name, with a tensor")
+        if call.inner_calls:
+            raise OpvetError(f"cannot read the call {example!r}: its arguments must be dense tensors or data")
         return replace(call, api=f"{self.file}:{call.api}")

@@ -59,6 +59,7 @@ def resume_or_start(
             "custom": digest(list(selection.custom)),
             "shard": selection.shard,
         },
+        "registered": build.described.device_kernels,
         **more,
     }
     stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]

@@ -21,6 +21,7 @@ from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job, Result
 from opvet.probe.engine.jobs import Selection
 from opvet.probe.engine.operators import list_programs, record_examples
+from opvet.probe.engine.peer import checked_peer
 from opvet.probe.engine.pool import LocalPool, Pool
 from opvet.probe.engine.store import Run
 from opvet.probe.engine.supervisor import Worker
@@ -82,6 +83,7 @@ def probe(
     with_files: Sequence[StrPath] = (),
     sanitize: bool = False,
     include_dirs: Sequence[StrPath] = (),
+    peer: StrPath | None = None,
 ) -> Report:
     """Run `checks` (default: all) on the APIs that match the globs in `apis` (default: all).
 
@@ -92,6 +94,8 @@ def probe(
     `kernels` are globs of the registry's names, and `changed` is a git revision of `source`: only the APIs
     that launch those kernels, or the ones changed since, are probed. `with_files` are kernel sources to
     swap in, with ASan and UBSan if `sanitize`; `summary["patch"]` says what they fixed and broke.
+
+    `peer` is a Python that has PyTorch, for the check of that name. By default it is this one, if it does.
     """
     if any(
         isinstance(one, (str, os.PathLike))
@@ -119,6 +123,7 @@ def probe(
         thorough=bool(apis or ops) or is_focused,
         files=tuple(dict.fromkeys(op.file for op in ops)),
         logs_kernels=is_focused,
+        peer=str(peer or "") if scheduler or not peer else checked_peer(peer),
     )
     with plain_disk_errors(), contextlib.ExitStack() as stack:
         patch = None

@@ -22,7 +22,7 @@ def merge(runs: Sequence[StrPath], *, out: StrPath = DEFAULT_OUT) -> Report:
         _require_one_whole_probe(shards)
         facts = {
             name: shards[0].fact(name)
-            for name in ("settings", "build", "bad_lines", "focus", "patch", "verdicts")
+            for name in ("settings", "build", "bad_lines", "focus", "patch", "verdicts", "registered")
         }
         facts["selection"] = {**shards[0].fact("selection"), "shard": None}
         stack.enter_context(locked(Path(out)))

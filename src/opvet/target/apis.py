@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import importlib
 import inspect
@@ -22,7 +23,17 @@ MODULES = (
     "paddle.signal",
     "paddle.vision.ops",
     "paddle.geometric",
+    "paddle.compat",
+    "paddle.compat.nn.functional",
+    "paddle.incubate",
+    "paddle.incubate.nn.functional",
+    "paddle.nn.quant",
+    "paddle.sparse",
+    "paddle.sparse.nn.functional",
+    "paddle.text",
+    "paddle.metric",
 )
+_HOMES_OF_UNLISTED = {"paddle": "paddle.tensor.", "paddle.incubate.nn.functional": "paddle."}
 
 
 @cache
@@ -31,10 +42,18 @@ def resolve(api: str) -> Any:
     if ":" in api:
         path, _, name = api.rpartition(":")
         return getattr(load_file(path), name)
-    found = reduce(getattr, api.split(".")[1:], paddle)
-    if api.startswith("paddle.Tensor.") and not callable(found):
+    found = reduce(_member, api.split(".")[1:], paddle)
+    if isinstance(found, property) or (api.startswith("paddle.Tensor.") and not callable(found)):
         return lambda tensor: getattr(tensor, api.rpartition(".")[2])
     return found
+
+
+def _member(owner: Any, name: str) -> Any:
+    """Paddle leaves some of its packages for the user to import."""
+    if hasattr(owner, "__path__") and not hasattr(owner, name):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(f"{owner.__name__}.{name}")
+    return getattr(owner, name)
 
 
 @cache
@@ -76,7 +95,9 @@ def inventory(extra: list[str]) -> list[list[str]]:
 def _underlying(api: str) -> Any:
     function = resolve(api)
     # An operator takes other arguments than the function that implements it, so it is never an alias.
-    return api if api.endswith("__") else function
+    # Nor is a method that two classes inherit, or a private name.
+    is_own = api.endswith("__") or api.startswith(("paddle.distribution.", "paddle._"))
+    return api if is_own else function
 
 
 def functions_in(modules: Iterable[str]) -> list[str]:
@@ -85,12 +106,16 @@ def functions_in(modules: Iterable[str]) -> list[str]:
 
 def _module_functions(modules: Iterable[str]) -> Iterator[str]:
     for path in modules:
-        module = resolve(path)
+        try:
+            module = resolve(path)
+        except AttributeError:
+            continue  # an older build
         for name in dir(module):
             member = getattr(module, name, None)
             # Some documented functions are missing from `__all__`.
             home = getattr(member, "__module__", None) or ""
-            public = name in module.__all__ or (path == "paddle" and home.startswith("paddle.tensor."))
+            unlisted = home.startswith(_HOMES_OF_UNLISTED.get(path, ()))
+            public = name in getattr(module, "__all__", ()) or unlisted or path == "paddle._C_ops"
             if public and name[0] != "_" and callable(member) and not inspect.isclass(member):
                 yield f"{path}.{name}"
 
@@ -106,4 +131,5 @@ def _tensor_methods() -> Iterator[str]:
 
 def _prominence(api: str) -> tuple[bool, bool, int, str]:
     own_name = getattr(resolve(api), "__name__", "").lstrip("_")
-    return api.startswith("paddle.Tensor."), not api.endswith(f".{own_name}"), -api.count("."), api
+    is_second = api.startswith(("paddle.Tensor.", "paddle.incubate.", "paddle.compat."))
+    return is_second, not api.endswith(f".{own_name}"), -api.count("."), api

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import paddle
@@ -62,6 +63,25 @@ def registered_kernels() -> dict[str, list[str]]:
         for name, found in core._get_registered_phi_kernels(kind).items():
             keys.setdefault(name, []).extend(found)
     return keys
+
+
+@cache
+def kernel_names() -> frozenset[str]:
+    return frozenset(registered_kernels())
+
+
+@cache
+def onednn_kernels() -> frozenset[str]:
+    return frozenset(kernels_for("onednn", registered_kernels()))
+
+
+def kernels_for(device: str, registered: dict[str, list[str]]) -> list[str]:
+    """The names with a key for the device. A plugin's keys bear the name of its device."""
+    backend = device.partition(":")[0].lower()
+    starts = (f"({backend},", f"({backend}dnn,")
+    return sorted(
+        name for name, keys in registered.items() if any(k.lower().startswith(starts) for k in keys)
+    )
 
 
 def use_onednn(config: Any, enabled: bool) -> None:

@@ -122,6 +122,11 @@ def backward(outputs: Sequence[Tensor], incoming: Sequence[Tensor] | None) -> No
     paddle.autograd.backward(outputs, incoming)
 
 
+def gradients_of_square(output: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+    """They have gradients in turn. The square makes the incoming gradient depend on the inputs too."""
+    return list(paddle.grad((output * output).sum(), inputs, create_graph=True))
+
+
 def seed(number: int) -> None:
     paddle.seed(number)
 
@@ -161,12 +166,9 @@ def auto_cast(level: str, dtype: str, promote: bool) -> Any:
     return paddle.amp.auto_cast(level=level, dtype=dtype, use_promote=promote)
 
 
-def first_after_to_static(call: Callable[..., Any], tensors: list[Tensor]) -> Tensor:
-    """What a compiled function returns, that makes the call and then returns its first argument."""
-
+def under_to_static(call: Callable[..., Any], tensors: list[Tensor]) -> Any:
     def program(tensors):  # type: ignore[no-untyped-def]  # to_static compiles its source
-        call(*tensors)
-        return tensors[0]
+        return call(*tensors)
 
     paddle.jit.not_to_static(call)
     return paddle.jit.to_static(program, full_graph=True)(tensors)

@@ -20,6 +20,10 @@ _FIND_PADDLE = (
 )
 
 
+def launch_command(python: str, module: str, *arguments: str) -> list[str]:
+    return [python, str(Path(__file__).with_name("launch.py")), module, *arguments]
+
+
 class Interpreter:
     """A Python that has Paddle. Making one checks that, without importing Paddle."""
 
@@ -38,7 +42,7 @@ class Interpreter:
 
     def command(self, module: str, *arguments: str) -> list[str]:
         """The command line that runs one of opvet's worker modules there."""
-        return [str(self.executable), str(Path(__file__).with_name("launch.py")), module, *arguments]
+        return launch_command(str(self.executable), module, *arguments)
 
     def _ask(self) -> list[str]:
         try:

@@ -13,6 +13,17 @@ _DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n'
 _OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+):\d+\)$")
 # Such as "CUDA error(9)", "Hip error(1)", "XPU Runtime Error", "CustomDevice error", and Thrust's wording.
 DEVICE_ERROR = r"(\(External\)|ExternalError:)\s+(\w+ ){1,2}[eE]rror\b|\b(cuda|hip)Error[A-Z]"
+# How Paddle says that an API, a dtype or an argument is for eager mode alone.
+STATIC_LIMIT = (
+    r"(?i)dygraph|dynamic (graph )?mode|static (graph )?mode|data type of|expected_dtype|is not registered"
+    r"|output args \(0\)|'Value' object has no attribute"
+)
+NO_SECOND_GRADIENT = r"doesn't have any grad op|is not registered"
+SPARSE_MARK = "opvet has launched "  # with a sparse kernel's name, which Paddle's own log lacks
+# Each starts with a literal, which makes its search fast.
+_LAUNCHES = tuple(
+    map(re.compile, [r"\.cc:\d+\] (\w+) kernel: \{", r',kernel_name:"(\w+)"', rf"{SPARSE_MARK}(\w+)"])
+)
 _LONGEST_SUMMARY = 220
 
 
@@ -123,4 +134,4 @@ def _bare(signature: str) -> str:
 
 def kernels_in_log(log: str) -> list[str]:
     """The registry names of the kernels that were chosen, in order, after `process.log_kernels`."""
-    return re.findall(r"\.cc:\d+\] (\w+) kernel: \{", log)
+    return [name for pattern in _LAUNCHES for name in pattern.findall(log)]

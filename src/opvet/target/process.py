@@ -7,6 +7,8 @@ import ctypes
 import gc
 import sys
 import warnings
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ import paddle
 from opvet.target import eager, memory, static
 
 _KERNEL_LOG_LEVEL = 6
+_ERRORS_ONLY = 2
 
 
 def version() -> tuple[str, str]:
@@ -69,10 +72,30 @@ def die_quietly() -> None:
     paddle.disable_signal_handler()
 
 
-def log_kernels() -> None:
-    """From now on the C++ API logs each kernel that it chooses. Needs `*api*` in GLOG_vmodule."""
-    for library in ("base/libpaddle.so", "libs/libphi_core.so"):  # each has a glog of its own
-        with contextlib.suppress(OSError, AttributeError, ValueError):  # a build may lack or hide either
-            glog = ctypes.CDLL(str(Path(paddle.__file__).parent / library))
-            glog._ZN6google12SetVLOGLevelEPKci(b"*api*", _KERNEL_LOG_LEVEL)
-            ctypes.c_int.in_dll(glog, "_ZN3fLI17FLAGS_minloglevelE").value = 0
+def log_kernels(enabled: bool = True) -> None:
+    """From now on each kernel that is chosen is logged. Eager calls need `*api*` in GLOG_vmodule."""
+    with contextlib.suppress(ValueError):  # Paddle 2 has no such flag
+        paddle.set_flags({"FLAGS_print_ir": enabled})
+    for glog in _glogs():
+        with contextlib.suppress(AttributeError, ValueError):  # a build may hide either
+            glog._ZN6google12SetVLOGLevelEPKci(b"*api*", _KERNEL_LOG_LEVEL if enabled else 0)
+            ctypes.c_int.in_dll(glog, "_ZN3fLI17FLAGS_minloglevelE").value = 0 if enabled else _ERRORS_ONLY
+
+
+@contextlib.contextmanager
+def kernels_logged() -> Iterator[None]:
+    log_kernels()
+    try:
+        yield
+    finally:
+        log_kernels(False)
+
+
+@cache
+def _glogs() -> list[ctypes.CDLL]:
+    """Each library has a glog of its own."""
+    found = []
+    for library in ("base/libpaddle.so", "libs/libphi_core.so"):
+        with contextlib.suppress(OSError):  # a build may lack it
+            found.append(ctypes.CDLL(str(Path(paddle.__file__).parent / library)))
+    return found

@@ -73,6 +73,9 @@ def command(
     include_dir: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="An include folder for --with. Repeatable.")
     ] = None,
+    peer: Annotated[
+        str | None, typer.Option(metavar="EXE", help="A Python that has PyTorch, for the peer check.")
+    ] = None,
 ) -> Report:
     """Run a Paddle build's operators, and report those that crash or compute wrongly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -98,6 +101,7 @@ def command(
                 with_files=patch or (),
                 sanitize=sanitize,
                 include_dirs=include_dir or (),
+                peer=peer,
             )
     except KeyboardInterrupt:
         typer.echo("opvet: interrupted; the same command resumes the run", err=True)

@@ -11,20 +11,31 @@ takes_no_tensor: >-
 # Never called, by a case or by a call file.
 not_probed:
   it reads or writes files, or wraps a model: save summary decode_jpeg
+  it reads or writes files, talks to other processes, or runs a program: >-
+    paddle._C_ops.*save* paddle._C_ops.*load* paddle._C_ops.read_file paddle._C_ops.print paddle._C_ops.c_*
+    paddle._C_ops.*send paddle._C_ops.*send_[av]* paddle._C_ops.*recv_[av]* paddle._C_ops.p_recv paddle._C_ops.partial_[ar]*
+    paddle._C_ops.all_* paddle._C_ops.reduce paddle._C_ops.reduce_ paddle._C_ops.reduce_scatter
+    paddle._C_ops.broadcast paddle._C_ops.broadcast_ paddle._C_ops.barrier paddle._C_ops.global_* paddle._C_ops.mp_*
+    paddle._C_ops.run_program paddle._C_ops.tensorrt_engine paddle._C_ops.ap_* paddle._C_ops.*parameter
+    paddle._C_ops.set_persistable_value paddle._C_ops.check_numerics paddle._C_ops.*check_model_nan_inf
   it belongs to autograd or takes a callback: >-
     grad backward gradient clear_grad clear_gradient register_hook retain_grads apply requires_grad_
     detach_ reconstruct_from_
   it describes storage, not values: >-
     data_ptr element_size get_strides stride is_contiguous is_dense is_dist is_selected_rows is_sparse*
     get_device get_tensor value __reduce_ex__ __deepcopy__ __hash__ __str__ __repr__ __format__ __tvm_ffi_env_stream__
-  it is for sparse, string or selected-rows tensors: >-
-    coalesce cols crows rows indices values nnz dense_dim sparse_dim is_coalesced to_dense to_sparse_*
-    get_map_tensor get_selected_rows set_string_list set_vocab set_tensor is_same_shape
+  it describes a sparse, string or selected-rows tensor: >-
+    cols crows rows nnz dense_dim sparse_dim is_coalesced get_map_tensor get_selected_rows set_string_list set_vocab set_tensor is_same_shape
   it writes into its second argument, which the checks do not expect: where_
   it hands memory to another library or device: to_dlpack __dlpack__ __dlpack_device__ cuda pin_memory
 
 properties: paddle.Tensor.T paddle.Tensor.mT
-replayable_modules: paddle.incubate paddle.incubate.nn.functional paddle.nn.quant
+# A call file may name their operators, which a sweep leaves to the public APIs.
+replayable_modules: paddle._C_ops
+
+# They take raw offsets and strides into storage, so no argument of theirs is out of range by itself.
+spared:
+  invalid: as_strided set_ resize_
 
 # They change their first argument, with no underscore to say so.
 in_place: __setitem__ increment set_value
@@ -200,6 +211,10 @@ options:
   "eye": {n: []}
   "transpose permute": {axis: []}
   "matrix_power": {n: [0, 3, -1, -2]}
+  "SimpleRNN LSTM GRU": {num_layers: [2], direction: [bidirect], activation: [relu], proj_size: [2]}
+  paddle.optimizer.*: {weight_decay: [0.1], momentum: [0.5], beta1: [0.5], beta2: [0.9], rho: [0.5], epsilon: [0.01], initial_accumulator_value: [0.5]}
+  "conv[123]d*": {groups: [2], output_padding: [1]}
+  "*stft": {win_length: [5], pad_mode: [constant]}
 
 # Preconditions, by parameter name. "constant" keeps the example's values and takes no gradient.
 forms:
@@ -282,8 +297,8 @@ waivers:
     faults: [leaves wrong values in the viewed tensor]
     reason: it points its target at other storage, and writes nothing
   - apis: empty empty_like new_empty
-    checks: empty strided composite amp large-tensor
-    faults: [returns uninitialised memory, gives a wrong result, gives a result far]
+    checks: empty strided composite amp large-tensor invalid special static inference peer
+    faults: [returns uninitialised memory, gives a wrong result, gives a result far, gives another result]
     reason: its values are undefined by design
   - apis: resize_
     checks: empty strided inplace
@@ -365,6 +380,9 @@ calls:
   - paddle.unfold(float32[2, 6], 1, 3, 1)
   - paddle.matmul(float32[2, 3, 4], float32[2, 4, 5])
   - paddle.matmul(float32[2, 3, 1], float32[2, 1, 5])
+  - paddle.matmul(float32[4], float32[2, 4, 5])
+  - paddle.matmul(float32[2, 3, 4], float32[4])
+  - paddle.matmul(float32[2, 1, 3, 4], float32[5, 4, 2])
   - paddle.pow(float32[2, 3](0.5, 2), float32[2, 3](0.5, 3))
   - paddle.strided_slice(float32[4, 5], [0, 1], [0, 4], [4, 0], [2, -2])
   - paddle.linalg.qr(float32[3, 3])

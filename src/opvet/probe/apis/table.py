@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from opvet.probe.apis.surfaces import chains, expanded, surface_calls, surface_of
 from opvet.probe.calls.notation import parse_call
-from opvet.probe.model.call import Call, family, short_name
+from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call, family, short_name
 from opvet.probe.model.operator import Hints, Operator, Waiver
 
 DATA_FILE = Path(__file__).with_name("apis.yaml")
@@ -32,7 +33,17 @@ def _matches(api: str, patterns: str | Iterable[str]) -> bool:
 
 
 def extra_apis() -> list[str]:
-    return str(_data()["properties"]).split()
+    return [*str(_data()["properties"]).split(), *dict.fromkeys(call.api for call in surface_calls())]
+
+
+def checks_for(api: str, chosen: Iterable[str]) -> list[str]:
+    surface = surface_of(api)
+    spared = [check for check, apis in _data()["spared"].items() if _matches(api, apis)]
+    return [check for check in chosen if check not in spared and (surface is None or check in surface.checks)]
+
+
+def suits_call_line(api: str) -> bool:
+    return surface_of(api) is None or api.startswith("paddle._C_ops.")
 
 
 def replayable_modules() -> list[str]:
@@ -61,11 +72,14 @@ def blank_operator(api: str, twin: str) -> Operator:
             next((v for k, v in _data()["arbitrary_phase"].items() if _matches(api, k)), ())
         ),
         numpy=_numpy_name(api),
+        chains=tuple(chain for chain in chains() if api in chain.apis),
     )
 
 
 def borrows_from(api: str) -> list[str]:
     """The APIs, if this build has them, whose examples suit `api` too."""
+    if surface_of(api):
+        return []
     home, _, name = api.rpartition(".")
     lender = _data()["borrows"].get(name) or _data()["borrows"].get(family(api))
     homes = [home, "paddle", "paddle.linalg", "paddle.signal"] if home == "paddle.Tensor" else [home]
@@ -78,8 +92,8 @@ def borrows_from(api: str) -> list[str]:
 @cache
 def _calls_by_api() -> dict[str, list[Call]]:
     calls: dict[str, list[Call]] = {}
-    for text in _data()["calls"]:
-        call = parse_call(text.replace("F.", "paddle.nn.functional.", 1))
+    supplied = [parse_call(line) for text in _data()["calls"] for line in expanded(text)]
+    for call in [*supplied, *surface_calls()]:
         calls.setdefault(call.api, []).append(call)
     return calls
 
@@ -88,13 +102,13 @@ def supplied_calls(names: Iterable[str]) -> list[Call]:
     return [call for name in dict.fromkeys(names) for call in _calls_by_api().get(name, ())]
 
 
-def has_invalid_examples(api: str) -> bool:
-    return _matches(api, _data()["invalid_examples"])
+def has_usable_examples(api: str) -> bool:
+    return not (surface_of(api) or _matches(api, _data()["invalid_examples"]))
 
 
 def _numpy_name(api: str) -> str:
     """A candidate only: a worker checks that it means the same before relying on it."""
-    if not api.startswith("paddle.") or short_name(api) != family(api) or ".nn." in api:
+    if not api.startswith("paddle.") or short_name(api) != family(api) or ".nn." in api or surface_of(api):
         return ""
     module = next((f"{name}." for name in ("linalg", "fft") if f".{name}." in api), "")
     return str(_data()["numpy"].get(family(api), module + family(api)))
@@ -107,8 +121,10 @@ def hints(api: str, twin: str, *, vary: bool) -> Hints:
         for apis, entries in table.items():
             if _matches(api, apis):
                 merged.update(entries)
-    integers_only = _matches(api, _data()["integers_only"])
-    return Hints(forms, options, _data()["fixed_shapes"].split(), integers_only, twin or api, vary)
+    surface = surface_of(api)
+    dtypes = DTYPES[len(FLOATING_DTYPES) :] if _matches(api, _data()["integers_only"]) else DTYPES
+    dtypes, resizes = (surface.dtypes or dtypes, surface.resizes) if surface else (dtypes, True)
+    return Hints(forms, options, _data()["fixed_shapes"].split(), dtypes, twin or api, vary, resizes)
 
 
 @cache

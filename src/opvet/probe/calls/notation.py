@@ -1,7 +1,8 @@
 """Calls as text: `paddle.gather(float32[4, 3], int64([0, 2]), axis=1)`.
 
 `float32[4, 3]` is a tensor with drawn values, `float32[4, 3](0, 1)` draws them from that range, and
-`int64([0, 2])` spells them out. `T[1:3]` and `T[1:3] = V` are item access. Text is parsed, never evaluated.
+`int64([0, 2])` spells them out. `T[1:3]` and `T[1:3] = V` are item access. `coo[3, 4]` and `csr[3, 4]` are
+sparse, an argument may be a call of Paddle itself, and `paddle.A(...).b(...)` calls a method. Text is parsed, never evaluated.
 """
 
 import ast
@@ -11,9 +12,20 @@ from typing import Any
 import numpy as np
 
 from opvet.errors import OpvetError
-from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, GET_ITEM, SET_ITEM, Call, DType, TensorSpec
+from opvet.probe.calls.sparse import STORAGES, sparse_tensor
+from opvet.probe.model.call import (
+    DTYPES,
+    FLOATING_DTYPES,
+    GET_ITEM,
+    SET_ITEM,
+    Call,
+    DType,
+    Inner,
+    TensorSpec,
+)
 
 _PARSING = threading.Lock()
+_EXPECTED = "expected a call such as f(float32[2, 3], axis=0)"
 
 
 def _parse_python(text: str) -> ast.Module:
@@ -22,6 +34,7 @@ def _parse_python(text: str) -> ast.Module:
 
 
 def parse_call(text: str) -> Call:
+    """It may name any function, so text from a user needs its `inner_calls` looked at."""
     try:
         (statement,) = _parse_python(text.strip()).body
         return _call(statement)
@@ -35,14 +48,23 @@ def _call(statement: ast.stmt) -> Call:
             return Call(SET_ITEM, (_value(target), _value(index), _value(value)))
         case ast.Expr(value=ast.Subscript(value=target, slice=index)):
             return Call(GET_ITEM, (_value(target), _value(index)))
-        case ast.Expr(value=ast.Call(func=ast.Name() | ast.Attribute() as api, args=args, keywords=keywords)):
-            if all(keyword.arg for keyword in keywords):
-                options = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
-                return Call(ast.unparse(api), tuple(map(_value, args)), options)
-    raise ValueError("expected a call such as f(float32[2, 3], axis=0)")
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Call() as owner, attr=name)) as node):
+            receiver, method = _inner(owner), _inner(node)
+            return Call(f"{receiver.api}.{name}", (receiver, *method.args), method.kwargs)
+        case ast.Expr(value=ast.Call(func=ast.Name() | ast.Attribute()) as node):
+            whole = _inner(node)
+            return Call(whole.api, whole.args, whole.kwargs)
+    raise ValueError(_EXPECTED)
 
 
-def _value(node: ast.expr | None) -> Any:
+def _inner(node: ast.Call) -> Inner:
+    if not all(keyword.arg for keyword in node.keywords):
+        raise ValueError(_EXPECTED)
+    args = tuple(_value(arg, turn) for turn, arg in enumerate(node.args))
+    return Inner(ast.unparse(node.func), args, {str(word.arg): _value(word.value) for word in node.keywords})
+
+
+def _value(node: ast.expr | None, turn: int = 0) -> Any:
     match node:
         case None:
             return None
@@ -60,6 +82,10 @@ def _value(node: ast.expr | None) -> Any:
             return -_value(operand)
         case ast.Subscript(value=ast.Name(id=dtype), slice=sizes) if dtype in DTYPES:
             return TensorSpec(_shape(_value(sizes)), dtype)
+        case ast.Subscript(value=ast.Name(id=storage), slice=sizes) if storage in STORAGES:
+            return sparse_tensor(storage, _shape(_value(sizes)), turn)
+        case ast.Call(func=ast.Attribute() as api) if ast.unparse(api).startswith("paddle."):
+            return _inner(node)
         case ast.Call(func=ast.Subscript() as tensor, args=[low, high], keywords=[]):
             spec = _value(tensor)
             return TensorSpec(spec.shape, spec.dtype, None, float(_value(low)), float(_value(high)))

@@ -18,12 +18,17 @@ MOST_ELEMENTS = 2**63 - 1
 _NAME = r"[A-Za-z_]\w*+"
 _DECIMAL = r"(?:\d{1,400}+(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
 _SIZES = r"\[[\d\s,]*+\]"
+_PLACE = r"Place\([\w:]++\)"
+# What Paddle's tracer adds to a tensor. Only the strides say anything of the call.
+_FACT = rf"place\s*+=\s*+{_PLACE}|is_contiguous\s*+=\s*+(?:True|False)|strides\s*+=\s*+{_SIZES}"
 _API = re.compile(rf"\s*+(paddle(?:\.{_NAME})++)\s*+\(", re.ASCII)
 _KEYWORD = re.compile(rf"({_NAME})\s*+=\s*+", re.ASCII)
 _SPACE = re.compile(r"\s*+(,\s*+)?", re.ASCII)
 _VALUE = re.compile(
     rf"""(?P<tensor>Tensor\(\s*+(?:(?P<sizes>{_SIZES})|paddle\.Size\((?P<wrapped>{_SIZES})\))
-            \s*+,\s*+["'](?P<dtype>\w++)["']\s*+\))
+            \s*+,\s*+["'](?P<dtype>\w++)["']
+            (?P<facts>(?:\s*+,\s*+(?:{_FACT}))*+)\s*+\))
+      | (?P<place>{_PLACE})
       | (?P<complex>[-+]?{_DECIMAL}(?:[-+]{_DECIMAL})?j)
       | (?P<number>[-+]?(?:{_DECIMAL}|(?:math\.)?(?:inf|nan))(?![\w.]))
       | (?P<string>"[^"]*+"|'[^']*+')
@@ -111,9 +116,12 @@ class _Parser:
         text = found[0]
         match found.lastgroup:
             case "tensor":
+                shape = self._shape(found["sizes"] or found["wrapped"])
                 return TensorSpec(
-                    self._shape(found["sizes"] or found["wrapped"]), self._dtype(found["dtype"])
+                    shape, self._dtype(found["dtype"]), strides=self._strides(found["facts"], shape)
                 )
+            case "place":
+                return None  # the device under test stands in for the recorded one
             case "number":
                 return int(text) if text.lstrip("+-").isdigit() else float(text.replace("math.", ""))
             case "string":
@@ -155,6 +163,14 @@ class _Parser:
             if len(size) > 19 or (elements := elements * (int(size) or 1)) > MOST_ELEMENTS:
                 raise self.error("a tensor's size is over the limit of 2^63 - 1")
         return tuple(map(int, sizes))
+
+    def _strides(self, facts: str, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+        if not (found := re.search(_SIZES, facts)):
+            return None
+        words = found[0][1:-1].replace(",", " ").split()
+        if len(words) != len(shape) or any(len(word) > 19 for word in words):
+            raise self.error("expected one stride for each axis, each below 2^63")
+        return tuple(map(int, words)) if 0 not in shape else None
 
     def _dtype(self, name: str) -> str:
         name = _DTYPE_ALIASES.get(name, name)

@@ -85,7 +85,7 @@ def _named(value: Any, name: str, taken: set[str]) -> Any:
     taken.add(name)
     # Small positive integers are safe as divisors, shifts, exponents and counts.
     low, high = (-1, 1) if value.floating else (0, 1) if value.dtype == "bool" else (1, 5)
-    return TensorSpec(value.shape, value.dtype, None, low, high, "", name)
+    return TensorSpec(value.shape, value.dtype, None, low, high, "", name, value.strides)
 
 
 def _has_tensor(value: Any) -> bool:

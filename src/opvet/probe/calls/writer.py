@@ -15,6 +15,8 @@ def format_call(call: Call) -> str:
 
 def _spell(value: Any) -> str:
     match value:
+        case TensorSpec(strides=tuple(strides)):
+            return f'Tensor({list(value.shape)},"{value.dtype}",is_contiguous=False,strides={list(strides)})'
         case TensorSpec():
             return f'Tensor({list(value.shape)},"{value.dtype}")'
         case DType():

@@ -24,11 +24,12 @@ _UNGUARDED_SYMPTOMS = (
 def cause_of(failure: Failure) -> str:
     # A death keeps its id whether or not it recurs alone, which can be a matter of luck.
     severity = "error" if failure.is_death else failure.severity
-    return finding_id(failure.case.check.home, severity, *_identity(failure))
+    condition = filter(None, [failure.trial.condition])
+    return finding_id(failure.case.check.home, severity, *_identity(failure), *condition)
 
 
 def _identity(failure: Failure) -> tuple[str, ...]:
-    owner = sole_kernel(failure) or family(failure.api)
+    owner = sole_kernel(failure) or _own_name(failure)
     if failure.is_death:
         # One kernel can die in several ways, and none may hide another.
         marks = {"backward": failure.in_backward, RESIZED: failure.trial.when == RESIZED}
@@ -50,12 +51,20 @@ def error_words(summary: str) -> str:
 
 def _owner_of_death(failure: Failure) -> str:
     # The frame comes second, since a damaged heap kills in any frame.
-    return sole_kernel(failure) or failure.op.removesuffix("_grad") or failure.frame or family(failure.api)
+    return sole_kernel(failure) or failure.op.removesuffix("_grad") or failure.frame or _own_name(failure)
+
+
+def _own_name(failure: Failure) -> str:
+    """A distribution's method and a sparse operator share their short names with other APIs."""
+    call = failure.case.program.call
+    return call.api if call.inner_calls else family(call.api)
 
 
 def released_ids(failure: Failure) -> set[str]:
     """The ids that opvet 0.1.0 may have given this failure, which its baselines hold."""
     check, own = failure.case.check.home, family(failure.api)
+    if failure.trial.condition:
+        return set()  # it asked no such question
     if failure.kind == "raises":
         # It went by the API and not the kernel, and never said "in backward" of a static program.
         if failure.trial.program.static:
@@ -90,6 +99,6 @@ def sole_kernel(failure: Failure) -> str:
 def likeness(failure: Failure) -> tuple[object, ...]:
     """The same for failures of one API that look alike, even where a death has left no frame."""
     if failure.is_death:
-        is_resized = failure.trial.when == RESIZED
-        return failure.case.check.home, failure.fault, failure.happened, failure.launched, is_resized
+        condition = failure.trial.condition or failure.trial.when == RESIZED
+        return failure.case.check.home, failure.fault, failure.happened, failure.launched, condition
     return (cause_of(failure),)

@@ -105,7 +105,7 @@ class Search:
 
     def examples(self, names: Sequence[str], folder: Path) -> list[Call]:
         """If an example kills the process, its call is the last of these."""
-        if table.has_invalid_examples(names[0]):
+        if not table.has_usable_examples(names[0]):
             return []
         path = folder / "examples" / f"{names[0]}.json"  # methods, operators and twins borrow them
         if isinstance(cached := _read(path), list):

@@ -90,6 +90,8 @@ def outcome_of_death(
     if ending.kind in BY_LIMIT and trial.program.huge:  # it may honestly need more than it was given
         slow = NEEDS_NAMING if trial.hurried else NEEDS_TIME
         return Outcome("not_run", slow if ending.kind == "hang" else NEEDS_MEMORY)
+    if ending.kind in BY_LIMIT and trial.may_exhaust:
+        return Outcome("not_run", NEEDS_TIME if ending.kind == "hang" else NEEDS_MEMORY)
     step = ending.step
     failure = Failure(
         case,

@@ -10,13 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 import psutil
 
 from opvet.errors import OpvetError
+from opvet.probe.engine.peer import own_peer
 from opvet.probe.model.codec import Storable, dumps, loads
 from opvet.probe.model.death import DeathKind, Milestone
 from opvet.probe.model.requests import Abandoned, Answer, Ended, Note, Ready, WorkerRequest
@@ -38,6 +39,7 @@ _LOG_TAIL_BYTES = 1 << 20
 _DEADLOCK_SECONDS = 0.5
 _HUGE_TRIAL_FACTOR = 6
 _HURRIED_TRIAL_FACTOR = 0.05
+_EXHAUSTING_TRIAL_FACTOR = 0.2
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 
@@ -60,7 +62,7 @@ class Death(Exception):
 class Launches:
     """The kernels that a worker's processes have said they run."""
 
-    chosen: set[str] = field(default_factory=set)  # needs `Settings.logs_kernels`
+    chosen: set[str] = field(default_factory=set)
     swapped: set[str] = field(default_factory=set)  # of `Settings.library`, each told once a process
 
 
@@ -123,14 +125,13 @@ class Worker:
         return launches
 
     def _search_log(self) -> None:
-        if not (self.settings.logs_kernels or self.settings.library):
-            return
         while chunk := os.pread(self._log.fileno(), _LOG_TAIL_BYTES, self._log_searched):
             whole_lines = chunk[: chunk.rfind(b"\n") + 1] or chunk
             self._log_searched += len(whole_lines)
             text = whole_lines.decode(errors="replace")
             self._launches.chosen.update(kernels_in_log(text))
-            self._launches.swapped.update(swapped_in_log(text))
+            if self.settings.library:
+                self._launches.swapped.update(swapped_in_log(text))
 
     def _exchange(self, request: WorkerRequest[Any]) -> Iterator[Any]:
         if self._child_requests >= _MOST_REQUESTS:
@@ -163,7 +164,7 @@ class Worker:
             theirs = (their_requests, their_replies, self._notes.fileno())
             self._unread = bytearray()
             self._process = subprocess.Popen(
-                [*self._command, *map(str, theirs), dumps(self.settings)],
+                [*self._command, *map(str, theirs), dumps(_with_peer(self.settings))],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -321,9 +322,16 @@ def _signal_being_handled(pid: int) -> signal.Signals | None:
 
 
 def _share_of_timeout(note: Note) -> float:
+    if note.trial is not None and note.trial.may_exhaust:
+        return _EXHAUSTING_TRIAL_FACTOR
     if note.trial is None or not note.trial.program.huge:
         return 1
     return _HURRIED_TRIAL_FACTOR if note.trial.hurried else _HUGE_TRIAL_FACTOR
+
+
+def _with_peer(settings: Settings) -> Settings:
+    """Found here and not by the run, since in a cluster each machine has its own."""
+    return replace(settings, peer=(settings.peer or own_peer()) if "peer" in settings.checks else "")
 
 
 def _environment(settings: Settings, scratch: Path) -> dict[str, str]:

@@ -41,7 +41,9 @@ def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
             worker.refresh()
             worker.take_launches()
         problem = operator.problem
-        cases.run_checks(operator, checks)
+        # Whoever names a call wants every check on it.
+        if applicable := checks if job.calls else table.checks_for(operator.api, checks):
+            cases.run_checks(operator, applicable)
     cases.emit_launches()
     emit(JobDone(job.key, job.names, problem))
 
@@ -170,7 +172,9 @@ class _Cases:
     def _settle_deaths(self) -> None:
         """The first of those that look alike runs again alone, in a fresh process."""
         asked = {
-            _gist(failure) for _, failure in self._deaths if not isinstance(failure.case.check, Survives)
+            _gist(failure)
+            for _, failure in self._deaths
+            if not isinstance(failure.case.check, Survives) and not failure.trial.condition
         }
         for result, failure in self._deaths:
             if isinstance(failure.case.check, Survives) and _gist(failure) in asked:
@@ -222,7 +226,9 @@ def _operator(worker: Worker, build: Build, job: Job) -> Operator:
 def _why_not_replayed(worker: Worker, build: Build, call: Call) -> str:
     if not catalog.is_operator(build, call.api):
         return table.why_not_probed(call.api) or "it names no tensor operator of this build"
-    return NEEDS_MEMORY if call.size * 16 > worker.settings.max_memory else ""
+    if not table.suits_call_line(call.api):
+        return "it takes a sparse tensor or is a class, which a line cannot describe"
+    return NEEDS_MEMORY if sum(spec.extent for spec in call.tensors) * 16 > worker.settings.max_memory else ""
 
 
 def _as_written(worker: Worker, call: Call) -> Call:

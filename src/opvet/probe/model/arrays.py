@@ -16,6 +16,7 @@ from opvet.reference.precision import round_to_dtype
 Array = Any
 SYMMETRIC_FORMS = ("symmetric", "positive-definite")
 DRAWN_FORMS = ("drawn", "coarse")  # coarse values are sixteenths, which every float dtype holds exactly
+_LITERAL_FORMS = ("constant", "exact", "special")  # their values get no noise
 _NOISE_SHARE = 0.2  # enough to break an example's ties, too little to break its order
 
 
@@ -60,13 +61,15 @@ def _drawn(spec: TensorSpec, seed: int) -> Array:
 
 
 def _make(spec: TensorSpec, seed: int) -> Array:
+    if spec.form == "filled":
+        return np.full(spec.shape, round_to_dtype(spec.low, spec.dtype))
     if is_drawn(spec):
         return round_to_dtype(_drawn(spec, seed), spec.dtype)
     random = np.random.default_rng([seed, zlib.crc32(spec.name.encode())])
     if not spec.floating:
         return _shaped(_integers(spec, random), spec).astype(spec.dtype)
     array = _reals(spec, random)
-    if spec.dtype in COMPLEX_DTYPES and spec.form not in ("constant", "exact"):
+    if spec.dtype in COMPLEX_DTYPES and spec.form not in _LITERAL_FORMS:
         array = array + 1j * _short(random.uniform(-1, 1, spec.shape))
     array = np.asarray(_shaped(array, spec))
     return round_to_dtype(array, spec.dtype)
@@ -88,7 +91,7 @@ def _reals(spec: TensorSpec, random: np.random.Generator) -> Array:
     if not spec.values:
         return _short(random.uniform(spec.low, spec.high, spec.shape))
     given = np.resize(np.array(spec.values, "float64"), spec.shape)
-    if spec.form in ("constant", "exact"):
+    if spec.form in _LITERAL_FORMS:
         return given
     noise = random.uniform(spec.low, spec.high, spec.shape)
     return _short((1 - _NOISE_SHARE) * given + _NOISE_SHARE * noise)
@@ -125,6 +128,11 @@ def incoming_gradient(shape: tuple[int, ...], dtype: str, varied: bool = True) -
     return np.asarray(np.exp(1j * steps) if dtype in COMPLEX_DTYPES else np.cos(steps))
 
 
+def layer_weights(place: int, shape: Sequence[int]) -> Array:
+    """The values of a layer's parameter. They are the same in Paddle, in PyTorch and in a script."""
+    return np.cos(place + np.arange(math.prod(shape))).reshape(shape) ** 2 - 0.3
+
+
 def base_of(array: Array, layout: str) -> Array:
     """An array that `part_of` turns back into `array`. What lies between its elements differs from them."""
     if layout == "transposed":
@@ -137,6 +145,23 @@ def part_of(base: Array, layout: str) -> Array:
     if layout == "transposed":
         return base.T
     return base[..., 0] if layout == "stepped" else base[1, ...]
+
+
+def laid_out(array: Array, strides: Sequence[int]) -> Array:
+    """The flat memory that holds `array` with these strides. Where elements overlap, the last one stays."""
+    offsets = _offsets(array.shape, strides)
+    memory = np.zeros(offsets.max(initial=0) + 1, array.dtype)
+    memory[offsets] = array
+    return memory
+
+
+def as_held(array: Array, strides: Sequence[int] | None) -> Array:
+    """The values that a tensor with these strides has."""
+    return array if strides is None else np.asarray(laid_out(array, strides)[_offsets(array.shape, strides)])
+
+
+def _offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:
+    return np.asarray(sum(step * grid for step, grid in zip(strides, np.indices(shape, sparse=True))))
 
 
 def planted(small: Array, shape: Sequence[int]) -> Array:

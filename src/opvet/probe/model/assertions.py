@@ -28,6 +28,8 @@ def array_literal(array: Array) -> str:
 
 def input_values(spec: TensorSpec, seed: int) -> str:
     """What arrays.py makes of the spec, before its cast."""
+    if spec.form == "filled":
+        return f"np.full({spec.shape}, {spec.low!r})"
     if is_drawn(spec) and spec.size:
         random = f"np.random.RandomState({seed_of(spec, seed)})"
         if not spec.floating:

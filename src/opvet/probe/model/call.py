@@ -21,6 +21,10 @@ DTYPES = (*FLOATING_DTYPES, *INTEGER_DTYPES, "bool")
 MOST_LITERAL_VALUES = 600
 GET_ITEM, SET_ITEM = "paddle.Tensor.__getitem__", "paddle.Tensor.__setitem__"
 STATIC_SET_ITEM = "paddle.static.setitem"  # a static program cannot assign; this returns the changed tensor
+COO, CSR = "paddle.sparse.sparse_coo_tensor", "paddle.sparse.sparse_csr_tensor"
+TRAINING_STEPS = 4
+_LAYER = re.compile(r"paddle\.(\w+\.)*nn\.[A-Z]\w*")
+_OPTIMIZER = re.compile(r"paddle\.optimizer\.\w+")
 _INDEX_NAME = re.compile(r"ind(ex|ices)|label|ids|idx|shape|size|len|num|axis|axes|mask|cond|repeat|piv")
 
 # Axes, as (input, axis) pairs, that share one size and must change together.
@@ -38,10 +42,18 @@ class TensorSpec(Storable):
     high: float = 1
     form: str = ""  # a precondition that arrays.py establishes, such as "positive-definite"
     name: str = "x"
+    strides: tuple[int, ...] | None = None  # in elements, as a call file has recorded them
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """The elements of memory that it spans."""
+        if self.strides is None:
+            return self.size
+        return max(self.size, 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides)))
 
     @property
     def floating(self) -> bool:
@@ -73,8 +85,21 @@ class DType(Storable):
 
 
 @dataclass(frozen=True)
+class Inner(Storable):
+    """A call whose result is an argument: a link of a chain, a sparse tensor or a distribution."""
+
+    api: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Call(Storable):
-    """An API and its arguments: tensors, dtypes, scalars, strings, slices, and lists or tuples of those."""
+    """An API and its arguments: tensors, dtypes, scalars, strings, slices, inner calls, and lists of those.
+
+    A layer is made from the keywords, and called with the other arguments. An optimizer is made from the
+    keywords too, and trains an embedding: its arguments are the table and the rows to look up.
+    """
 
     api: str
     args: tuple[Any, ...] = ()
@@ -83,6 +108,7 @@ class Call(Storable):
     dimensions: tuple[Dimension, ...] = ()  # the sizes that are free to change
     on_copy: bool = False  # work on a clone of the first tensor, as an in-place op must to have a gradient
     reseed: bool = False  # seed Paddle first, so that a random op repeats itself
+    densified: bool = False  # its result is sparse, and is taken with `to_dense`
 
     @cached_property
     def tensors(self) -> list[TensorSpec]:
@@ -98,6 +124,34 @@ class Call(Storable):
     def is_subscript(self) -> bool:
         """Whether Python can write it with brackets."""
         return not self.kwargs and (self.api, len(self.args)) in ((GET_ITEM, 2), (SET_ITEM, 3))
+
+    @cached_property
+    def inner_calls(self) -> list[Inner]:
+        """The innermost first."""
+        return list(_inner_calls([self.args, list(self.kwargs.values())]))
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.densified or any(inner.api in (COO, CSR) for inner in self.inner_calls)
+
+    @property
+    def storages(self) -> list[str]:
+        """How each of its operands is stored."""
+        names = {COO: "coo", CSR: "csr"}
+        operands = [value for value in (*self.args, *self.kwargs.values()) if holds_tensor(value)]
+        return [names.get(value.api, "dense") if isinstance(value, Inner) else "dense" for value in operands]
+
+    @cached_property
+    def apis(self) -> list[str]:
+        """Its own, and then those of the chain that leads to it."""
+        links = [] if self.is_sparse or self.is_method else self.inner_calls
+        return list(dict.fromkeys([self.api, *(link.api for link in reversed(links))]))
+
+    @property
+    def is_method(self) -> bool:
+        """Whether its API is looked up on its first argument."""
+        owner = self.args[0].api if self.args and isinstance(self.args[0], Inner) else ""
+        return self.api.rpartition(".")[0] in ("paddle.Tensor", owner) and ":" not in self.api
 
     @property
     def is_complex(self) -> bool:
@@ -134,6 +188,18 @@ class Call(Storable):
         return replace(self, args=args, kwargs=kwargs)
 
     @cached_property
+    def in_double(self) -> Call:
+        """The same call in float64 and complex128."""
+        return self.with_tensors(
+            [
+                replace(spec, dtype="complex128" if spec.dtype in COMPLEX_DTYPES else "float64")
+                if spec.floating
+                else spec
+                for spec in self.tensors
+            ]
+        )
+
+    @cached_property
     def _resizings(self) -> dict[tuple[Dimension, int], Call]:
         return {}
 
@@ -168,6 +234,14 @@ def family(api: str) -> str:
     return name if name.endswith("__") else name.removesuffix("_")
 
 
+def is_layer(api: str) -> bool:
+    return bool(_LAYER.fullmatch(api))
+
+
+def is_optimizer(api: str) -> bool:
+    return bool(_OPTIMIZER.fullmatch(api))
+
+
 def holds_tensor(value: Any) -> bool:
     return any(isinstance(leaf, TensorSpec) for leaf in _leaves(value))
 
@@ -176,11 +250,27 @@ def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, (list, tuple)):
         for item in value:
             yield from _leaves(item)
+    elif isinstance(value, Inner):
+        yield from _leaves([value.args, list(value.kwargs.values())])
     else:
         yield value
 
 
-def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+def _inner_calls(value: Any) -> Iterator[Inner]:
     if isinstance(value, (list, tuple)):
-        return type(value)([map_leaves(item, change) for item in value])
-    return change(value)
+        for item in value:
+            yield from _inner_calls(item)
+    elif isinstance(value, Inner):
+        yield from _inner_calls([value.args, list(value.kwargs.values())])
+        yield value
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any], finish: Callable[[Inner], Any] | None = None) -> Any:
+    """`finish` gets each inner call once its arguments are changed, and gives what stands for it."""
+    if isinstance(value, (list, tuple)):
+        return type(value)([map_leaves(item, change, finish) for item in value])
+    if not isinstance(value, Inner):
+        return change(value)
+    args = map_leaves(value.args, change, finish)
+    inner = Inner(value.api, args, {key: map_leaves(v, change, finish) for key, v in value.kwargs.items()})
+    return finish(inner) if finish else inner

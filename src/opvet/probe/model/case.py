@@ -19,6 +19,43 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 Level = Literal["error", "warning", "note"]
+ConditionKind = Literal[
+    "amp",
+    "batch",
+    "complex",
+    "decomposed",
+    "dtype",
+    "dynamic",
+    "empty",
+    "frozen",
+    "large",
+    "mismatch",
+    "option",
+    "other",
+    "scalar",
+    "static",
+    "to_static",
+    "unstrided",
+    "unused",
+    "view",
+    "zero",
+    # An argument that is wrong.
+    "bad count",
+    "bad index",
+    "bad list",
+    "bad type",
+    # Special values.
+    "big integer",
+    "infinite",
+    "long",
+    "magnitude",
+    "mixed",
+    "nan",
+    "threshold",
+    # Other ways to run.
+    "predictor",
+    "second",
+]
 
 
 class NotRun(Exception):
@@ -31,6 +68,7 @@ class Check(Storable):
     name: ClassVar[str]
     rank: ClassVar[int]  # its place among the checks
     builds_graphs: ClassVar[bool] = False  # then a worker warms static mode up before it forks
+    needs_results: ClassVar[bool] = True  # shrinking keeps to calls that run and give elements
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -101,9 +139,17 @@ class Trial(Storable):
     hurried: bool = False  # a huge program that gets little time, and is not run if that is too little
     traits: tuple[Trait, ...] = ()
     aids: Aids | None = None  # with which its script was seen to fail
+    condition: ConditionKind | None = None  # what `when` is about; each is a cause of its own
+    may_exhaust: bool = False  # its arguments may honestly ask for more time or memory than there is
 
     def is_limit(self, message: str) -> bool:
         return bool(self.limit and re.search(self.limit, message))
+
+    def of(self, program: Program) -> Trial:
+        return replace(self, program=program)
+
+    def expecting(self, expect: Sequence[Expectation]) -> Trial:
+        return replace(self, expect=expect)
 
     def knowing(self, outputs: tuple[Output, ...]) -> Trial:
         """With the outputs that its script will refer to."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opvet.probe.model.call import COMPLEX_DTYPES, INTEGER_DTYPES, Call, Dimension, TensorSpec
+from opvet.probe.model.call import INTEGER_DTYPES, Call, Dimension, TensorSpec
 from opvet.probe.model.program import LAYOUTS, Layout, Program, Shape
 
 _MOST_INPUTS_FROZEN = 5
@@ -72,18 +72,6 @@ def with_dtype(call: Call, dtype: str) -> Call:
             spec = replace(spec, values=tuple(abs(value) % 256 for value in spec.values))
         tensors[index] = replace(spec, dtype=dtype)
     return call.with_tensors(tensors)
-
-
-def in_double(call: Call) -> Call:
-    """The same call in float64 and complex128."""
-    return call.with_tensors(
-        [
-            replace(spec, dtype="complex128" if spec.dtype in COMPLEX_DTYPES else "float64")
-            if spec.floating
-            else spec
-            for spec in call.tensors
-        ]
-    )
 
 
 def with_scalar_tensor(call: Call, place: int | str, name: str) -> Iterator[Call]:

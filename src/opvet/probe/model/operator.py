@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from opvet.probe.model.call import Call
@@ -83,12 +83,14 @@ class Operator(Storable):
     fatal: tuple[Fatal, ...] = ()
     problem: str = ""
     parameters: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)  # of the parameters, where they are plain data
     twin: str = ""  # the out-of-place form of an in-place op
     in_place: bool = False
     is_wrapper: bool = False  # an operator or in-place form of another API
     shape_follows_values: bool = False
     arbitrary_phase: tuple[int, ...] = ()  # outputs that are defined only up to a sign or a phase
     numpy: str = ""  # NumPy's function of the same meaning, if any
+    chains: tuple[Call, ...] = ()  # those with it that the predictor may fuse
 
     def paired_variants(self, settings: Settings) -> list[Variant]:
         """Those on which conditions are tried in pairs: the first of each form.
@@ -104,6 +106,21 @@ class Operator(Storable):
                 )
         return list(forms.values())
 
+    def distinct_variants(self) -> list[Variant]:
+        """The first of each form that differs in its kernels, its tensors' ranks or the options that it names.
+
+        Those that bring new kernels come first.
+        """
+        forms: dict[object, Variant] = {}
+        firsts: dict[object, Variant] = {}
+        for variant in self.variants:
+            if variant.kind not in ("dtype", "tensor-argument"):
+                call = variant.call
+                options = sorted(call.kwargs) if variant.kind == "example" else []
+                forms.setdefault((variant.kernels, *(len(t.shape) for t in call.tensors), *options), variant)
+                firsts.setdefault(variant.kernels, variant)
+        return sorted(forms.values(), key=lambda variant: firsts[variant.kernels] is not variant)
+
     def magnitudes_of(self, variant: Variant) -> tuple[int, ...]:
         return tuple(k for k in self.arbitrary_phase if k < len(variant.outputs) and len(variant.outputs) > 1)
 
@@ -115,6 +132,7 @@ class Hints(Storable):
     forms: dict[str, str]
     options: dict[str, list[Any]]
     fixed_shapes: list[str]
-    integers_only: bool
+    dtypes: tuple[str, ...]  # to try
     signature_of: str
     vary: bool
+    resizes: bool

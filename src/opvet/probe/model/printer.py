@@ -6,17 +6,26 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opvet.probe.model.arrays import array_for, base_of, corner_of, is_drawn
+from opvet.probe.model.arrays import array_for, base_of, corner_of, is_drawn, laid_out
 from opvet.probe.model.assertions import Spelling, array_literal, incoming_values, input_values
-from opvet.probe.model.call import SET_ITEM, STATIC_SET_ITEM, TensorSpec, short_name
+from opvet.probe.model.call import (
+    SET_ITEM,
+    STATIC_SET_ITEM,
+    TRAINING_STEPS,
+    TensorSpec,
+    is_layer,
+    is_optimizer,
+    short_name,
+)
 from opvet.probe.model.observation import Subject
-from opvet.probe.model.program import Layout, Program, Stage
-from opvet.probe.model.source import expression
+from opvet.probe.model.program import Deployment, Layout, Program, Stage
+from opvet.probe.model.source import arguments_text, expression, filled, literal
 
 # The names that a script has its own use for.
 _RESERVED = re.compile(
     r"np|paddle|atexit|ctypes|os|re|resource|signal|subprocess|sys|tempfile|all|complex|int|len|list|open|range|zip"
-    r"|self|unittest|outs?|target|feed|got|seen|filler|error|function|host|(incoming|magnitude)\d+|\w+_(base|values|grad)"
+    r"|self|unittest|outs?|target|feed|got|seen|filler|error|function|host|layer|optimizer|parameter|table|k|folder|config"
+    r"|predictor|executor|slice|(incoming|magnitude)\d+|\w+_(base|values|grad)"
 )
 _MOST_OUTPUTS_READ = 8
 _MOST_ELEMENTS_COPIED = 1_000_000
@@ -101,7 +110,7 @@ class EagerPrinter(Printer):
         return steps + self.synchronize
 
     def _input(self, i: int, spec: TensorSpec) -> Iterator[str]:
-        name, wants = self.names[i], i in self.program.wrt
+        name, wants = self.names[i], self.program.wants_gradient(i)
         values, layout = input_values(spec, self.call.seed), dict(self.program.views).get(i)
         if self.program.shapes:
             yield from self._planted(name, spec, self.program.shapes[i])
@@ -114,6 +123,10 @@ class EagerPrinter(Printer):
             yield f'{name}_base = paddle.to_tensor({values}, "{spec.dtype}")'
             view = _view_source(f"{name}_base", layout, len(spec.shape))
             yield f"{name} = {view}.detach()" if wants else f"{name} = {view}"
+        elif spec.strides is not None:
+            memory = array_literal(laid_out(array_for(spec, self.call.seed), spec.strides))
+            view = f"as_strided({list(spec.shape)}, {list(spec.strides)})"
+            yield f'{name} = paddle.to_tensor({memory}, "{spec.dtype}").{view}'
         else:
             option = ", stop_gradient=False" if wants else ""
             yield f'{name} = paddle.to_tensor({values}, "{spec.dtype}"{option})'
@@ -136,11 +149,49 @@ class EagerPrinter(Printer):
         if self.program.to_static:
             names = ", ".join(self.arguments)
             yield f"def function({names}):"
-            yield from indented([self._expression(), f"return {self.arguments[0]}"])
+            if self.program.returns:
+                yield f"    return {self._expression()}"
+            else:
+                yield from indented([self._expression(), f"return {self.arguments[0]}"])
             yield f"out = paddle.jit.to_static(function, full_graph=True)({names})"
             return
-        discarded = self.call.api == SET_ITEM or self.program.yields_target
-        yield from self._forward(self._expression() if discarded else f"out = {self._expression()}")
+        if is_layer(self.call.api):
+            yield from self._through_layer()
+        elif is_optimizer(self.call.api):
+            yield from self._training()
+        else:
+            discarded = self.call.api == SET_ITEM or self.program.yields_target
+            yield from self._forward(self._expression() if discarded else f"out = {self._expression()}")
+        if derivative := self.program.derivative:
+            output = "out" + "".join(f"[{index}]" for index in derivative.path)
+            output = self.arguments[0] if self.call.api == SET_ITEM else output
+            inputs = ", ".join(self.names[i] for i in derivative.inputs)
+            yield f"out = paddle.grad(({output} * {output}).sum(), [{inputs}], create_graph=True)"
+
+    def _through_layer(self) -> Iterator[str]:
+        args, options = filled(self.call, self.arguments)
+        dtype = self.call.tensors[self.call.data_inputs[0]].dtype
+        yield f"layer = {self.call.api}({arguments_text((), options)})"
+        yield f'layer.to(dtype="{dtype}")'
+        yield "for k, parameter in enumerate(layer.parameters()):"
+        values = "np.cos(k + np.arange(np.prod(parameter.shape))).reshape(parameter.shape) ** 2 - 0.3"
+        yield f'    parameter.set_value(({values}).astype("{dtype}"))'
+        dense = ".to_dense()" if self.call.densified else ""
+        yield from self._forward(f"out = layer({arguments_text(args, {})}){dense}")
+
+    def _training(self) -> Iterator[str]:
+        (table, rows), options = filled(self.call, self.arguments)
+        lookup = (
+            f"paddle.nn.functional.embedding({rows}, table, sparse={literal(options.pop('sparse', False))})"
+        )
+        yield f"table = paddle.create_parameter({table}.shape, {table}.dtype)"
+        yield f"table.set_value({table})"
+        yield f"optimizer = {self.call.api}(parameters=[table], {arguments_text((), options)})"
+        yield f"for _ in range({TRAINING_STEPS}):"
+        yield from indented(
+            [f"{lookup}.square().sum().backward()", "optimizer.step()", "optimizer.clear_grad()"]
+        )
+        yield "out = table.detach()"
 
     def _reading(self, stage: Stage) -> list[str]:
         if stage == "gradients":
@@ -235,6 +286,11 @@ class StaticPrinter(Printer):
 
     def _inputs(self) -> Iterator[str]:
         for i, (name, spec) in enumerate(zip(self.names, self.call.tensors)):
+            if self.program.is_weight(i):
+                values = _stored(input_values(spec, self.call.seed), spec.dtype)
+                start = f"default_initializer=paddle.nn.initializer.Assign({values})"
+                yield f'{name} = paddle.create_parameter({list(spec.shape)}, "{spec.dtype}", {start})'
+                continue
             yield f'{name} = paddle.static.data("{name}", {self.program.static_shape(i)}, "{spec.dtype}")'
             if i in self.program.wrt:
                 yield f"{name}.stop_gradient = False"
@@ -271,7 +327,8 @@ class StaticPrinter(Printer):
     def _running(self, subject: Subject | None) -> Iterator[str]:
         feed = {
             name: _stored(input_values(spec, self.call.seed), spec.dtype)
-            for name, spec in zip(self.names, self.call.tensors)
+            for i, (name, spec) in enumerate(zip(self.names, self.call.tensors))
+            if not self.program.is_weight(i)
         }
         for k in self.program.starts_from(self.program.outputs) if self.program.wrt else ():
             output = self.program.outputs[k]
@@ -283,8 +340,31 @@ class StaticPrinter(Printer):
             if len(feed) > 2
             else [f"feed = {{{', '.join(entries)}}}"]
         )
+        if deployment := self.program.deployment:
+            yield from self._predicting(deployment, list(feed), subject.index if subject else 0)
+            return
         fetched = self._variable(subject or Subject("result"))
         yield f"[got] = paddle.static.Executor().run(feed=feed, fetch_list=[{fetched}])"
+
+    def _predicting(self, deployment: Deployment, fed: list[str], k: int) -> Iterator[str]:
+        outputs = ", ".join(map(self.output, range(max(1, len(self.program.outputs)))))
+        weights = 'folder + "/model.pdiparams"' if len(fed) < len(self.names) else '""'
+        yield "executor = paddle.static.Executor()"
+        yield "executor.run(paddle.static.default_startup_program())"
+        yield "with tempfile.TemporaryDirectory() as folder:"
+        yield from indented(
+            [
+                f'paddle.static.save_inference_model(folder + "/model", [{", ".join(fed)}], [{outputs}], executor)',
+                f'config = paddle.inference.Config(folder + "/model.json", {weights})',
+                f"config.{'enable' if deployment.onednn else 'disable'}_mkldnn()",
+                f"config.switch_ir_optim({deployment.passes})",
+                "predictor = paddle.inference.create_predictor(config)",
+            ]
+        )
+        yield "for k in predictor.get_input_names():"
+        yield "    predictor.get_input_handle(k).copy_from_cpu(feed[k])"
+        yield "predictor.run()"
+        yield f"got = predictor.get_output_handle(predictor.get_output_names()[{k}]).copy_to_cpu()"
 
     def _variable(self, subject: Subject) -> str:
         return self.output(subject.index) if subject.kind == "result" else f"{self.names[subject.index]}_grad"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from opvet.probe.model.call import Call
+from opvet.probe.model.call import Call, Dimension
 from opvet.probe.model.codec import Storable
 
 Shape = tuple[int, ...]
@@ -39,12 +39,31 @@ class Output(Storable):
 
 
 @dataclass(frozen=True)
+class Deployment(Storable):
+    """Save the static program as a model, and run that in the predictor."""
+
+    onednn: bool = True
+    passes: bool = True
+    weights: bool = True  # the floating inputs after the first are parameters of the model
+
+
+@dataclass(frozen=True)
+class Derivative(Storable):
+    """The results are the gradients of one output's squared sum, so that backward takes a second gradient."""
+
+    inputs: tuple[int, ...]
+    path: tuple[int, ...] = ()  # of that output, in what the call returns
+
+
+@dataclass(frozen=True)
 class Static(Storable):
     """Build the call as a static program."""
 
     dynamic: bool = False  # the floating inputs' sizes are unknown until it runs
     decomposed: Literal["", "backward", "all"] = ""
     runs: bool = True
+    unknown: Dimension = ()  # these axes alone have no size until it runs
+    deployment: Deployment | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,8 @@ class Program(Storable):
     backward: Backward = Backward()
     outputs: tuple[Output, ...] = ()  # as seen eagerly; a static backward step and the printer need them
     rounds: int = 1
+    returns: bool = False  # under to_static, the function returns the call's result and not its first input
+    derivative: Derivative | None = None
 
     @property
     def huge(self) -> bool:
@@ -97,9 +118,25 @@ class Program(Storable):
         return replace(forward, call=replace(self.call, on_copy=False)) if self.call.on_copy else forward
 
     @property
+    def in_double(self) -> Program:
+        return replace(self, call=self.call.in_double)
+
+    @property
     def is_plain(self) -> bool:
         """Eager, with nothing switched on around the call, at the call's own sizes."""
         return not (self.static or self.to_static or self.amp or self.flags or self.shapes)
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.static.deployment if self.static else None
+
+    def wants_gradient(self, index: int) -> bool:
+        return index in self.wrt or (self.derivative is not None and index in self.derivative.inputs)
+
+    def is_weight(self, index: int) -> bool:
+        return bool(
+            self.deployment and self.deployment.weights and index and self.call.tensors[index].floating
+        )
 
     @property
     def frozen(self) -> list[int]:
@@ -112,7 +149,9 @@ class Program(Storable):
         spec = self.call.tensors[index]
         if self.static and self.static.dynamic and spec.floating:
             return [-1] * len(spec.shape)
-        return list(self.shapes[index] if self.shapes else spec.shape)
+        unknown = self.static.unknown if self.static else ()
+        shape = self.shapes[index] if self.shapes else spec.shape
+        return [-1 if (index, axis) in unknown else size for axis, size in enumerate(shape)]
 
     def starts_from(self, outputs: tuple[Output, ...]) -> list[int]:
         """The outputs that take part in backward."""

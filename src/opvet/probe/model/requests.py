@@ -49,6 +49,7 @@ class Description(Storable):
     poisons: bool  # whether fresh memory can be poisoned
     guarded: bool  # whether tensors end at guard pages
     is_paddle_2: bool
+    device_kernels: list[str]  # those that are registered for the device
     swapped: tuple[SwappedKernel, ...] = ()
 
 

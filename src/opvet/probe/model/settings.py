@@ -13,6 +13,7 @@ DEFAULT_MAX_MEMORY = 3 << 30
 NEEDS_NAMING = "it takes seconds, so it runs only when --api selects it"
 NEEDS_MEMORY = "it needs more than --max-memory"
 NEEDS_TIME = "it needs a longer --timeout"
+NEEDS_PEER = "it needs PyTorch: install opvet's `peer` extra, or give --peer a Python that has it"
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Settings(Storable):
     max_memory: int = DEFAULT_MAX_MEMORY  # resident bytes, for one program
     thorough: bool = True  # false for a sweep of the whole build, which leaves out the slowest cases
     files: tuple[str, ...] = ()  # the modules that hold custom ops
-    logs_kernels: bool = False  # cases log the kernels that they launch
+    logs_kernels: bool = False  # a single case logs its kernels too, and those of discovery do not count
     library: str = ""  # its kernels replace the build's
     library_files: tuple[str, ...] = ()  # what it was built from, less Paddle's general headers
     sanitizer_runtimes: tuple[str, ...] = ()  # where it was built with sanitizers
+    peer: str = ""  # the Python that has PyTorch

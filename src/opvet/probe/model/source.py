@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.call import SET_ITEM, Call, DType, TensorSpec, map_leaves
+from opvet.probe.model.call import (
+    SET_ITEM,
+    TRAINING_STEPS,
+    Call,
+    DType,
+    Inner,
+    TensorSpec,
+    is_layer,
+    is_optimizer,
+    map_leaves,
+)
 from opvet.probe.model.program import Program
 
 _MOST_VALUES_SHOWN = 6
@@ -23,7 +33,15 @@ class _Code(str):
 
 def literal(value: Any) -> str:
     """Python source for plain data."""
-    return repr(map_leaves(value, lambda leaf: _Code(_leaf_literal(leaf))))
+    return repr(map_leaves(value, lambda leaf: _Code(_leaf_literal(leaf)), _inner_literal))
+
+
+def _inner_literal(inner: Inner) -> _Code:
+    return _Code(f"{inner.api}({arguments_text(inner.args, inner.kwargs)})")
+
+
+def arguments_text(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    return ", ".join([*map(literal, args), *(f"{name}={literal(value)}" for name, value in kwargs.items())])
 
 
 def _leaf_literal(value: Any) -> str:
@@ -47,9 +65,14 @@ def describe_steps(program: Program) -> str:
     """What a program does besides its call."""
     names = [spec.name for spec in program.call.tensors]
     steps = []
+    if is_optimizer(program.call.api):
+        steps.append(f"for {TRAINING_STEPS} steps on those rows of an embedding")
+    if is_layer(program.call.api):
+        steps.append("as a layer with fixed weights")
     for layout in dict.fromkeys(layout for _, layout in program.views):
         inputs = ", ".join(names[i] for i, each in program.views if each == layout)
         steps.append(f"with {inputs} as {_with_article(layout)} view")
+    steps += [f"with {t.name} at strides {list(t.strides)}" for t in program.call.tensors if t.strides]
     if program.shapes:
         steps.append(
             f"{'inferred for' if program.static else 'grown to'} {[list(s) for s in program.shapes]}"
@@ -58,7 +81,11 @@ def describe_steps(program: Program) -> str:
     steps += ["under to_static(full_graph=True)"] if program.to_static else []
     if amp := program.amp:
         steps.append(f"under {amp.level} {amp.dtype}" + ("" if amp.promote else " with use_promote=False"))
-    if program.static and not program.shapes:
+    if deployment := program.deployment:
+        switches = {"oneDNN": deployment.onednn, "passes": deployment.passes}
+        states = listed([f"{name} {'on' if is_on else 'off'}" for name, is_on in switches.items()])
+        steps.append(f"in the predictor with {states}")
+    elif program.static and not program.shapes:
         decomposed = {
             "": "as a static program",
             "backward": "with its backward decomposed",
@@ -66,6 +93,10 @@ def describe_steps(program: Program) -> str:
         }
         steps.append(decomposed[program.static.decomposed])
         steps += ["of dynamic shape"] if program.static.dynamic else []
+        declared = dict.fromkeys(i for i, _ in program.static.unknown)
+        steps += [f"with {names[i]} declared as {program.static_shape(i)}" for i in declared]
+    if program.derivative:
+        steps.append("the gradient of its squared sum")
     steps += [f"taking the magnitude of output {k}" for k in program.magnitudes]
     return ", ".join([*steps, _describe_backward(program, names)] if program.wrt else steps)
 
@@ -90,22 +121,34 @@ def _with_article(layout: str) -> str:
 
 
 def _tensor_text(spec: TensorSpec) -> str:
-    if not spec.floating and spec.values and 0 < spec.size <= _MOST_VALUES_SHOWN:
-        return f"{spec.dtype}({np.resize(spec.values, spec.shape).astype(spec.dtype).tolist()})"
+    has_special = spec.form == "special"  # then the values are what the call is about
+    if (has_special or not spec.floating) and spec.values and 0 < spec.size <= _MOST_VALUES_SHOWN:
+        values = np.resize(spec.values, spec.shape)
+        return f"{spec.dtype}({literal((values if spec.floating else values.astype(spec.dtype)).tolist())})"
     return f"{spec.dtype}[{', '.join(map(str, spec.shape)) or '()'}]"
 
 
 def expression(call: Call, tensors: Sequence[str], spell: Callable[[str], str]) -> str:
     """The call with this text for its tensors. Item assignment gives a statement."""
-    args, kwargs = call.fill([_Code(text) for text in tensors])
+    args, kwargs = filled(call, tensors)
     if call.is_subscript:
         assigned = f" = {literal(args[2])}" if call.api == SET_ITEM else ""
         return f"{args[0]}[{_index_text(args[1])}]{assigned}"
-    words = [*map(literal, args), *(f"{name}={literal(value)}" for name, value in kwargs.items())]
-    if not call.api.startswith("paddle.Tensor."):
-        return f"{spell(call.api)}({', '.join(words)})"
-    member = f"{words[0]}.{call.api.rpartition('.')[2]}"
-    return member if member.endswith((".T", ".mT")) else f"{member}({', '.join(words[1:])})"
+    dense = ".to_dense()" if call.densified else ""
+    if not call.is_method:
+        return f"{spell(call.api)}({arguments_text(args, kwargs)}){dense}"
+    member = f"{literal(args[0])}.{call.api.rpartition('.')[2]}"
+    return member if _is_property(call) else f"{member}({arguments_text(args[1:], kwargs)}){dense}"
+
+
+def _is_property(call: Call) -> bool:
+    owner, _, name = call.api.rpartition(".")
+    return name in (("T", "mT") if owner == "paddle.Tensor" else ("mean", "variance"))
+
+
+def filled(call: Call, tensors: Sequence[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments with this text for the tensors, ready for `literal`."""
+    return call.fill([_Code(text) for text in tensors])
 
 
 def _index_text(index: Any) -> str:

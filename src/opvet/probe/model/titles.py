@@ -4,34 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from opvet.probe.model.call import Call, short_name
+from opvet.probe.model.case import ConditionKind
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import RESIZED, Program
 from opvet.probe.model.source import listed, literal
 
-ConditionKind = Literal[
-    "amp",
-    "batch",
-    "complex",
-    "decomposed",
-    "dtype",
-    "dynamic",
-    "empty",
-    "frozen",
-    "large",
-    "mismatch",
-    "option",
-    "other",
-    "scalar",
-    "static",
-    "to_static",
-    "unstrided",
-    "unused",
-    "view",
-    "zero",
-]
 Conditions = dict[ConditionKind, str]  # each with its words, which are empty where they would add nothing
 
 # How a check's own words, `Trial.when`, tell which condition they are about.
@@ -61,6 +40,8 @@ def title_of(failure: Failure, distinction: str = "") -> str:
     if not phrases and len(failure.trial.program.wrt) > 1:
         phrases += filter(None, [gradient_words(failure)])
     title = f"{short_name(failure.api) if ':' in failure.api else failure.api} {failure.fault}"
+    if links := failure.case.program.call.apis[1:]:
+        phrases.insert(0, f"after {listed([short_name(api) for api in reversed(links)])}")
     last_opening = "when" if failure.fault.endswith("when decomposed") else ""
     for phrase in phrases:
         opening, _, rest = phrase.partition(" ")
@@ -75,6 +56,7 @@ def conditions_of(failure: Failure) -> Conditions:
     """Shrinking has taken away what the failure can do without, so what its program has left matters."""
     program, when = failure.trial.program, failure.trial.when
     said: ConditionKind = next((kind for keyword, kind in _KEYWORDS.items() if keyword in when), "other")
+    said = failure.trial.condition or said
     conditions: Conditions = {said: when} if when else {}
     conditions.update(_of_inputs(program))
     conditions.update(_of_mode(failure))
@@ -111,17 +93,22 @@ def _of_mode(failure: Failure) -> Iterator[tuple[ConditionKind, str]]:
     program = failure.trial.program
     if program.amp:
         yield "amp", f"under AMP {program.amp.level} {program.amp.dtype}"
-    elif program.static and not program.shapes:
+    elif program.static and not (program.shapes or program.deployment):
         # A wrong value's fault says whether it is decomposed, and a note is about the op in any mode.
         is_said = "decomposed" in failure.fault or failure.severity == "note"
         if program.static.decomposed:
             yield "decomposed", "" if is_said else "when decomposed"
         elif not is_said:
-            yield "static", "" if program.static.dynamic else "as a static program"
+            yield "static", "" if program.static.dynamic or program.static.unknown else "as a static program"
 
 
 def _clause(names: list[str], state: str) -> str:
-    return f"when {_owned(names)} {'are' if _is_plural(names) else 'is'} {state}"
+    return f"when {subject_words(names)} {state}"
+
+
+def subject_words(names: list[str]) -> str:
+    """Such as "its weight is"."""
+    return f"{_owned(names)} {'are' if _is_plural(names) else 'is'}"
 
 
 def _is_plural(names: list[str]) -> bool:

@@ -49,6 +49,9 @@ def _guilty_kernels(build: Build, failure: Failure, launches: dict[str, list[str
     """One kernel where a step broke off. For a wrong value, those that worked on it."""
     live = set(build.described.kernels)
     rules = [expectation.op for expectation in failure.trial.expect if isinstance(expectation, LacksOp)]
+    if failure.case.program.call.is_sparse:  # the log has the dense kernels that made its operands
+        names = [f"{name}_grad" if is_about_backward(failure) else name for name in failure.launched]
+        return tuple(name for name in names if name in live)
     if named := [name for name in (*rules, missing_kernel(failure.happened)) if name in live]:
         return (named[0],)
     logged = {stage: [name for name in names if name in live] for stage, names in launches.items()}

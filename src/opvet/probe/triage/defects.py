@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from opvet.probe.engine.cause import LOSS_REDUCTIONS, error_words, sole_kernel
 from opvet.probe.model.call import family
+from opvet.probe.model.case import ConditionKind
 from opvet.probe.model.failure import Failure, Place
 from opvet.probe.model.operator import without_plumbing
 from opvet.probe.model.program import RESIZED
-from opvet.probe.model.titles import ConditionKind, conditions_of
+from opvet.probe.model.titles import conditions_of
 from opvet.probe.triage.evidence import plainness
 from opvet.probe.triage.harm import harm
 from opvet.probe.triage.suspects import is_in_broadcast_loop
@@ -17,7 +18,7 @@ from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.survival import Survives
 
 # Under each of these other code runs, so a failure with one says nothing of a failure without it.
-_MODES = frozenset({"amp", "decomposed", "large", "static", "to_static", "unstrided"})
+_MODES = frozenset({"amp", "decomposed", "large", "static", "to_static", "unstrided", "predictor", "second"})
 # Each of these misplaces elements, which ends in a wrong value, an error or a death as luck has it.
 _ANY_SYMPTOM = frozenset({"view", "dtype", "mismatch"})
 # These concern shapes and strides, for which the kernels of one API share their code.

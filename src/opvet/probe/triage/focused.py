@@ -49,7 +49,7 @@ def touches_no_kernel(summary: Mapping[str, Any]) -> bool:
 
 def require_kernels(report: Report) -> None:
     """Raise if the run was about kernels, and reached none of them or none that a patch swapped in."""
-    if "kernels" not in report.summary:
+    if "selected" not in report.summary.get("kernels", {}):
         return
     kernels, patch = report.summary["kernels"], report.summary.get("patch")
     if patch and not patch["ran"]:

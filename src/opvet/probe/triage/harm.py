@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from opvet.findings import Impact, Severity
+from opvet.probe.model.case import ConditionKind
 from opvet.probe.model.expectations import Allocated, Present, Written
 from opvet.probe.model.failure import Failure
-from opvet.probe.model.titles import ConditionKind, conditions_of
+from opvet.probe.model.titles import conditions_of
 from opvet.target.messages import missing_kernel
 from opvet.target.sanitizer import ADDRESS, needs_sanitizer
 
@@ -30,10 +31,36 @@ _RARITY: dict[ConditionKind, int] = {
     "large": 12,
     "mismatch": 12,
     "unstrided": 12,
+    "predictor": 1,
+    "magnitude": 3,
+    "threshold": 3,
+    "long": 4,
+    "mixed": 4,
+    "second": 5,
+    "nan": 6,
+    "infinite": 6,
+    "big integer": 8,
+    "bad index": 8,
+    "bad count": 12,
+    "bad list": 12,
+    "bad type": 12,
 }
 _UNUSUAL, _EXOTIC = 6, 12  # the rarity from which a call is no longer ordinary, and no longer merely unusual
 # The first that applies. Freezing comes before emptiness, since a test for a null output mends both at once.
 _FAMILIES: dict[ConditionKind, str] = {
+    "bad index": "unchecked index",
+    "bad count": "unchecked count",
+    "bad list": "unchecked list",
+    "bad type": "unchecked type",
+    "nan": "NaN",
+    "infinite": "infinity",
+    "magnitude": "extreme magnitude",
+    "threshold": "exact threshold",
+    "big integer": "large integer",
+    "long": "long sum",
+    "mixed": "mixed dtypes",
+    "predictor": "predictor",
+    "second": "second gradient",
     "amp": "mixed precision",
     "unused": "unused output",
     "frozen": "frozen input",
@@ -46,7 +73,10 @@ _FAMILIES: dict[ConditionKind, str] = {
     "dynamic": "dynamic shape",
     "batch": "ignored batch",
 }
-_PERHAPS_INVALID = frozenset({"empty", "mismatch", "large", "scalar", "to_static"})
+_PERHAPS_INVALID = frozenset(
+    {"empty", "mismatch", "large", "scalar", "to_static", "dynamic", "mixed", "nan", "infinite"}
+    | {"bad index", "bad count", "bad list", "bad type"}
+)
 
 
 def is_fixed_by_refusal(failure: Failure) -> bool:

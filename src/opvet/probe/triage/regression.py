@@ -55,7 +55,10 @@ def _in_this_process(listing: Listing, failure: Failure, aids: Aids, method: str
         if program.static.decomposed:
             set_up.append("self.addCleanup(paddle.base.core._set_prim_all_enabled, False)")
         if not aids.for_paddle_2:  # whose steps have a program of their own already
-            steps = ["with paddle.static.program_guard(paddle.static.Program()):", *indented(steps)]
+            steps = [
+                "with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):",
+                *indented(steps),
+            ]
     return [
         "def setUp(self):",
         *indented(set_up),

@@ -99,7 +99,7 @@ def _joined(
 
 def _callables(run: Run, cause: str, failure: Failure) -> list[str]:
     rows = run.query("SELECT DISTINCT api FROM cases WHERE cause = ? ORDER BY api", cause)
-    return list(dict.fromkeys([failure.api, *(api for (api,) in rows)]))
+    return list(dict.fromkeys([*failure.case.program.call.apis, *(api for (api,) in rows)]))
 
 
 def failures_of(run: Run) -> dict[str, Failure]:

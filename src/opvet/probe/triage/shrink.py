@@ -14,7 +14,6 @@ from opvet.probe.model.death import BY_LIMIT
 from opvet.probe.model.expectations import MOST_VALUES_LISTED
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import Program
-from opvet.probe.worker.survival import Survives
 
 _SMALL = 2  # size 1 broadcasts, which changes what a call means
 
@@ -39,7 +38,7 @@ def shrink(worker: Worker, failure: Failure) -> Failure:
 def _one_step(worker: Worker, failure: Failure, tried: set[str]) -> Failure | None:
     program = failure.case.program
     # Shrunk until its result is empty, as by a filter wider than its input, a call is another case.
-    needs_results = not isinstance(failure.case.check, Survives)
+    needs_results = failure.case.check.needs_results
     for simplify in (_fewer_conditions, _smaller_sizes, _fewer_options, _drawn_values, _plain_gradient):
         for candidate in simplify(program):
             if candidate.text in tried or _complexity(candidate) >= _complexity(program):

@@ -10,7 +10,8 @@ from opvet.findings import Finding, Gap, GapKind, Severity
 from opvet.findings.phrases import plural
 from opvet.probe.engine.store import Run
 from opvet.probe.model.failure import STATUSES
-from opvet.probe.model.settings import REPLAY
+from opvet.probe.model.settings import NEEDS_PEER, REPLAY
+from opvet.registry.roles import named_backward
 
 _REASONS_SHOWN = 4
 _REASONS_KEPT = 50
@@ -57,6 +58,24 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
         "memory_poisoned": build["poisons"] and settings["device"] == "cpu",
         "guard_pages": build.get("guarded", False),
         "matrix": matrix,
+        **_reach(run),
+    }
+
+
+def _reach(run: Run) -> dict[str, Any]:
+    """A run about certain kernels counts those instead, and one of an earlier release has not counted."""
+    registered = run.fact("registered")
+    if not registered or run.fact("focus"):
+        return {}
+    reached = run.reached(swapped=False).intersection(registered)
+    forward = {name for name in registered if not named_backward(name)}
+    return {
+        "kernels": {
+            "registered": len(registered),
+            "reached": len(reached),
+            "unreached": sorted(set(registered) - reached),
+            "forward": {"registered": len(forward), "reached": len(forward & reached)},
+        }
     }
 
 
@@ -123,9 +142,15 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
             yield f"    {count:>6} {label.replace('_', ' ')}: {reason}"
         if len(reasons) > _REASONS_SHOWN:
             yield f"           and {len(reasons) - _REASONS_SHOWN} more reasons, which --format json lists"
+    if kernels := summary.get("kernels"):
+        forward = f"{kernels['forward']['reached']} of the {kernels['forward']['registered']} forward ones"
+        launched = f"{kernels['reached']} of {kernels['registered']} launched, {forward}"
+        yield f"  kernels  {launched}; --format json lists the others"
     if summary["bad_lines"]["count"]:
         yield f"  {plural(summary['bad_lines']['count'], 'line')} could not be read"
         yield from (f"    {line}" for line in summary["bad_lines"]["first"])
+    if NEEDS_PEER in summary["reasons"]["not_run"]:
+        yield f"  most of the peer check did not run: {NEEDS_PEER}"
     if not summary["memory_poisoned"]:
         yield "  memory could not be poisoned here, so uninitialised values may go unseen"
     if not summary["guard_pages"]:

@@ -16,11 +16,12 @@ from opvet.probe.model.program import Program
 from opvet.probe.model.titles import conditions_of
 from opvet.probe.triage.shrink import can_shrink
 from opvet.probe.worker.checks.gradient import Gradient
+from opvet.probe.worker.checks.invalid import Invalid
 
 
 def with_traits(worker: Worker, failure: Failure) -> Failure:
     """Each experiment that passes shows its trait. A call that is refused shows nothing."""
-    if not can_shrink(failure):
+    if not can_shrink(failure) or isinstance(failure.case.check, Invalid):  # whose words name the argument
         return failure
     traits = [trait for trait, case in _experiments(failure) if run_case(worker, case).status == "passed"]
     # One matrix is also too little for most other conditions to matter, so the batch is the last resort.
@@ -33,7 +34,8 @@ def _experiments(failure: Failure) -> Iterator[tuple[Trait, Case]]:
     case, trial = failure.case, failure.trial
     call = case.program.call
     for name, value in call.kwargs.items():
-        if not holds_tensor(value):
+        # At the default rate, a few steps are too short to show any fault.
+        if not holds_tensor(value) and name != "learning_rate":
             yield Trait("option", name), replace(case, program=without_option(case.program, name))
     if call.is_complex:
         if conjugates := [e for e in map(_conjugate, trial.expect) if e]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opvet.probe.model.arrays import arrays_for
-from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call
+from opvet.probe.model.call import Call
 from opvet.probe.model.conditions import with_dtype
 from opvet.probe.model.operator import Hints, Operator, Variant, VariantKind
 from opvet.probe.model.program import RESIZED
@@ -42,7 +42,8 @@ class Discovery:
             if not self._add_example(call) and count == 0:
                 problem = f"its example does not run: {self._observer.problem}"
         if self._variants and self._hints.vary:
-            self._add_shapes()
+            if self._hints.resizes:
+                self._add_shapes()
             bases = sorted(self._variants, key=_richness, reverse=True)
             self._add_options(bases)
             self._add_tensor_arguments()
@@ -58,6 +59,8 @@ class Discovery:
             self._operator,
             variants=variants,
             parameters=tuple(self._parameters),
+            defaults=variations.plain_defaults(self._parameters),
+            chains=tuple(variations.named(chain, parameters_of, False) for chain in self._operator.chains),
             problem="" if variants else problem,
         )
 
@@ -69,7 +72,7 @@ class Discovery:
         variant = self._observer.variant(replace(call, dimensions=()) if measure else call, kind)
         if variant is None:
             return None
-        if measure:
+        if measure and self._hints.resizes:
             dimensions = self._observer.dimensions(variant.call, self._hints.fixed_shapes)
             variant = replace(variant, call=replace(variant.call, dimensions=dimensions))
         self._variants.append(variant)
@@ -77,9 +80,11 @@ class Discovery:
 
     def _add_example(self, example: Call) -> bool:
         in_place = self._operator.in_place and bool(example.tensors)
+        example = example.with_tensors([replace(spec, strides=None) for spec in example.tensors])
         example = replace(example, api=self._operator.api, on_copy=in_place)
         for form, by_keyword in itertools.product(variations.smaller_first(example), (True, False)):
-            call = self._with_forms(variations.named(form, self._parameters, by_keyword))
+            call = self._with_forms(variations.named(form, self._parameters_of, by_keyword))
+            call = replace(call, densified=self._observer.gives_sparse(call))
             if self._observer.results(call) is None:
                 continue
             call = self._cut_down(self._in_float(call) if self._hints.vary else call)
@@ -88,19 +93,22 @@ class Discovery:
             return self._add(call, "example", measure=True) is not None
         return False
 
+    def _parameters_of(self, api: str) -> variations.Parameters:
+        return self._parameters if api == self._operator.api else parameters_of(api)
+
     def _with_forms(self, call: Call) -> Call:
         forms = self._hints.forms
         return call.with_tensors([replace(t, form=t.form or forms.get(t.name, "")) for t in call.tensors])
 
     def _in_float(self, call: Call) -> Call:
         """Many examples use integers, which have no gradient."""
-        if any(spec.floating for spec in call.tensors) or self._hints.integers_only:
+        if any(spec.floating for spec in call.tensors) or "float32" not in self._hints.dtypes:
             return call
         floating = with_dtype(call, "float32")
         return call if self._observer.results(floating) is None else floating
 
     def _cut_down(self, call: Call) -> Call:
-        if call.size <= _ROOMY_SIZE:
+        if call.size <= _ROOMY_SIZE or not self._hints.resizes:
             return call
         dimensions = self._observer.dimensions(call, self._hints.fixed_shapes)
         for dimension in sorted(dimensions, key=call.size_of, reverse=True):
@@ -212,7 +220,7 @@ class Discovery:
             by_kernels.setdefault(variant.kernels, variant)
         scalars = [variant for variant in self._variants if variant.kind == "scalar-tensor"]
         for variant in list(by_kernels.values())[:6] + scalars[:1]:
-            for dtype in DTYPES[len(FLOATING_DTYPES) if self._hints.integers_only else 0 :]:
+            for dtype in self._hints.dtypes:
                 self._add(with_dtype(variant.call, dtype), "dtype")
 
 

@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.arrays import Array, arrays_for, base_of, incoming_gradient, planted
-from opvet.probe.model.call import FLOATING_DTYPES, SET_ITEM, STATIC_SET_ITEM, Call, DType, map_leaves
+from opvet.probe.model.arrays import (
+    Array,
+    arrays_for,
+    base_of,
+    incoming_gradient,
+    laid_out,
+    layer_weights,
+    planted,
+)
+from opvet.probe.model.call import (
+    FLOATING_DTYPES,
+    SET_ITEM,
+    STATIC_SET_ITEM,
+    TRAINING_STEPS,
+    Call,
+    DType,
+    Inner,
+    is_layer,
+    is_optimizer,
+    map_leaves,
+)
 from opvet.probe.model.observation import Observation, StageError, Subject, Value
 from opvet.probe.model.program import Layout, Output, Program, Stage
 from opvet.reference.precision import round_to_dtype
-from opvet.target import eager, memory, static
+from opvet.target import compat, eager, memory, objects, static
 from opvet.target.apis import resolve
-from opvet.target.messages import DeviceFault, error_summary, is_device_error
+from opvet.target.messages import SPARSE_MARK, DeviceFault, error_summary, is_device_error
+from opvet.target.sparse import sparse_kernels
 
 _NOTHING = contextlib.nullcontext()
 
@@ -76,6 +97,13 @@ class Execution:
 
     def _forward(self, inputs: list[Any]) -> dict[Any, Any]:
         """The outputs, by path."""
+        by_path = self._results_of_call(inputs)
+        if (derivative := self._program.derivative) is None:
+            return by_path
+        output = by_path[derivative.path if None not in by_path else None]
+        return eager.flattened(eager.gradients_of_square(output, [inputs[i] for i in derivative.inputs]))
+
+    def _results_of_call(self, inputs: list[Any]) -> dict[Any, Any]:
         program, call = self._program, self._call
         if program.static and call.api == SET_ITEM:
             call = replace(call, api=STATIC_SET_ITEM)
@@ -84,7 +112,12 @@ class Execution:
         if call.on_copy:
             inputs = [inputs[0].clone(), *inputs[1:]]
         if program.to_static:
-            return {(): eager.first_after_to_static(lambda *tensors: _invoke(call, tensors), inputs)}
+
+            def function(*tensors: Any) -> Any:
+                result = _invoke(call, tensors)
+                return result if program.returns else tensors[0]
+
+            return eager.flattened(eager.under_to_static(function, inputs))
         amp = program.amp
         with eager.auto_cast(amp.level, amp.dtype, amp.promote) if amp else _NOTHING:
             result = _invoke(call, inputs)
@@ -104,7 +137,7 @@ class Execution:
             self._enter("forward")
             eager.forget_launched_kernels()
             by_path = self._forward(inputs)
-            self._seen.kernels = eager.launched_kernels()
+            self._seen.kernels = self._launched()
             outputs = self._outputs(by_path)
             self._enter("results")
             values.update({Subject("result", k): self._read(output) for k, output in enumerate(outputs)})
@@ -114,6 +147,8 @@ class Execution:
             if program.wrt and (used := program.starts_from(self._seen.outputs)):
                 self._enter("backward")
                 self._backward({k: outputs[k] for k in used})
+                if self._call.is_sparse:
+                    _log_sparse(f"{kernel}_grad" for kernel in self._seen.kernels)
                 self._enter("gradients")
                 found = {i: inputs[i].grad for i in program.wrt}
                 values.update(
@@ -124,21 +159,34 @@ class Execution:
                     }
                 )
 
+    def _launched(self) -> tuple[str, ...]:
+        call, ops = self._call, eager.launched_kernels()
+        if not call.is_sparse:
+            return ops
+        own = [op for op in ops if not (call.densified and op == "to_dense")]
+        kernels = sparse_kernels(own, call.storages, compat.kernel_names())
+        _log_sparse([*kernels, *(["sparse_coo_tensor"] if "coo" in call.storages else [])])
+        return kernels
+
     def _input(self, i: int, bases: dict[int, Any]) -> Any:
-        program, array, dtype = self._program, self._arrays[i], self._call.tensors[i].dtype
+        program, array, spec = self._program, self._arrays[i], self._call.tensors[i]
+        dtype, wants = spec.dtype, program.wants_gradient(i)
         if program.shapes:
             array = planted(array, program.shapes[i])
             if self._footprint and array.size:
                 array.max()  # maps its pages now: at full size that takes a few huge pages, and no time
-            return eager.borrowing(array, i in program.wrt)
+            return eager.borrowing(array, wants)
         layout = dict(program.views).get(i)
+        if layout is None and spec.strides is not None:
+            flat = eager.tensor_of(eager.stored(laid_out(array, spec.strides), dtype))
+            return flat.as_strided(spec.shape, spec.strides)
         if layout is None:
-            return eager.tensor_of(eager.stored(array, dtype), i in program.wrt)
+            return eager.tensor_of(eager.stored(array, dtype), wants)
         bases[i] = eager.tensor_of(eager.stored(base_of(array, layout), dtype))
         view = eager.view_into(bases[i], layout)
         if tuple(view.shape) != array.shape or (array.size and not eager.shares_memory(view, bases[i])):
             raise ValueError("this is a copy, not a view")
-        return eager.leaf(view) if i in program.wrt else view
+        return eager.leaf(view) if wants else view
 
     def _backward(self, outputs: dict[int, Any]) -> None:
         backward = self._program.backward
@@ -179,7 +227,9 @@ class Execution:
         capped = memory.address_space_capped() if program.shapes else _NOTHING
         with capped, static.graph(primitives=bool(program.static.decomposed)) as graph:
             inputs = [
-                graph.input(array, program.static_shape(i), spec.dtype, i in program.wrt)
+                graph.weight(array, spec.dtype)
+                if program.is_weight(i)
+                else graph.input(array, program.static_shape(i), spec.dtype, i in program.wrt)
                 for i, (array, spec) in enumerate(zip(self._arrays, self._call.tensors))
             ]
             self._enter("forward")
@@ -201,7 +251,12 @@ class Execution:
                 }
                 return
             self._enter("run")
-            for subject, array in zip(variables, graph.run(list(variables.values()))):
+            fetched, deployment = list(variables.values()), program.deployment
+            if deployment:
+                arrays = graph.predict(fetched, onednn=deployment.onednn, passes=deployment.passes)
+            else:
+                arrays = graph.run(fetched)
+            for subject, array in zip(variables, arrays):
                 seen.values[subject] = Value(array.shape, eager.dtype_name(array.dtype), eager.widened(array))
 
     def _static_gradients(
@@ -223,13 +278,30 @@ class Execution:
 
 def _invoke(call: Call, tensors: Sequence[Any]) -> Any:
     args, kwargs = call.fill(list(tensors))
-    args = map_leaves(args, _live)
-    kwargs = {name: map_leaves(value, _live) for name, value in kwargs.items()}
-    if not call.api.startswith("paddle.Tensor."):
-        return resolve(call.api)(*args, **kwargs)
-    # Looked up on the object, which in a static program is not a paddle.Tensor.
-    member = getattr(args[0], call.api.rpartition(".")[2])
-    return member(*args[1:], **kwargs) if callable(member) else member
+    args = map_leaves(args, _live, _result_of)
+    kwargs = {name: map_leaves(value, _live, _result_of) for name, value in kwargs.items()}
+    if call.is_sparse:
+        eager.forget_launched_kernels()  # making a sparse tensor checks its indices with dense kernels
+    if call.is_method:
+        # Looked up on the object, which in a static program is not a paddle.Tensor.
+        member = getattr(args[0], call.api.rpartition(".")[2])
+        result = member(*args[1:], **kwargs) if callable(member) else member
+    elif is_layer(call.api):
+        dtype = call.tensors[call.data_inputs[0]].dtype
+        result = objects.with_weights(resolve(call.api)(**kwargs), dtype, layer_weights)(*args)
+    elif is_optimizer(call.api):
+        result = objects.trained(resolve(call.api), args[0], args[1], TRAINING_STEPS, **kwargs)
+    else:
+        result = resolve(call.api)(*args, **kwargs)
+    return result.to_dense() if call.densified else result
+
+
+def _log_sparse(kernels: Iterable[str]) -> None:
+    os.write(2, "".join(f"{SPARSE_MARK}{kernel}\n" for kernel in kernels).encode())
+
+
+def _result_of(inner: Inner) -> Any:
+    return resolve(inner.api)(*inner.args, **inner.kwargs)
 
 
 def _live(value: Any) -> Any:

@@ -12,12 +12,14 @@ from opvet.probe.model.expectations import Written
 from opvet.probe.model.failure import Failure, Outcome, fault_of
 from opvet.probe.model.observation import Observation, StageError
 from opvet.probe.model.operator import Waiver
+from opvet.probe.model.peer import PeerQuestion
 from opvet.probe.model.program import Program, Stage
-from opvet.probe.model.settings import Settings
+from opvet.probe.model.settings import NEEDS_PEER, Settings
 from opvet.probe.worker.interpreter import Execution
 from opvet.probe.worker.notes import Notes
+from opvet.probe.worker.peer.line import PeerLine
 from opvet.probe.worker.waivers import why_waived
-from opvet.target import compat, memory
+from opvet.target import compat, memory, process
 from opvet.target.messages import error_summary, is_declared_limit
 
 _LARGEST_KEPT = 10_000  # elements
@@ -37,6 +39,8 @@ class Lab:
     empty_tensors_get_gradients = staticmethod(compat.empty_tensors_get_gradients)
     has_static_amp = staticmethod(compat.has_static_amp)
     cpu_has_bfloat16 = staticmethod(compat.cpu_has_bfloat16)
+    has_static_programs = staticmethod(compat.has_pir_inference)
+    onednn_kernels = staticmethod(compat.onednn_kernels)
     eager_amp_engages = staticmethod(compat.eager_amp_engages)
 
     def __init__(
@@ -48,12 +52,17 @@ class Lab:
         waivers: Sequence[Waiver] = (),
         fatal: Iterable[Program] = (),
         kept: dict[str, Observation] | None = None,
+        peer: PeerLine | None = None,
+        logged: set[object] | None = None,
     ) -> None:
+        """With `logged`, each new form of program is run once more with its kernels logged."""
+        self._logged = logged
         self.settings = settings
         self.guarded = guarded  # whether an overrun of a tensor faults at once
         self._notes, self._waivers = notes, waivers
         self._fatal = {program.text for program in fatal}
         self._kept = {} if kept is None else kept
+        self._peer = peer
         self._case: Case | None = None
         self._launched: tuple[str, ...] = ()
         self._outcome = Outcome("not_applicable")
@@ -93,6 +102,16 @@ class Lab:
         if program.text in self._fatal:
             return Observation(error=_KILLS)
         return self._run(Trial(program), own=False, arrays=arrays)
+
+    def ask_peer(self, question: PeerQuestion) -> Observation:
+        """What PyTorch makes of a program. Where it has no counterpart, refuses or dies, that is the error."""
+        if self._peer is None:
+            raise NotRun(NEEDS_PEER)
+        if question.text not in self._kept:
+            self._kept[question.text] = self._peer.ask(
+                question, lambda: self._notes.announce(case=self._case)
+            )
+        return self._kept[question.text]
 
     def footprint(self, program: Program) -> memory.Footprint | None:
         """What a run costs. None where it raises."""
@@ -198,7 +217,24 @@ class Lab:
         on_device = self.settings.device != "cpu"
         seen = Execution(trial.program, self._advance, on_device=on_device, **options).observe()
         self._launched = self._launched or seen.kernels
+        if self._logged is not None and not (seen.error or trial.program.huge or options.get("arrays")):
+            self._log_if_new(trial.program, seen, self._logged)
         return seen
+
+    def _log_if_new(self, program: Program, seen: Observation, logged: set[object]) -> None:
+        modes = (
+            bool(program.wrt),
+            program.derivative is None,
+            program.deployment,
+            program.amp,
+            program.to_static,
+        )
+        form = (seen.kernels, seen.ops, *modes)
+        if form in logged or (program.static and not program.static.runs):
+            return
+        logged.add(form)
+        with process.kernels_logged():
+            Execution(program, self._advance, on_device=self.settings.device != "cpu").observe()
 
     def _advance(self, stage: Stage, seen: Observation) -> None:
         self._notes.advance(stage, self._launched or seen.kernels, seen.outputs)

@@ -35,6 +35,12 @@ class Observer:
             return None
         return seen.results
 
+    def gives_sparse(self, call: Call) -> bool:
+        if not (call.is_sparse or "sparse" in call.api):
+            return False
+        seen = self._lab.attempt(Program(call))
+        return not seen.error and any(array is None for array in seen.results)
+
     def has_results(self, call: Call) -> bool:
         results = self.results(call, when=RESIZED)
         return results is not None and all(array.size for array in results)

@@ -22,6 +22,7 @@ from opvet.probe.model.settings import Settings
 from opvet.probe.worker import continuity, survival  # noqa: F401 - a request may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.notes import Notes
+from opvet.probe.worker.peer.line import PeerLine
 from opvet.target.messages import DeviceFault
 
 
@@ -30,13 +31,14 @@ def main() -> None:
     settings = loads(sys.argv[4])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     checks_by_name()
+    peer = PeerLine(settings.peer) if settings.peer else None  # it outlasts the children
     preloaded = _load(settings) if settings.device == "cpu" else None
     while True:
         alive, held_by_child = os.pipe()
         child = os.fork()
         if child == 0:
             try:
-                _answer(requests, replies, Notes(notes), preloaded or _load(settings), settings)
+                _answer(requests, replies, Notes(notes), preloaded or _load(settings), settings, peer)
             except BaseException:
                 traceback.print_exc(sys.maxsize)
                 os._exit(1)
@@ -63,8 +65,10 @@ def _wait(alive: int, requests: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _answer(requests: int, replies: int, notes: Notes, module: Any, settings: Settings) -> None:
-    tasks = module.Tasks(settings, notes, lambda item: _send(replies, item))
+def _answer(
+    requests: int, replies: int, notes: Notes, module: Any, settings: Settings, peer: PeerLine | None
+) -> None:
+    tasks = module.Tasks(settings, notes, lambda item: _send(replies, item), peer)
     _send(replies, Ready(os.getpid(), tasks.guarded))
     try:
         for line in os.fdopen(requests, "rb", closefd=False):

@@ -19,6 +19,8 @@ _DEFAULT_HOME = "gradient"  # it also asks that forward survives
 
 @dataclass(frozen=True)
 class Survives(Check):
+    needs_results = False
+
     counted_under: str
     owner: str
     when: str = ""

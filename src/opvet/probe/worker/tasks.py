@@ -17,12 +17,14 @@ from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.checks import checks_by_name
+from opvet.probe.worker.checks.replay import Replay
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.examples import run_examples
 from opvet.probe.worker.inspector import inspect_program
 from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
+from opvet.probe.worker.peer.line import PeerLine
 from opvet.target import apis, compat, memory, process
 from opvet.target.mentions import likely_launchers
 from opvet.target.messages import error_summary
@@ -38,6 +40,8 @@ def load(settings: Settings) -> None:
     for path in settings.files:
         apis.load_file(path)
     if settings.device == "cpu":
+        compat.kernel_names()
+        compat.onednn_kernels()
         process.warm_up(static_graphs=any(checks_by_name()[name].builds_graphs for name in settings.checks))
     # Last, since the warm-up must neither die in a swapped kernel nor count as having run it.
     if settings.library:
@@ -47,10 +51,15 @@ def load(settings: Settings) -> None:
 class Tasks:
     """Those of one process. `stream` sends an item ahead of the answer."""
 
-    def __init__(self, settings: Settings, notes: Notes, stream: Callable[[Storable], None]) -> None:
+    def __init__(
+        self, settings: Settings, notes: Notes, stream: Callable[[Storable], None], peer: PeerLine | None
+    ) -> None:
+        self._peer = peer
         self._settings, self._notes, self._stream = settings, notes, stream
         self._kept: dict[str, Observation] = {}  # the requests about one API share programs
         self._api = ""
+        # Logging every run would double a sweep's time. With `logs_kernels` every case is logged all the same.
+        self._logged: set[object] | None = None if settings.logs_kernels else set()
         self.guarded = process.enter(settings.device)
 
     def answer(self, request: requests.WorkerRequest[Any]) -> Any:
@@ -75,7 +84,14 @@ class Tasks:
     def _lab(self, api: str, **options: Any) -> Lab:
         if api != self._api:
             self._api, self._kept = api, {}
-        return Lab(self._settings, self._notes, guarded=bool(self.guarded), kept=self._kept, **options)
+        return Lab(
+            self._settings,
+            self._notes,
+            guarded=bool(self.guarded),
+            kept=self._kept,
+            peer=self._peer,
+            **options,
+        )
 
     def _describe(self, request: requests.Describe) -> requests.Description:
         registered = compat.registered_kernels()
@@ -85,6 +101,7 @@ class Tasks:
             callables=apis.inventory(request.extra),
             replayable=apis.functions_in(request.replayable_modules),
             kernels=sorted(registered),
+            device_kernels=compat.kernels_for(self._settings.device, registered),
             poisons=memory.can_poison(),
             guarded=bool(self.guarded),
             is_paddle_2=compat.is_paddle_2(),
@@ -102,7 +119,8 @@ class Tasks:
 
     def _discover(self, request: requests.Discover) -> Operator:
         process.die_quietly()
-        lab = self._lab(request.operator.api, fatal=[fatal.program for fatal in request.operator.fatal])
+        fatal = [fatal.program for fatal in request.operator.fatal]
+        lab = self._lab(request.operator.api, fatal=fatal, logged=self._logged)
         return Discovery(request.operator, request.hints, Observer(lab)).run(
             request.recorded, request.supplied
         )
@@ -111,10 +129,10 @@ class Tasks:
         process.die_quietly()
         if self._settings.logs_kernels:
             process.log_kernels()
-        lab, done = (
-            self._lab(request.operator.api, waivers=request.waivers, fatal=request.fatal),
-            set(request.done),
+        lab = self._lab(
+            request.operator.api, waivers=request.waivers, fatal=request.fatal, logged=self._logged
         )
+        done = set(request.done)
         for name in request.checks:
             self._notes.announce()
             try:
@@ -137,7 +155,10 @@ class Tasks:
         self._guard(request.guarded_side)
         if len(self._kept) > _MOST_KEPT:
             self._kept.clear()
-        lab = self._lab(request.case.program.call.api, waivers=request.waivers, fatal=request.fatal)
+        logged = self._logged if isinstance(request.case.check, Replay) else None  # any other is a repeat
+        lab = self._lab(
+            request.case.program.call.api, waivers=request.waivers, fatal=request.fatal, logged=logged
+        )
         if request.needs_results and not Observer(lab).has_results(request.case.program.call):
             return Outcome("not_applicable")
         return lab.examine(request.case)

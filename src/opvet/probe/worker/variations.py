@@ -7,13 +7,22 @@ import itertools
 import keyword
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.call import INTEGER_DTYPES, Call, TensorSpec, holds_tensor, map_leaves
+from opvet.probe.model.call import (
+    INTEGER_DTYPES,
+    Call,
+    Inner,
+    TensorSpec,
+    holds_tensor,
+    is_layer,
+    is_optimizer,
+    map_leaves,
+)
 from opvet.probe.model.conditions import with_scalar_tensor
 
 Parameters = dict[str, inspect.Parameter]
@@ -24,8 +33,10 @@ _CHANNEL_LAST = {3: ("NLC", "NWC"), 4: ("NHWC",), 5: ("NDHWC",)}
 _NOT_OPTIONS = ("name", "out", "copy", "stop_gradient", "requires_grad", "pin_memory", "inplace", "blocking")
 
 
-def named(call: Call, parameters: Parameters, by_keyword: bool) -> Call:
+def named(call: Call, parameters_of: Callable[[str], Parameters], by_keyword: bool) -> Call:
     """Name the tensors after their parameters, and pass the options by keyword so that they can be varied."""
+    # The signature of a layer or an optimizer is that of its keywords alone.
+    parameters = {} if is_layer(call.api) or is_optimizer(call.api) else parameters_of(call.api)
     names = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
     args, kwargs = list(call.args), dict(call.kwargs)
     while len(args) < len(names) and holds_tensor(kwargs.get(names[len(args)])):
@@ -48,15 +59,31 @@ def named(call: Call, parameters: Parameters, by_keyword: bool) -> Call:
             taken.add(name)
             return replace(leaf, name=name)
 
+        if isinstance(value, Inner):
+            own = itertools.chain(parameters_of(value.api), itertools.repeat("x"))
+            return replace(value, args=tuple(map(label, value.args, own)))
         return map_leaves(value, rename)
 
-    indexing = call.api.endswith("item__")
-    positional = _ITEM_PARAMETERS if indexing else [*names, *["x", "y", "z"][len(names) :]]
+    positional = [*names, *["x", "y", "z"][len(names) :]]
+    if call.api.endswith("item__"):
+        positional = _ITEM_PARAMETERS
+    elif is_layer(call.api):
+        positional = ["x", "state", "lengths"]
+    elif is_optimizer(call.api):
+        positional = ["x", "index"]
     return replace(
         call,
         args=tuple(label(v, positional[i] if i < len(positional) else "x") for i, v in enumerate(args)),
         kwargs={name: label(value, name) for name, value in kwargs.items()},
     )
+
+
+def plain_defaults(parameters: Parameters) -> dict[str, Any]:
+    return {
+        name: parameter.default
+        for name, parameter in parameters.items()
+        if name not in _NOT_OPTIONS and type(parameter.default) in (bool, int, float, str, type(None))
+    }
 
 
 def option_values(parameters: Parameters, table: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
@@ -113,7 +140,7 @@ def without_options(call: Call, parameters: Parameters) -> Iterator[Call]:
     optional = [n for n, p in parameters.items() if p.default is not p.empty and n != "data_format"]
     spelled = {**dict(zip(parameters, call.args)), **call.kwargs}
     required = max(1, len([p for p in parameters.values() if p.default is p.empty]))
-    if len(call.args) > len(parameters):
+    if len(call.args) > len(parameters) or is_layer(call.api) or is_optimizer(call.api):
         return
     for dropped in [*([name] for name in optional if holds_tensor(spelled.get(name))), optional]:
         kept = {name: value for name, value in list(spelled.items())[required:] if name not in dropped}

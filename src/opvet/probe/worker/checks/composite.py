@@ -49,7 +49,7 @@ class Composite(Check):
         counts: Counter[tuple[object, ...]] = Counter()
         leads: dict[tuple[object, ...], Program] = {}
         for variant in operator.variants:
-            call = conditions.in_double(variant.call)
+            call = variant.call.in_double
             if not variant.computes or (variant.kind == "dtype" and not call.is_complex):
                 continue
             program = Program(call, variant.gradients, magnitudes=operator.magnitudes_of(variant))

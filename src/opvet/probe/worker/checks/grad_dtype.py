@@ -50,7 +50,7 @@ class GradDtype(Check):
         lab.reference(program.forward)
         wanted = list(program.wrt)
         if program.frozen:  # what goes wrong in every dtype is for `gradient` to report
-            double = lab.attempt(replace(program, call=conditions.in_double(program.call)))
+            double = lab.attempt(replace(program, call=program.call.in_double))
             if double.error:
                 raise NotRun("with these inputs frozen, backward fails in float64 too")
             wanted = list(double.gradients)

@@ -43,7 +43,7 @@ class Gradient(Check):
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         for variant in operator.variants:
-            call = conditions.in_double(variant.call)
+            call = variant.call.in_double
             if not variant.differentiable or not call.trainable_inputs:
                 continue
             if variant.kind == "dtype" and not (call.is_complex and variant.gradients):

@@ -2,7 +2,7 @@
 
 The in-place form must leave the twin's values in its target, in the twin's dtype or the target's own, and
 give the twin's gradients, with an input frozen too. On a view it must write through to the viewed tensor and
-touch nothing else there. Under `to_static` the argument must hold the new values afterwards.
+touch nothing else there; with a new dtype, it must leave that tensor alone. Under `to_static` the argument must hold the new values afterwards.
 
 Remedy: read each element before overwriting it, save what backward needs, and honour the target's strides.
 """
@@ -113,6 +113,9 @@ class InPlace(Check):
         if result.dtype == call.tensors[0].dtype and result.shape == call.tensors[0].shape:
             base = base_of(arrays_for(call)[0], self.layout)
             part_of(base, self.layout)[...] = plain.results[0]
+            expect.append(Equals("leaves wrong values in the viewed tensor", Subject("base"), base))
+        elif result.dtype != call.tensors[0].dtype:  # the viewed tensor cannot hold the new values
+            base = base_of(arrays_for(call)[0], self.layout)
             expect.append(Equals("leaves wrong values in the viewed tensor", Subject("base"), base))
         viewed = replace(conditions.viewed(program.direct, self.layout, [0]), yields_target=True)
         cause = shared_cause(call, [0], result)

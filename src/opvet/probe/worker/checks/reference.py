@@ -1,7 +1,8 @@
 """An operator disagrees with opvet's NumPy reference, forward or backward.
 
 A build can agree with itself and still be wrong. Pooling runs over drawn shapes, padding, ceil mode, layouts
-and indices. Strided slices, item reads and item assignment run over drawn bounds and steps, in every dtype.
+and indices. Strided slices, item reads and item assignment run over drawn bounds and steps, in every dtype,
+and over index expressions that mix slices, None, lists, masks and tensors, which NumPy judges.
 Elementwise operators run on real and complex input. A pool whose last window lies wholly in the padding has
 no right value, so there only the shape is judged, and backward need only be safe.
 
@@ -13,7 +14,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,10 +28,12 @@ from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import FORWARD, Program
 from opvet.probe.model.settings import Settings
+from opvet.probe.worker.indexing import draw_indexing, feature_of, places_of
 from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
 from opvet.reference.lookup import elementwise_rules
 from opvet.reference.pooling import pool_backward, pool_forward, pool_indices
+from opvet.reference.precision import sum_to_shape
 from opvet.reference.slicing import (
     set_value_backward,
     set_value_forward,
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _DRAWS = 72
+_INDEX_DRAWS = 300
 _SLICING = ("strided_slice", "__getitem__", "__setitem__")
 _WITH_GRADIENT = ("float32", "float64", "complex64", "complex128")
 _EXPECTED = "what the reference gives"
@@ -57,6 +61,7 @@ class Reference(Check):
 
     rule_name: str = ""  # of an elementwise op
     slicing: dict[str, Any] | None = None  # the attributes of a slice; with neither, it is a pool
+    indexing: bool = False  # or a drawn index expression
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -70,13 +75,19 @@ class Reference(Check):
                 call, attributes = _draw_slice(operator.api, dtype, chance)
                 wrt = tuple(range(len(call.tensors))) if dtype in _WITH_GRADIENT else ()
                 yield Case(cls(slicing=attributes), Program(replace(call, seed=settings.seed), wrt))
+            for _ in range(_INDEX_DRAWS if name.endswith("item__") else 0):
+                if drawn := draw_indexing(operator.api, chance):
+                    drawn = replace(drawn, seed=settings.seed)
+                    yield Case(cls(indexing=True), Program(drawn, drawn.trainable_inputs))
         elif name in elementwise_rules():
             for variant in operator.variants:
                 if all(spec.dtype in _WITH_GRADIENT for spec in variant.call.tensors):
                     yield Case(cls(name), variant.program)
 
     def examine(self, program: Program, lab: Lab) -> None:
-        if self.slicing is not None:
+        if self.indexing:
+            _judge_indexing(program, lab)
+        elif self.slicing is not None:
             _judge_slice(program, self.slicing, lab)
         elif pool := pool_of(program.call.api):
             _judge_pool(program, pool, lab)
@@ -118,7 +129,7 @@ def _incoming(program: Program, seen: Observation) -> Array:
     return incoming_gradient(seen.outputs[0].shape, seen.outputs[0].dtype, program.backward.varied)
 
 
-def _gradients(wanted: Sequence[Array], program: Program) -> list[Expectation]:
+def _gradients(wanted: Sequence[Array] | Mapping[int, Array], program: Program) -> list[Expectation]:
     return [
         Equals("gives a wrong gradient", Subject("gradient", i), np.asarray(wanted[i])) for i in program.wrt
     ]
@@ -141,6 +152,37 @@ def _judge_slice(program: Program, attributes: dict[str, Any], lab: Lab) -> None
         else:
             gradients = [strided_slice_backward(x, incoming, **attributes)]
         lab.hold(replace(trial, program=program, expect=_gradients(gradients, program)))
+
+
+def _judge_indexing(program: Program, lab: Lab) -> None:
+    call = program.call
+    (x, _, *value), _ = call.fill(arrays_for(call))
+    places = places_of(call)
+    wanted = x.copy() if value else x.ravel()[places]
+    if value:
+        wanted.ravel()[places] = value[0]
+    feature = feature_of(call)
+    trial = Trial(
+        program.forward,
+        same_results("gives a wrong result", [np.asarray(wanted)]),
+        when=f"for {feature}",
+        expected="what NumPy gives",
+        cause=f"{short_name(call.api)} {feature}",
+    )
+    seen = lab.hold(trial)
+    if seen.error or not program.wrt:
+        return
+    incoming, of_x = _incoming(program, seen), np.zeros(x.size)
+    if value:
+        of_x = incoming.ravel().copy()
+        of_x[places] = 0
+    else:
+        np.add.at(of_x, places, incoming)
+    gradients = {0: of_x.reshape(x.shape)}
+    if value and isinstance(call.args[2], TensorSpec):
+        gradients[len(call.tensors) - 1] = sum_to_shape(np.asarray(incoming.ravel()[places]), value[0].shape)
+    expect = _gradients(gradients, program)
+    lab.hold(replace(trial, program=program, expect=expect, cause=f"{trial.cause} backward"))
 
 
 def _judge_pool(program: Program, pool: PoolingApi, lab: Lab) -> None:

@@ -19,7 +19,7 @@ from paddle import inference
 from opvet.prune.tracer.worker.inputs import declared_inputs, sample
 from opvet.prune.tracer.worker.marks import leave, mark
 from opvet.prune.tracer.worker.weights import find_weights
-from opvet.target import compat
+from opvet.target import compat, predictor
 from opvet.target.swapped import swap_in
 
 core: Any = paddle.base.core
@@ -51,14 +51,11 @@ def configure(model: dict[str, str], request: dict[str, Any]) -> Any:
         if not paddle.is_compiled_with_cuda():
             raise RuntimeError("this Paddle was built without GPU support")
         config.enable_use_gpu(256, 0)
-    if request["onednn"] is not None:
-        compat.use_onednn(config, request["onednn"])
     if request["new_ir"]:
         if not compat.has_pir_inference():
             raise RuntimeError(f"--new-ir needs Paddle 3.0 or later, and this is {paddle.__version__}")
         config.enable_new_ir(True)
         config.enable_new_executor()
-    config.switch_ir_optim(request["optimize"])
     return config
 
 
@@ -83,19 +80,18 @@ def run(index: int, request: dict[str, Any], folder: Path) -> None:
     paddle.seed(0)
     config = configure(model, request)
     (folder / f"weights-{index}.json").write_text(json.dumps({"file": config.params_file()}))
-    predictor = inference.create_predictor(config)
+    loaded = predictor.load(config, onednn=request["onednn"], passes=request["optimize"])
     if not (model["program"].endswith(".json") or request["new_ir"]):
         (folder / f"program-{index}.json").write_text(json.dumps(describe_old_program(model, config)))
     mark("feed", index)
-    fed = {}
-    for name, (shape, dtype) in declared_inputs(model["program"], predictor.get_input_names()).items():
-        array = sample(name, shape, dtype, request["inputs"].get(name), request["shapes"].get(name))
-        predictor.get_input_handle(name).copy_from_cpu(array)
-        fed[name] = f"{array.dtype}{list(array.shape)}"
+    feed = {
+        name: sample(name, shape, dtype, request["inputs"].get(name), request["shapes"].get(name))
+        for name, (shape, dtype) in declared_inputs(model["program"], loaded.get_input_names()).items()
+    }
+    fed = {name: f"{array.dtype}{list(array.shape)}" for name, array in feed.items()}
     (folder / f"inputs-{index}.json").write_text(json.dumps(fed))
     mark("run", index)
-    predictor.run()
-    outputs = [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+    outputs = predictor.run(loaded, feed)
     np.savez(folder / f"outputs-{index}.npz", *outputs)
 
 

@@ -1,0 +1,123 @@
+"""A saved model gives other values in the predictor than eager mode gives, or kills the predictor.
+
+Each call is saved with its later inputs as weights, and run with oneDNN and the passes on and off. So are short
+chains that the fusion passes match, such as a convolution and an activation, in both layouts. A call that is
+already wrong as a static program is for `static` to report. It needs Paddle 3.0 or later, and the CPU.
+
+Remedy: make the oneDNN kernel honour the attribute, or make the pass leave alone what it cannot express.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
+from opvet.probe.model.expectations import same_results
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import Deployment, Program, Static
+from opvet.probe.model.settings import Settings
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+_FED_DTYPES = {"float32", "float64", "int64", "int32", "bool"}  # what the predictor takes and gives
+_DEFAULT = Deployment()
+_SWITCHED_OFF = (Deployment(onednn=False), Deployment(passes=False), Deployment(onednn=False, passes=False))
+
+
+@dataclass(frozen=True)
+class Inference(Check):
+    name = "inference"
+    rank = 150
+    builds_graphs = True
+
+    deployment: Deployment = _DEFAULT
+    if_onednn_has_it: bool = False  # elsewhere an option reaches the same kernel as in a static program
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        if operator.in_place or (operator.is_wrapper and not settings.thorough):
+            return
+        variants = [v for v in operator.variants if v.kind != "dtype" and v.computes]
+        for variant in variants:
+            program = Program(variant.call, magnitudes=operator.magnitudes_of(variant))
+            is_first = variant is variants[0]
+            yield Case(cls(if_onednn_has_it=not (is_first or settings.thorough)), program)
+            if is_first:
+                others = [*_SWITCHED_OFF, *[Deployment(weights=False)][: len(variant.call.tensors) - 1]]
+                yield from (Case(cls(other, not settings.thorough), program) for other in others)
+        for chain in operator.chains:
+            if settings.thorough or chain.api == operator.api:
+                program = Program(replace(chain, seed=settings.seed))
+                yield from (Case(cls(each), program) for each in (_DEFAULT, Deployment(onednn=False)))
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        if lab.settings.device != "cpu" or not lab.has_static_programs():
+            raise NotRun("the predictor is probed on the CPU, from Paddle 3.0 on")
+        require_repeatable(program)
+        eager = lab.attempt(program)
+        if eager.error and program.call.inner_calls:
+            return  # that tail does not fit that head
+        eager = lab.reference(program)
+        if self.if_onednn_has_it and lab.onednn_kernels().isdisjoint(eager.kernels):
+            return
+        dtypes = {spec.dtype for spec in program.call.tensors} | {output.dtype for output in eager.outputs}
+        if not dtypes <= _FED_DTYPES:
+            raise NotRun("the predictor cannot take or give its dtype")
+        expect = same_results("gives a wrong result", eager.results)
+        built = replace(program, static=Static(), outputs=eager.outputs)
+        native = lab.attempt(built)
+        if native.error or any(expectation.violation(native) for expectation in expect):
+            raise NotRun("it does not work as a static program")
+        if set(native.ops) <= {"data"}:
+            raise NotRun("the predictor refuses a model that computes nothing")
+        trial = _trial(replace(built, static=Static(deployment=self.deployment))).expecting(expect)
+        if _fails(trial, lab):
+            if any(_fails_alone(link, self.deployment, lab) for link in _heads(program.call)):
+                raise NotRun("the first operator of the chain fails alone")
+            trial = _with_least_switched_on(trial, lab)
+        lab.hold(trial)
+
+    @classmethod
+    def owns(cls, program: Program) -> bool:
+        return program.deployment is not None
+
+
+def _trial(program: Program) -> Trial:
+    assert program.deployment is not None
+    when = "in the predictor" + (" with oneDNN" if program.deployment.onednn else "")
+    # One fusion pass serves every activation after a kernel, and every kernel before an add.
+    apis = program.call.apis
+    cause = " ".join(apis[-1:] + [_kind_of_tail(apis[0])]) if len(apis) > 1 else ""
+    return Trial(program, when=when, expected="what eager mode gives", condition="predictor", cause=cause)
+
+
+def _kind_of_tail(api: str) -> str:
+    return api
+
+
+def _fails(trial: Trial, lab: Lab) -> bool:
+    seen = lab.observe(trial)
+    return bool(seen.error) or any(expectation.violation(seen) for expectation in trial.expect)
+
+
+def _heads(call: Call) -> list[Program]:
+    return [Program(Call(link.api, link.args, link.kwargs, call.seed)) for link in call.inner_calls[-1:]]
+
+
+def _fails_alone(head: Program, deployment: Deployment, lab: Lab) -> bool:
+    eager = lab.reference(head)
+    seen = lab.attempt(replace(head, static=Static(deployment=deployment), outputs=eager.outputs))
+    return bool(seen.error) or any(each.violation(seen) for each in same_results("", eager.results))
+
+
+def _with_least_switched_on(trial: Trial, lab: Lab) -> Trial:
+    """So that a finding blames oneDNN only where it takes oneDNN."""
+    deployment = trial.program.deployment
+    assert deployment is not None
+    plainer = _trial(replace(trial.program, static=Static(deployment=replace(deployment, onednn=False))))
+    plainer = plainer.expecting(trial.expect)
+    return plainer if deployment.onednn and _fails(plainer, lab) else trial

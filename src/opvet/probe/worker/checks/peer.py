@@ -1,0 +1,213 @@
+"""An operator, a layer, an optimizer or a distribution disagrees with PyTorch.
+
+Values and gradients are compared over options in pairs, sizes of 1, operands that broadcast, and the values of
+`special`. A mapping is trusted only once it agrees on the API's ordinary examples. Where the two differ, NumPy,
+float64 or finite differences decide if they can, and what stays open is a warning. A call that either side
+refuses is not judged. The peer of a sparse tensor or a sparse gradient is its dense form, which needs no PyTorch.
+
+Remedy: compare with the documentation. If the difference is by design, say so there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.case import Case, Check, Level, NotRun, Trial, require_repeatable
+from opvet.probe.model.expectations import Expectation, same_results
+from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.peer import PeerQuestion, Signature
+from opvet.probe.model.program import ANY_STAGE, Program
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker import grids
+from opvet.probe.worker.dense_twin import dense_twin
+from opvet.probe.worker.differences import Measure
+from opvet.probe.worker.numpy_judge import judge_for
+from opvet.probe.worker.slopes import broken_slopes
+from opvet.probe.worker.specials import Oddity, in_float64, special_reals
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+_DTYPES = ("float32", "float64", "complex64", "int64")
+_MOST_EXAMPLES, _MOST_FORMS = 3, 3
+_WRONG_RESULT, _WRONG_GRADIENT = "gives a wrong result", "gives a wrong gradient"
+
+
+@dataclass(frozen=True)
+class Peer(Check):
+    name = "peer"
+    rank = 170
+
+    signature: Signature | None = None  # without one, the peer is the call's dense form
+    examples: tuple[Program, ...] = ()  # on which the mapping earns its trust
+    numpy: str = ""
+    when: str = ""
+    oddity: Oddity | None = None
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        variants = [v for v in operator.variants if v.kind != "dtype" or v.call.tensors[0].dtype in _DTYPES]
+        for variant in variants:
+            if not variant.call.is_complex and dense_twin(variant.call):
+                yield Case(cls(), Program(variant.call))
+        variants = [v for v in variants if not (v.call.is_sparse or v.call.kwargs.get("sparse"))]
+        if (
+            not variants
+            or not operator.api.startswith("paddle.")
+            or (operator.twin and not settings.thorough)
+        ):
+            return
+        programs = [replace(v.program, magnitudes=operator.magnitudes_of(v)) for v in variants]
+        examples = [p.forward for p, v in zip(programs, variants) if v.kind == "example"][:_MOST_EXAMPLES]
+        check = cls(Signature(operator.parameters, operator.defaults), tuple(examples), operator.numpy)
+        yield from (Case(check, program) for program in programs[: None if settings.peer else 1])
+        if not settings.peer or (operator.is_wrapper and not settings.thorough):
+            return
+        lead = programs[0]
+        for call in grids.option_pairs(replace(operator, variants=tuple(variants))):
+            yield Case(check, replace(lead, call=call, wrt=call.trainable_inputs if lead.wrt else ()))
+        forms = [programs[variants.index(v)] for v in operator.distinct_variants() if v in variants]
+        for program in forms if settings.thorough else forms[:_MOST_FORMS]:
+            for when, call in grids.neighbours(program.call):
+                yield Case(replace(check, when=when), replace(program, call=call))
+            for oddity, call in special_reals(program.call, operator) if not program.call.inner_calls else ():
+                yield Case(replace(check, when=oddity.when, oddity=oddity), replace(program, call=call))
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        require_repeatable(program)
+        if self.signature is None:
+            _against_dense(program, lab)
+            return
+        if not self._is_mapped(program, lab):
+            return
+        if self._ask(program.forward, lab).error:
+            return
+        trial = Trial(
+            program.forward,
+            may_refuse=ANY_STAGE,
+            when=self.when,
+            expected="what PyTorch gives",
+            condition=self.oddity.condition if self.oddity else None,
+        )
+        if lab.hold(trial).error:
+            return
+        if self._differences(program.forward, lab):
+            self._judge_results(trial, lab)
+        elif program.wrt and not lab.attempt(program, self.when).error:
+            self._judge_gradients(trial.of(program), lab)
+
+    def _is_mapped(self, program: Program, lab: Lab) -> bool:
+        known = [example for example in self.examples if not self._ask(example, lab).error]
+        agreeing = [example for example in known if self._agrees(example, lab)]
+        if known and 2 * len(agreeing) >= len(known):
+            return self.oddity is None or self._agrees(
+                replace(program.forward, call=self.oddity.ordinary), lab
+            )
+        if program.forward in self.examples:
+            reason = "means something else" if known else "is missing, or takes other arguments"
+            raise NotRun(f"PyTorch's function of that name {reason}")
+        return False
+
+    def _agrees(self, program: Program, lab: Lab) -> bool:
+        theirs, ours = self._ask(program, lab), lab.attempt(program)
+        return not (theirs.error or ours.error) and not self._differences(program, lab)
+
+    def _ask(self, program: Program, lab: Lab) -> Observation:
+        assert self.signature is not None
+        outputs = lab.attempt(program).outputs if program.wrt else ()
+        return lab.ask_peer(PeerQuestion(replace(program, outputs=outputs), self.signature))
+
+    def _differences(self, program: Program, lab: Lab) -> list[Subject]:
+        """Among the results, or for a program with a backward step, among the gradients."""
+        theirs, ours = self._ask(program, lab), lab.attempt(program)
+        kind = "gradient" if program.wrt else "result"
+        return [
+            subject
+            for subject, value in ours.values.items()
+            if subject.kind == kind
+            and subject in theirs.values
+            and value.array is not None
+            and not (self.oddity and value.array.dtype.kind in "iu")  # ties may go either way
+            and not self._measure(program, ours).agrees(theirs.values[subject].array, value)
+        ]
+
+    def _measure(self, program: Program, seen: Observation) -> Measure:
+        is_elementwise = seen.shapes[:1] == [program.call.tensors[0].shape] and len(program.call.tensors) == 1
+        return Measure(any_non_finite=not is_elementwise or bool(program.wrt))
+
+    def _judge_results(self, trial: Trial, lab: Lab) -> None:
+        program = trial.program
+        if self.oddity and not self.oddity.is_finite and ".linalg." in program.call.api:
+            return  # LAPACK leaves open what comes of them
+        ours, theirs = lab.attempt(program), self._ask(program, lab)
+        judge = judge_for(self.numpy, self.oddity.ordinary if self.oddity else self.examples[0].call, lab)
+        by_numpy = (judge.answer(program.call) if judge and not program.magnitudes else None) or []
+        measure = self._measure(program, ours)
+        for subject in self._differences(program, lab):
+            value, wanted, k = ours.values[subject], theirs.values[subject], subject.index
+            if k < len(by_numpy) and measure.agrees(by_numpy[k], value):
+                continue
+            if k < len(by_numpy) and measure.agrees(by_numpy[k], wanted):
+                self._hold(trial, subject, "error", "by PyTorch and NumPy", lab)
+            else:
+                self._let_float64_decide(trial, subject, lab)
+
+    def _judge_gradients(self, trial: Trial, lab: Lab) -> None:
+        program = trial.program
+        differing = self._differences(program, lab)
+        if differing and self.oddity and self.oddity.condition != "threshold":
+            ordinary = replace(program, call=self.oddity.ordinary)
+            if not self.oddity.is_finite or lab.attempt(ordinary).error or self._differences(ordinary, lab):
+                return  # conventions differ on NaN and the infinities
+            for subject in differing:
+                if np.isfinite(np.asarray(self._ask(program, lab).values[subject].array)).all():
+                    self._let_float64_decide(trial, subject, lab)
+        elif differing:
+            # Two answers are both right at a kink, so finite differences decide.
+            exact = program.in_double
+            seen = lab.reference(exact)
+            if all(output.dtype not in ("float32", "complex64") for output in seen.outputs):
+                inputs = [subject.index for subject in differing]
+                lab.hold(trial.of(exact).expecting(broken_slopes(lab, exact, seen, inputs, _WRONG_GRADIENT)))
+
+    def _let_float64_decide(self, trial: Trial, subject: Subject, lab: Lab) -> None:
+        program = trial.program
+        exact = replace(program, call=in_float64(program.call))
+        measure, wanted = (
+            self._measure(program, lab.attempt(program)),
+            self._ask(program, lab).values[subject],
+        )
+        if exact != program and subject in (ours := lab.attempt(exact).values):
+            theirs = self._ask(exact, lab).values.get(subject)
+            if theirs and not measure.agrees(theirs.array, wanted):
+                return  # PyTorch's own answer depends on the precision
+            if theirs and measure.agrees(ours[subject].array, wanted) and wanted.dtype == "float32":
+                self._hold(trial, subject, "error", "by PyTorch, and by Paddle in float64", lab)
+                return
+        self._hold(trial, subject, "warning", "by PyTorch", lab)
+
+    def _hold(self, trial: Trial, subject: Subject, severity: Level, source: str, lab: Lab) -> None:
+        ours, wanted = lab.attempt(trial.program), self._ask(trial.program, lab).values[subject].array
+        fault = _WRONG_GRADIENT if subject.kind == "gradient" else _WRONG_RESULT
+        fault = fault if severity == "error" else f"gives another {subject.kind} than PyTorch"
+        expect: list[Expectation] = self._measure(trial.program, ours).expectation(
+            fault, subject, wanted, ours.values[subject], source
+        )
+        lab.hold(replace(trial, expect=expect, severity=severity))
+
+
+def _against_dense(program: Program, lab: Lab) -> None:
+    twin: Call | None = dense_twin(program.call)
+    if twin is None:
+        return
+    dense = lab.attempt(Program(twin))
+    if dense.error:
+        raise NotRun("its dense form is refused")
+    expect = same_results("differs from its dense form", dense.results)
+    lab.hold(Trial(program, expect, ANY_STAGE, expected="what the dense form gives"))

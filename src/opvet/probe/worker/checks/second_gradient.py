@@ -1,0 +1,77 @@
+"""The gradient of a gradient fails, or disagrees with finite differences of the first gradient.
+
+Each call runs in float64, with its broadcast forms, and with each input as the only one that wants a gradient
+and as the only one that is frozen. The first gradient is that of the squared sum of the result, as in a
+gradient penalty. An op that says it has no second gradient is not at fault, and where the first gradient is
+wrong, `gradient` reports that.
+
+Remedy: correct the double grad kernel or its composite rule. Any of its inputs and outputs may be null, and a
+broadcast operand's gradient must be summed back to its shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from opvet.probe.model import conditions
+from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
+from opvet.probe.model.expectations import HasShape
+from opvet.probe.model.observation import Subject
+from opvet.probe.model.operator import Operator
+from opvet.probe.model.program import Derivative, Program
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.slopes import broken_slopes
+from opvet.target.messages import NO_SECOND_GRADIENT
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+
+@dataclass(frozen=True)
+class SecondGradient(Check):
+    name = "second-gradient"
+    rank = 160
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        if operator.arbitrary_phase or (operator.is_wrapper and not settings.thorough):
+            return
+        for variant in operator.variants:
+            if variant.gradients and variant.kind != "dtype" and not variant.call.is_complex:
+                program = variant.program.in_double
+                frozen = conditions.with_some_frozen(program) if variant.is_basic else []
+                yield from (Case(cls(), each) for each in [program, *frozen])
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        require_repeatable(program)
+        first = lab.reference(program)
+        output = next((output for output in first.outputs if output.differentiable), None)
+        if output is None or output.dtype != "float64" or not program.wrt:
+            return
+        second = replace(program, derivative=Derivative(program.wrt, output.path or ()))
+        built = lab.attempt(second.forward)
+        if built.error:
+            raise NotRun("it has no second gradient")
+        shapes = [
+            HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
+            for i in program.wrt
+        ]
+        trial = Trial(
+            second,
+            shapes,
+            when="for a second gradient",
+            expected="a gradient of the gradient",
+            limit=NO_SECOND_GRADIENT,
+            condition="second",
+        )
+        seen = lab.hold(trial)
+        if seen.error:
+            return
+        if not second.starts_from(seen.outputs):
+            raise NotRun("it has no second gradient")
+        if broken := broken_slopes(lab, second, seen, program.wrt, "gives a wrong gradient"):
+            if broken_slopes(lab, program, first, program.wrt, ""):
+                raise NotRun("its first gradient is wrong")
+            lab.hold(trial.expecting(broken))

@@ -1,0 +1,143 @@
+"""A static program or `to_static` refuses a call that eager mode accepts, or gives other values.
+
+Each call is built with fixed shapes, with a dynamic batch, and with its other sizes dynamic, and runs forward
+and backward. The shape and dtype that the program declares must be those of the result. A declared limit, such
+as an API for eager mode alone or a dtype that static mode lists as unsupported, is no defect. Refusing to
+build with a dynamic batch is a warning, and with another dynamic size it is allowed.
+
+Remedy: correct the op's InferMeta function. In Python, read a size of -1 with `paddle.shape`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from opvet.probe.model.call import Dimension
+from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
+from opvet.probe.model.expectations import Expectation, HasDtype, HasShape, same_gradients, same_results
+from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.operator import Operator, Variant
+from opvet.probe.model.program import FORWARD, Program, Static
+from opvet.probe.model.settings import Settings
+from opvet.probe.worker.slopes import broken_slopes
+from opvet.target.messages import STATIC_LIMIT
+
+if TYPE_CHECKING:
+    from opvet.probe.worker.lab import Lab
+
+_BATCH = (0, 0)
+_OTHER_DTYPES = ("float64", "complex64", "int64", "int32")
+
+
+@dataclass(frozen=True)
+class AsStatic(Check):
+    name = "static"
+    rank = 140
+    builds_graphs = True
+
+    unknown: Dimension = ()
+    through_to_static: bool = False
+
+    @classmethod
+    def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        if operator.in_place and not operator.api.endswith("__"):
+            return  # a static program has no in-place ops; `inplace` asks what to_static makes of them
+        forms = operator.distinct_variants()
+        for variant in operator.variants:
+            if not variant.computes or not all(output.is_tensor for output in variant.outputs):
+                continue
+            if variant.kind == "dtype" and variant.call.tensors[0].dtype not in _OTHER_DTYPES:
+                continue
+            program = replace(variant.program, magnitudes=operator.magnitudes_of(variant))
+            if variant not in forms and not settings.thorough:
+                program = program.forward
+            yield Case(cls(), program)
+            if variant.kind != "dtype":
+                yield from (Case(cls(axes), program) for axes in _axes_to_hide(variant, variant in forms))
+            if variant is operator.variants[0] and not operator.in_place:
+                yield Case(cls(through_to_static=True), replace(program, magnitudes=()).forward)
+
+    def examine(self, program: Program, lab: Lab) -> None:
+        require_repeatable(program)
+        eager = lab.reference(program)
+        fixed = replace(program, static=Static(), outputs=eager.outputs)
+        trial = Trial(fixed, expected="what eager mode gives", limit=STATIC_LIMIT)
+        if self.unknown or self.through_to_static:
+            self._require_sound(trial.of(fixed.forward), eager, lab)
+        if self.through_to_static:
+            compiled = replace(program, to_static=True, returns=True)
+            lab.hold(replace(trial, program=compiled, expect=_results(eager), when="under to_static"))
+            return
+        if self.unknown:
+            dynamic = replace(fixed, static=Static(unknown=self.unknown))
+            when = "with a dynamic batch" if _BATCH in self.unknown else "with a dynamic size"
+            trial = replace(trial, program=dynamic, when=when)
+        if self._holds_forward(trial.of(trial.program.forward), eager, lab) and program.wrt:
+            self._judge_backward(trial, program, eager, lab)
+
+    def _require_sound(self, trial: Trial, eager: Observation, lab: Lab) -> None:
+        fixed = lab.attempt(trial.program)
+        if fixed.error or any(expectation.violation(fixed) for expectation in _results(eager)):
+            raise NotRun("it does not work as a static program of fixed shape")
+
+    def _holds_forward(self, trial: Trial, eager: Observation, lab: Lab) -> bool:
+        seen = lab.observe(trial)
+        if seen.error and seen.error.stage == "forward":
+            if not trial.program.call.api.startswith("paddle.") or not lab.has_static_programs():
+                raise NotRun("it cannot be built as a static program")
+            if self.unknown and _BATCH not in self.unknown:
+                trial = replace(trial, may_refuse=FORWARD)
+            elif self.unknown:
+                trial = replace(trial, severity="warning")
+        elif len(seen.outputs) != len(eager.outputs):
+            raise NotRun("it has other outputs as a static program")
+        if lab.hold(trial.expecting(_results(eager))).error:
+            return False
+        # The outputs of a static run are as the program declares them.
+        if any((a.shape, a.dtype) != (b.shape, b.dtype) for a, b in zip(seen.outputs, eager.outputs)):
+            assert trial.program.static is not None
+            built = replace(trial.program, static=replace(trial.program.static, runs=False))
+            fixed = lab.attempt(replace(built, static=Static(runs=False))) if self.unknown else None
+            expect = [e for e in _declarations(seen) if fixed is None or not e.violation(fixed)]
+            lab.hold(trial.of(built).expecting(expect))
+        return True
+
+    def _judge_backward(self, trial: Trial, program: Program, eager: Observation, lab: Lab) -> None:
+        if self.unknown and lab.attempt(replace(trial.program, static=Static())).error:
+            return  # the case of fixed shape reports that
+        if not lab.has_static_programs() and lab.observe(trial).error:
+            return
+        seen = lab.hold(trial)
+        if seen.error:
+            return
+        # Two answers are both right at a kink, and where eager mode is the wrong one, `gradient` says so.
+        for expectation in same_gradients("gives a wrong gradient", eager):
+            if expectation.violation(seen) and _is_right(program, expectation.subject.index, lab):
+                lab.hold(trial.expecting([expectation]))
+
+
+def _is_right(program: Program, index: int, lab: Lab) -> bool:
+    exact = program.in_double
+    return not broken_slopes(lab, exact, lab.reference(exact), [index], "")
+
+
+def _axes_to_hide(variant: Variant, is_distinct: bool) -> list[Dimension]:
+    call = variant.call
+    if not call.tensors[0].shape or variant.kind == "tensor-argument":
+        return []
+    batch = next((axes for axes in call.dimensions if _BATCH in axes), (_BATCH,))
+    others = [axes for axes in call.dimensions if _BATCH not in axes and axes[0][0] == 0]
+    together = tuple(axis for axes in others for axis in axes)
+    return list(dict.fromkeys([batch, *(others if is_distinct else filter(None, [together]))]))
+
+
+def _results(eager: Observation) -> list[Expectation]:
+    return same_results("gives a wrong result", eager.results)
+
+
+def _declarations(seen: Observation) -> Iterator[Expectation]:
+    for subject, value in seen.values.items():
+        yield HasShape("declares a wrong shape", Subject("result", subject.index), value.shape, True)
+        yield HasDtype("declares a wrong dtype", Subject("result", subject.index), (value.dtype,))

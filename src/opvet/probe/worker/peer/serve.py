@@ -1,0 +1,69 @@
+"""The PyTorch process: a question on each line of its input, and a reply on each line of its output.
+
+It imports PyTorch at the first question, and lets a forked child answer, since PyTorch too can die or hang.
+"""
+
+from __future__ import annotations
+
+import importlib
+import mmap
+import os
+import select
+import signal
+import sys
+from collections.abc import Callable
+
+_TOKEN_BYTES = 16
+_SECONDS_FOR_A_QUESTION = 5
+
+
+def main() -> None:
+    replies = os.dup(1)
+    os.dup2(2, 1)  # libraries print their complaints there
+    select.select([0], [], [])
+    answer, refusal = _load()
+    token = mmap.mmap(-1, _TOKEN_BYTES)  # of the question in hand, shared with the child
+    while True:
+        if (child := os.fork()) == 0:
+            _answer_all(answer, token, replies)
+            os._exit(0)
+        if os.waitpid(child, 0)[1] == 0 and not any(token[:]):
+            return
+        _send(replies, token[:], refusal("PyTorch dies or hangs on it"))
+
+
+def _load() -> tuple[Callable[[bytes], str], Callable[[str], str]]:
+    from opvet.probe.model.codec import loads
+    from opvet.probe.model.peer import PeerReply
+
+    def refusal(reason: str) -> str:
+        return PeerReply(error=reason).text
+
+    try:
+        runner = importlib.import_module("opvet.probe.worker.peer.runner")
+    except Exception as error:
+        unusable = PeerReply(error=f"{type(error).__name__}: {error}", is_unusable=True).text
+        return lambda _: unusable, refusal
+    return lambda text: runner.reply_to(loads(text)).text, refusal
+
+
+def _answer_all(answer: Callable[[bytes], str], token: mmap.mmap, replies: int) -> None:
+    token[:] = bytes(_TOKEN_BYTES)
+    for line in sys.stdin.buffer:
+        mark, _, text = line.partition(b" ")
+        if len(mark) == _TOKEN_BYTES:
+            token[:] = mark
+            signal.alarm(_SECONDS_FOR_A_QUESTION)
+            reply = answer(text)
+            signal.alarm(0)
+            _send(replies, mark, reply)
+            token[:] = bytes(_TOKEN_BYTES)
+
+
+def _send(descriptor: int, token: bytes, reply: str) -> None:
+    with os.fdopen(descriptor, "wb", closefd=False) as pipe:
+        pipe.write(token + b" " + reply.encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""A call with special values in place of its ordinary ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opvet.probe.model.arrays import Array, arrays_for
+from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, TensorSpec
+from opvet.probe.model.case import ConditionKind
+from opvet.probe.model.codec import Storable
+from opvet.probe.model.operator import Operator
+from opvet.probe.worker.arguments import arguments_of
+
+PAST_FLOAT64 = 2**53 + 1
+_LOGITS = 200.0  # exp overflows float32 here, and not float64
+_EXTREME = {"float32": 1e25, "float64": 1e200}  # their squares overflow, and those of their inverses vanish
+_USUAL_THRESHOLDS = (0.5, 1.0, -0.5, -1.0, 1.5, 2.5, 0.0, 3.0, -3.0, 6.0)
+_MOST_INPUTS = 3
+
+
+@dataclass(frozen=True)
+class Oddity(Storable):
+    """What is special about a call's values."""
+
+    condition: ConditionKind
+    when: str
+    ordinary: Call  # the call that it was made from
+
+    @property
+    def is_finite(self) -> bool:
+        return self.condition not in ("nan", "infinite")
+
+
+def with_values(call: Call, arrays: dict[int, Array]) -> Call:
+    tensors = list(call.tensors)
+    for index, array in arrays.items():
+        values = [float(f"{v:.5g}") if isinstance(v, float) else v for v in np.ravel(array).tolist()]
+        tensors[index] = replace(tensors[index], values=tuple(values), form="special")
+    return call.with_tensors(tensors)
+
+
+def in_float64(call: Call) -> Call:
+    """Its real data, with the very same values."""
+    return call.with_tensors(
+        [
+            replace(spec, dtype="float64", values=tuple(np.ravel(array).tolist()), form="special")
+            if i in call.data_inputs and spec.size and array.dtype.kind in "fi" and spec.dtype != "float64"
+            else spec
+            for i, (spec, array) in enumerate(zip(call.tensors, arrays_for(call)))
+        ]
+    )
+
+
+def _is_free(spec: TensorSpec) -> bool:
+    return spec.form not in ("constant", "probabilities", "sorted") and 0 < spec.size <= MOST_LITERAL_VALUES
+
+
+def special_reals(call: Call, operator: Operator) -> Iterator[tuple[Oddity, Call]]:
+    inputs = {
+        i: array.astype("float64")
+        for i, (spec, array) in enumerate(zip(call.tensors, arrays_for(call)))
+        if spec.dtype in _EXTREME and _is_free(spec)
+    }
+    if not inputs or call.is_complex:
+        return
+    first = next(iter(inputs))
+    for value in (math.nan, math.inf, -math.inf):
+        oddity = (
+            Oddity("nan", "on NaN", call) if math.isnan(value) else Oddity("infinite", "on an infinity", call)
+        )
+        # Vector code takes the first elements, and scalar code the last.
+        forms = [{i: _with_one(inputs[i], value, 1)} for i in list(inputs)[:_MOST_INPUTS]]
+        forms += [{i: _with_one(array, value, place) for i, array in inputs.items()} for place in (0, -1)]
+        forms.append({first: np.full_like(inputs[first], value)})
+        yield from ((oddity, with_values(call, form)) for form in forms)
+    extreme = _EXTREME[call.tensors[first].dtype]
+    for size, when in (
+        (_LOGITS, "on large values"),
+        (extreme, "on huge values"),
+        (1 / extreme, "on tiny values"),
+    ):
+        scaled = {i: array * (size / (np.abs(array).max() or 1)) for i, array in inputs.items()}
+        negated = {first: -scaled[first]} if not call.tensors[first].form else {}
+        for form in (scaled, {first: scaled[first]}, negated):
+            yield from [(Oddity("magnitude", when, call), with_values(call, form))] if form else []
+    if not call.tensors[first].form:
+        edges = np.resize(_thresholds(call, operator), inputs[first].shape)
+        yield Oddity("threshold", "at an exact threshold", call), with_values(call, {first: edges})
+
+
+def _with_one(array: Array, value: float, place: int) -> Array:
+    changed = array.copy()
+    changed.flat[place % array.size] = value
+    return changed
+
+
+def _thresholds(call: Call, operator: Operator) -> list[float]:
+    """The call's own real options come first, where a float holds them exactly."""
+    options = [a.value for a in arguments_of(call, operator) if type(a.value) in (int, float) and a.value]
+    exact = [float(value) for value in options if abs(value) < 100 and (value * 16.0).is_integer()]
+    return list(dict.fromkeys([*(sign * value for value in exact for sign in (1, -1)), *_USUAL_THRESHOLDS]))
+
+
+def special_integers(call: Call) -> Iterator[tuple[Oddity, Call]]:
+    """For a call whose data is int32 or int64."""
+    inputs = {i: arrays_for(call)[i].astype("int64") for i in call.data_inputs if _is_free(call.tensors[i])}
+    if not inputs:
+        return
+    first = next(iter(inputs))
+    limits = np.iinfo(call.tensors[first].dtype)
+    forms: list[dict[int, Array]] = []
+    if limits.bits == 64:
+        # The inputs pass 2^53, or their products do, or their powers.
+        for start in (PAST_FLOAT64, 2**27 + 1):
+            shifted = {i: start + 2 * array for i, array in inputs.items()}
+            forms += [shifted, {first: shifted[first]}]
+        forms.append({i: 13 + array % 3 for i, array in inputs.items()})
+    yield from ((Oddity("big integer", "past 2^53", call), with_values(call, form)) for form in forms)
+    oddity = Oddity("big integer", "at an integer's limit", call)
+    for limit in (limits.min, limits.max):
+        for other in (-1, 0, 2):
+            form = {i: _with_one(array, limit if i == first else other, 0) for i, array in inputs.items()}
+            yield oddity, with_values(call, form)
