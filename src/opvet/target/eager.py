@@ -122,9 +122,9 @@ def backward(outputs: Sequence[Tensor], incoming: Sequence[Tensor] | None) -> No
     paddle.autograd.backward(outputs, incoming)
 
 
-def gradients_of_square(output: Tensor, inputs: list[Tensor]) -> list[Tensor]:
+def gradients_of_squares(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """They have gradients in turn. The square makes the incoming gradient depend on the inputs too."""
-    return list(paddle.grad((output * output).sum(), inputs, create_graph=True))
+    return list(paddle.grad([(output * output).sum() for output in outputs], inputs, create_graph=True))
 
 
 def seed(number: int) -> None:

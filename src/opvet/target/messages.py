@@ -16,9 +16,10 @@ DEVICE_ERROR = r"(\(External\)|ExternalError:)\s+(\w+ ){1,2}[eE]rror\b|\b(cuda|h
 # How Paddle says that an API, a dtype or an argument is for eager mode alone.
 STATIC_LIMIT = (
     r"(?i)dygraph|dynamic (graph )?mode|static (graph )?mode|data type of|expected_dtype|is not registered"
-    r"|output args \(0\)|'Value' object has no attribute"
+    r"|output args \(0\)|\(position 0\) must be (list of )?Tensor|hold LoD information"
 )
-NO_SECOND_GRADIENT = r"doesn't have any grad op|is not registered"
+NO_SECOND_GRADIENT = r"doesn't have any grad op|is not registered|CANNOT be used in train"
+UNUSED_FEED = "is not involved in the target_vars"
 SPARSE_MARK = "opvet has launched "  # with a sparse kernel's name, which Paddle's own log lacks
 # Each starts with a literal, which makes its search fast.
 _LAUNCHES = tuple(
@@ -75,6 +76,10 @@ def missing_dtype(summary: str) -> str:
 def is_overwritten_input(summary: str) -> bool:
     """Whether backward found that an in-place op had changed a tensor which it needs."""
     return "has been modified by an inplace operation" in summary
+
+
+def is_broadcast_mismatch(summary: str) -> bool:
+    return "Broadcast dimension mismatch" in summary
 
 
 def is_dtype_mismatch(summary: str) -> bool:

@@ -10,9 +10,13 @@ import paddle
 from opvet.target.eager import Array, Tensor
 
 
-def with_weights(layer: Any, dtype: str, weights: Callable[[int, Sequence[int]], Array]) -> Any:
+def layer_of(make: Callable[[], Any], dtype: str, weights: Callable[[int, Sequence[int]], Array]) -> Any:
     """`weights` gives a parameter's values from its place and shape."""
-    layer.to(dtype=dtype)
+    paddle.set_default_dtype(dtype)  # `Layer.to` breaks the recurrent layers, whose weights share one buffer
+    try:
+        layer = make()
+    finally:
+        paddle.set_default_dtype("float32")
     for k, parameter in enumerate(layer.parameters()):
         parameter.set_value(weights(k, parameter.shape).astype(dtype))
     return layer

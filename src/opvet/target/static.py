@@ -56,7 +56,10 @@ class Graph:
         return list(grad(outputs, inputs, incoming, allow_unused=True))
 
     def run(self, fetched: list[Variable]) -> list[Array]:
-        return [np.array(a) for a in paddle.static.Executor().run(self._program, self._feed, fetched)]
+        scope = paddle.static.Scope()  # the global one keeps what earlier programs have left
+        return [
+            np.array(a) for a in paddle.static.Executor().run(self._program, self._feed, fetched, scope=scope)
+        ]
 
     def predict(self, fetched: list[Variable], *, onednn: bool, passes: bool) -> list[Array]:
         """Save the program as a model, and run that in the predictor."""

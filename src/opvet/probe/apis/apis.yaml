@@ -33,9 +33,12 @@ properties: paddle.Tensor.T paddle.Tensor.mT
 # A call file may name their operators, which a sweep leaves to the public APIs.
 replayable_modules: paddle._C_ops
 
-# They take raw offsets and strides into storage, so no argument of theirs is out of range by itself.
+# The APIs to which a check does not apply.
 spared:
+  # They take raw offsets and strides into storage.
   invalid: as_strided set_ resize_
+  # By design their backward is no derivative: it holds some value fixed, or passes the gradient through.
+  gradient: SpectralNorm cvm check_finite_and_unscale update_loss_scaling paddle._C_ops.norm paddle._C_ops.fake_*
 
 # They change their first argument, with no underscore to say so.
 in_place: __setitem__ increment set_value
@@ -242,10 +245,10 @@ arbitrary_phase:
 
 # Faults that are none. A waiver names how each fault's wording begins; the rest of the case is still judged, and
 # a death or an error is never waived. `inputs` narrows it to those inputs' values or gradients. `when` narrows it
-# by the call's keywords, or by `repeated_indices`, `zeros`, `viewed` or `grows`.
+# by the call's keywords, or by `repeated_indices`, `zeros`, `viewed`, `grows`, `non_finite`, `long` or `dynamic`.
 waivers:
   - apis: cholesky_solve
-    checks: gradient
+    checks: gradient peer special
     faults: [gives a wrong gradient]
     inputs: y
     reason: the factor's gradient holds only along triangular matrices
@@ -274,7 +277,12 @@ waivers:
     faults: [gives a wrong gradient, gives a wrong result]
     when: {repeated_indices: [true], overwrite: [true, null]}
     reason: it does not say which of two writes to one place wins
-  - apis: gammainc gammaincc
+  - apis: to_sparse_coo to_sparse_csr
+    checks: gradient
+    faults: [gives a wrong gradient]
+    when: {zeros: [true]}
+    reason: a zero is not stored, and so gets no gradient
+  - apis: gammainc gammaincc paddle.distribution.*
     checks: gradient
     faults: [gives a wrong gradient]
     when: {zeros: [true]}
@@ -285,8 +293,8 @@ waivers:
     inputs: running_mean running_var
     reason: it updates its running statistics by design
   - apis: copy_ set_value set_ resize_
-    checks: gradient empty
-    faults: [gives a wrong gradient, gives no gradient, gives a misshapen gradient, gives a gradient that]
+    checks: gradient empty second-gradient static
+    faults: [gives a wrong gradient, gives no gradient, gives a misshapen, gives a gradient that, gives a wrong second]
     reason: it replaces storage, outside autograd by design
   - apis: bernoulli
     checks: inplace
@@ -310,6 +318,38 @@ waivers:
     faults: [gives a wrong result, gives a wrong gradient]
     when: {viewed: [true]}
     reason: it reads storage by design, so a view means something else
+  - apis: eig eigvals
+    checks: special peer
+    faults: [gives a wrong result, gives another result]
+    reason: its eigenvalues come in no set order
+  - apis: paddle.unique
+    checks: peer
+    faults: [gives another shape]
+    reason: without an axis it flattens its input, and so the inverse
+  - apis: heaviside
+    checks: special
+    faults: [gives a wrong result]
+    when: {non_finite: [true]}
+    reason: a step may take NaN as negative, as PyTorch's does
+  - apis: lstsq
+    checks: special
+    faults: [gives a wrong result]
+    when: {long: [true]}
+    reason: its accuracy is LAPACK's
+  - apis: type_as
+    checks: special
+    faults: [gives a wrong result]
+    reason: it takes the other tensor's dtype by design
+  - apis: squeeze
+    checks: static
+    faults: [declares a wrong shape]
+    when: {dynamic: [true]}
+    reason: a program cannot know whether a dynamic size is 1
+  - apis: batch_norm
+    checks: inference
+    faults: [gives a wrong result]
+    when: {training: [true]}
+    reason: a saved model uses the running statistics by design
 
 # What the examples miss.
 calls:
@@ -383,6 +423,7 @@ calls:
   - paddle.matmul(float32[4], float32[2, 4, 5])
   - paddle.matmul(float32[2, 3, 4], float32[4])
   - paddle.matmul(float32[2, 1, 3, 4], float32[5, 4, 2])
+  - paddle.matmul(float32[2, 3, 4], float32[5, 1, 4, 2])
   - paddle.pow(float32[2, 3](0.5, 2), float32[2, 3](0.5, 3))
   - paddle.strided_slice(float32[4, 5], [0, 1], [0, 4], [4, 0], [2, -2])
   - paddle.linalg.qr(float32[3, 3])
@@ -404,6 +445,15 @@ calls:
   - paddle.vision.ops.roi_align(float32[1, 2, 5, 6], float32([[0.5, 1, 4, 3.5]]), int32([1]), 2)
   - paddle.vision.ops.psroi_pool(float32[1, 8, 5, 6], float32([[0.5, 1, 4, 3.5]]), int32([1]), 2)
   - paddle.vision.ops.deform_conv2d(float32[2, 2, 4, 5], float32[2, 8, 3, 4], float32[3, 2, 2, 2], mask=float32[2, 4, 3, 4](0, 1))
+  - F.interpolate(float32[2, 2, 4], [7], mode="linear", data_format="NCW")
+  - F.interpolate(float32[1, 2, 2, 3, 4], [3, 4, 5], mode="trilinear", data_format="NCDHW")
+  - paddle.linalg.matrix_rank(float32[3, 3], {tol,atol}=float32([0.5]))
+  - paddle.incubate.identity_loss(float32[2, 3], "mean")
+  - paddle.incubate.nn.functional.fused_layer_norm(float32[2, 8], float32[8], float32[8], 1e-05, begin_norm_axis=1)
+  - paddle.incubate.nn.functional.fused_rms_norm(float32[2, 8], float32[8], float32[8], 1e-05, 1)
+  - paddle.compat.nn.functional.scaled_dot_product_attention(float32[1, 2, 3, 4], float32[1, 2, 3, 4], float32[1, 2, 3, 4])
+  - paddle.nn.quant.weight_quantize(float32[64, 32], arch=80)
+  - paddle.vision.ops.generate_proposals(float32[1, 2, 2, 3](0, 1), float32[1, 8, 2, 3], float32([[40, 60]]), float32[2, 3, 2, 4](1, 30), float32[2, 3, 2, 4](0.5, 1))
   - paddle.signal.stft(float32[2, 24], 8, 4)
   - paddle.signal.istft(complex64[2, 5, 4], 8, 4)
   - paddle.geometric.sample_neighbors(int64([1, 2, 0, 1]), int64([0, 2, 3, 4]), int64([0, 2]))

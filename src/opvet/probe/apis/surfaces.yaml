@@ -9,6 +9,7 @@ surfaces:
     resizes: false
   - apis: paddle.nn.[A-Z]*
     checks: empty strided unused-output grad-dtype gradient invalid special peer
+    dtypes: float32 float64
   - apis: paddle.optimizer.*
     checks: invalid peer
     dtypes: float32 float64
@@ -56,6 +57,9 @@ calls:
   - paddle.sparse.nn.functional.max_pool3d(feature_coo[1, 3, 3, 4, 2], 2, stride=1)
   - paddle.sparse.nn.BatchNorm(feature_coo[1, 3, 3, 4, 2], num_features=2)
 
+  - paddle.sparse.sparse_coo_tensor(int64([[0, 2, 1], [3, 0, 1]]), float32[3], [3, 4])
+  - paddle.sparse.sparse_csr_tensor(int64([0, 1, 1, 3]), int64([3, 0, 1]), float32[3], [3, 4])
+
   # Layers with kernels of their own, and the cells that do the same in Python.
   - paddle.nn.{SimpleRNN,LSTM,GRU}(float32[2, 4, 3], input_size=3, hidden_size=5)
   - paddle.nn.{SimpleRNN,LSTM,GRU}(float32[2, 4, 3], None, int64([4, 2]), input_size=3, hidden_size=5)
@@ -70,16 +74,19 @@ calls:
   - paddle.optimizer.{SGD,Momentum,Adam,AdamW,Adamax,Adagrad,Adadelta,RMSProp,NAdam,RAdam,Rprop,ASGD,Lamb}(float32[3, 2], int64([2, 0, 1, 2]), learning_rate=0.05, sparse={False,True})
 
   # Distributions.
-  - paddle.distribution.{Normal,Laplace,Cauchy,Gumbel,LogNormal}(float32[3], float32[3](0.5, 2)).{log_prob,prob,probs,cdf,icdf}(float32[3](0.1, 0.9))
+  - paddle.distribution.{Normal,Laplace,Cauchy,Gumbel,LogNormal}(float32[3], float32[3](0.5, 2)).{log_prob,prob,cdf,icdf}(float32[3](0.1, 0.9))
+  - paddle.distribution.{Normal,LogNormal}(float32[3], float32[3](0.5, 2)).probs(float32[3](0.1, 0.9))
   - paddle.distribution.{Beta,Gamma}(float32[3](0.5, 3), float32[3](0.5, 3)).{log_prob,prob}(float32[3](0.1, 0.9))
   - paddle.distribution.{Exponential,Chi2,ContinuousBernoulli}(float32[3](0.1, 0.9)).{log_prob,prob,cdf,icdf}(float32[3](0.1, 0.9))
-  - paddle.distribution.{Bernoulli,Geometric,Poisson}(float32[3](0.1, 0.9)).{log_prob,prob,log_pmf,pmf}(float32([0, 1, 1]))
+  - paddle.distribution.{Bernoulli,Poisson}(float32[3](0.1, 0.9)).{log_prob,prob}(float32([0, 1, 1]))
+  - paddle.distribution.Geometric(float32[3](0.1, 0.9)).{log_pmf,pmf}(float32([0, 1, 3]))
   - paddle.distribution.Uniform(float32[3](-2, -1), float32[3](1, 2)).{log_prob,probs}(float32[3])
   - paddle.distribution.StudentT(float32[3](3, 6), float32[3], float32[3](0.5, 2)).{log_prob,prob}(float32[3])
   - paddle.distribution.Dirichlet(float32[3](0.5, 3)).{log_prob,prob}(float32([0.125, 0.25, 0.625]))
   - paddle.distribution.Binomial(7, float32[3](0.1, 0.9)).{log_prob,prob}(float32([0, 3, 7]))
   - paddle.distribution.Multinomial(4, float32([0.125, 0.25, 0.625])).{log_prob,prob}(float32([1, 0, 3]))
-  - paddle.distribution.{Normal,Laplace,Cauchy,Gumbel,LogNormal}(float32[3], float32[3](0.5, 2)).{entropy,mean,variance}()
+  - paddle.distribution.{Normal,Laplace,Gumbel,LogNormal}(float32[3], float32[3](0.5, 2)).{entropy,mean,variance}()
+  - paddle.distribution.Cauchy(float32[3], float32[3](0.5, 2)).entropy()
   - paddle.distribution.{Beta,Gamma}(float32[3](0.5, 3), float32[3](0.5, 3)).{entropy,mean,variance}()
   - paddle.distribution.{Exponential,Chi2,ContinuousBernoulli,Bernoulli,Geometric,Poisson,Dirichlet}(float32[3](0.1, 0.9)).{entropy,mean,variance}()
   - paddle.distribution.Uniform(float32[3](-2, -1), float32[3](1, 2)).entropy()
@@ -87,8 +94,8 @@ calls:
   - paddle.distribution.Binomial(7, float32[3](0.1, 0.9)).{entropy,mean,variance}()
   - paddle.distribution.Dirichlet(float32[3](0.5, 3)).sample([2])
   # `same` stands for the class that the call starts with.
-  - paddle.distribution.{Normal,Laplace,Cauchy,LogNormal,Beta,Gamma}(float32[3](0.5, 2), float32[3](0.5, 2)).kl_divergence(same(float32[3](0.5, 2), float32[3](0.5, 2)))
-  - paddle.distribution.{Exponential,ContinuousBernoulli,Bernoulli,Geometric,Poisson,Dirichlet}(float32[3](0.1, 0.9)).kl_divergence(same(float32[3](0.1, 0.9)))
+  - paddle.distribution.{Normal,Laplace,Cauchy,LogNormal,Gamma}(float32[3](0.5, 2), float32[3](0.5, 2)).kl_divergence(same(float32[3](0.5, 2), float32[3](0.5, 2)))
+  - paddle.distribution.{Exponential,ContinuousBernoulli,Bernoulli,Geometric,Poisson}(float32[3](0.1, 0.9)).kl_divergence(same(float32[3](0.1, 0.9)))
 
   # Kernels that no public eager API launches: those of AMP, clipping, quantisation, detection and older models.
   - paddle._C_ops.{l1_norm,squared_l2_norm,mean_all,rint,share_data}(float32[3, 4](-3, 3))
@@ -103,17 +110,13 @@ calls:
   - paddle._C_ops.add_position_encoding(float32[2, 3, 4], 0.5, 2.0)
   - paddle._C_ops.hinge_loss(float32[4, 1], float32([[0], [1], [1], [0]]))
   - paddle._C_ops.sigmoid_cross_entropy_with_logits(float32[2, 2], float32([[0, 1], [1, 0]]), None, False, -100)
-  - paddle._C_ops.batch_fc(float32[2, 3, 4], float32[2, 4, 5], float32[2, 5])
   - paddle._C_ops.{partial_concat,partial_sum}([float32[2, 5], float32[2, 5]], 1, 3)
   - paddle._C_ops.legacy_matmul(float32[2, 3], float32[3, 4], False, False, 0.5)
-  - paddle._C_ops.matmul_with_flatten(float32[2, 3, 2], float32[6, 4], 1, 1)
   - paddle._C_ops.row_conv(float32[2, 4, 3], float32[2, 3])
   - paddle._C_ops.gru_unit(float32[2, 9], float32[2, 3], float32[3, 9], float32[1, 9], 2, 1, False)
   - paddle._C_ops.im2sequence(float32[2, 2, 3, 4], None, [2, 2], [1, 1], [0, 0, 0, 0], [1, 1])
   - paddle._C_ops.cvm(float32[3, 4](1, 2), float32([[1, 1], [1, 0], [2, 1]]), True)
   - paddle._C_ops.stft(float32[2, 16], float32[8], 8, 4, False, True)
-  - paddle._C_ops.fusion_squared_mat_sub(float32[2, 3], float32[3, 4], 0.5)
-  - paddle._C_ops.fusion_repeated_fc_relu(float32[2, 3], [float32[3, 4], float32[4, 2]], [float32[1, 4], float32[1, 2]])
   - paddle._C_ops.fused_elemwise_activation(float32[2, 3], float32[2, 3], ["elementwise_add", "relu"], -1, 0.0, True)
   - paddle._C_ops.full_batch_size_like(float32[2, 3], [-1, 4], paddle.float32, 1.5, 0, 0, paddle.CPUPlace())
   - paddle._C_ops.uniform_random_batch_size_like(float32[2, 3], [-1, 4], 0, 0, -1.0, 1.0, 0, 0, 0, 1.0, paddle.float32)
@@ -131,16 +134,11 @@ calls:
   - paddle._C_ops.fake_channel_wise_dequantize_max_abs(float32[3, 4](-99, 99), [float32[3](1, 2)], [8], 0, 1)
   - paddle._C_ops.dequantize_abs_max(int8[3, 4](-99, 99), float32([2]), 127.0)
   - paddle._C_ops.dequantize_log(int8[3, 4](-99, 99), float32[128])
-  - paddle._C_ops.{quantize_linear,dequantize_linear}(float32[3, 4], float32([2]), float32([0]), None, None, -1, 8, -128, 127, 0, True, False)
-  - paddle._C_ops.moving_average_abs_max_scale(float32[3, 4], float32([1]), float32([1]), 0.9, False)
-  - paddle._C_ops.anchor_generator(float32[1, 2, 2, 3], [32.0, 64.0], [0.5, 1.0], [0.1, 0.1, 0.2, 0.2], [16.0, 16.0], 0.5)
   - paddle._C_ops.bipartite_match(float32[3, 4](0, 1), "bipartite", 0.5)
   - paddle._C_ops.multiclass_nms3(float32([[[0, 0, 2, 2], [1, 1, 3, 3], [0, 0, 2, 3]]]), float32[1, 2, 3](0, 1), None, 0.1, 3, 3, 0.3, True, 1.0, -1)
   - paddle._C_ops.crf_decoding(float32[2, 4, 3], float32[5, 3], None, int64([4, 2]))
   - paddle._C_ops.ctc_align(int32([[1, 1, 0, 2], [2, 0, 2, 2]]), int32([[4], [3]]), 0, True, 0)
   - paddle._C_ops.edit_distance(int64([[1, 2, 3], [4, 5, 6]]), int64([[1, 3], [4, 4]]), int64([3, 2]), int64([2, 2]), False)
-  - paddle._C_ops.hash(int32([[1, 2], [3, 4]]), 2, 100, True)
-  - paddle._C_ops.number_count(int64([0, 2, 2, 1]), 3)
 
 # What the predictor's fusion passes match. Each head is followed by each tail of its group, in place of `x`.
 chains:

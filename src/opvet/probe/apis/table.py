@@ -108,7 +108,9 @@ def has_usable_examples(api: str) -> bool:
 
 def _numpy_name(api: str) -> str:
     """A candidate only: a worker checks that it means the same before relying on it."""
-    if not api.startswith("paddle.") or short_name(api) != family(api) or ".nn." in api or surface_of(api):
+    if not api.startswith("paddle.") or short_name(api) != family(api) or surface_of(api):
+        return ""
+    if ".nn." in api or ".compat." in api:
         return ""
     module = next((f"{name}." for name in ("linalg", "fft") if f".{name}." in api), "")
     return str(_data()["numpy"].get(family(api), module + family(api)))

@@ -174,7 +174,7 @@ class _Cases:
         asked = {
             _gist(failure)
             for _, failure in self._deaths
-            if not isinstance(failure.case.check, Survives) and not failure.trial.condition
+            if not (isinstance(failure.case.check, Survives) or failure.case.check.yields_lead)
         }
         for result, failure in self._deaths:
             if isinstance(failure.case.check, Survives) and _gist(failure) in asked:

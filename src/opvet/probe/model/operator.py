@@ -106,6 +106,10 @@ class Operator(Storable):
                 )
         return list(forms.values())
 
+    def own_variants(self) -> list[Variant]:
+        """Without the options that an operator such as `+` has borrowed, and that its syntax cannot pass."""
+        return [v for v in self.variants if not (v.call.kwargs and self.api.endswith("__"))]
+
     def distinct_variants(self) -> list[Variant]:
         """The first of each form that differs in its kernels, its tensors' ranks or the options that it names.
 
@@ -113,7 +117,7 @@ class Operator(Storable):
         """
         forms: dict[object, Variant] = {}
         firsts: dict[object, Variant] = {}
-        for variant in self.variants:
+        for variant in self.own_variants():
             if variant.kind not in ("dtype", "tensor-argument"):
                 call = variant.call
                 options = sorted(call.kwargs) if variant.kind == "example" else []

@@ -74,7 +74,9 @@ class Printer:
         return self._returned(k)
 
     def _returned(self, k: int) -> str:
-        path = self.program.outputs[k].path if k < len(self.program.outputs) else (k,)
+        return self._at(self.program.outputs[k].path if k < len(self.program.outputs) else (k,))
+
+    def _at(self, path: tuple[int, ...] | None) -> str:
         return self.arguments[0] if path is None else "out" + "".join(f"[{index}]" for index in path)
 
     def _forward(self, statement: str) -> Iterator[str]:
@@ -163,16 +165,18 @@ class EagerPrinter(Printer):
             discarded = self.call.api == SET_ITEM or self.program.yields_target
             yield from self._forward(self._expression() if discarded else f"out = {self._expression()}")
         if derivative := self.program.derivative:
-            output = "out" + "".join(f"[{index}]" for index in derivative.path)
-            output = self.arguments[0] if self.call.api == SET_ITEM else output
+            squares = ", ".join(f"({each} * {each}).sum()" for each in map(self._at, derivative.paths))
             inputs = ", ".join(self.names[i] for i in derivative.inputs)
-            yield f"out = paddle.grad(({output} * {output}).sum(), [{inputs}], create_graph=True)"
+            yield f"out = paddle.grad([{squares}], [{inputs}], create_graph=True)"
 
     def _through_layer(self) -> Iterator[str]:
         args, options = filled(self.call, self.arguments)
         dtype = self.call.tensors[self.call.data_inputs[0]].dtype
-        yield f"layer = {self.call.api}({arguments_text((), options)})"
-        yield f'layer.to(dtype="{dtype}")'
+        making = f"layer = {self.call.api}({arguments_text((), options)})"
+        if dtype == "float32":
+            yield making
+        else:
+            yield from (f'paddle.set_default_dtype("{dtype}")', making, 'paddle.set_default_dtype("float32")')
         yield "for k, parameter in enumerate(layer.parameters()):"
         values = "np.cos(k + np.arange(np.prod(parameter.shape))).reshape(parameter.shape) ** 2 - 0.3"
         yield f'    parameter.set_value(({values}).astype("{dtype}"))'

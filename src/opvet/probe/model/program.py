@@ -49,10 +49,10 @@ class Deployment(Storable):
 
 @dataclass(frozen=True)
 class Derivative(Storable):
-    """The results are the gradients of one output's squared sum, so that backward takes a second gradient."""
+    """The results are the gradients of the outputs' squared sums, so that backward takes a second gradient."""
 
     inputs: tuple[int, ...]
-    path: tuple[int, ...] = ()  # of that output, in what the call returns
+    paths: tuple[tuple[int, ...] | None, ...]  # of the outputs, as `Output.path`
 
 
 @dataclass(frozen=True)

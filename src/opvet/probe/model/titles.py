@@ -57,7 +57,7 @@ def conditions_of(failure: Failure) -> Conditions:
     program, when = failure.trial.program, failure.trial.when
     said: ConditionKind = next((kind for keyword, kind in _KEYWORDS.items() if keyword in when), "other")
     said = failure.trial.condition or said
-    conditions: Conditions = {said: when} if when else {}
+    conditions: Conditions = {said: when} if when or failure.trial.condition else {}
     conditions.update(_of_inputs(program))
     conditions.update(_of_mode(failure))
     for trait in failure.trial.traits:

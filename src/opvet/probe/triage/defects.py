@@ -15,6 +15,7 @@ from opvet.probe.triage.evidence import plainness
 from opvet.probe.triage.harm import harm
 from opvet.probe.triage.suspects import is_in_broadcast_loop
 from opvet.probe.worker.checks import checks_by_name
+from opvet.probe.worker.checks.invalid import Invalid
 from opvet.probe.worker.survival import Survives
 
 # Under each of these other code runs, so a failure with one says nothing of a failure without it.
@@ -23,6 +24,8 @@ _MODES = frozenset({"amp", "decomposed", "large", "static", "to_static", "unstri
 _ANY_SYMPTOM = frozenset({"view", "dtype", "mismatch"})
 # These concern shapes and strides, for which the kernels of one API share their code.
 _ABOUT_LAYOUT = frozenset({"view", "empty", "large"})
+# Refusing a wrong size does not make an empty tensor work, and a static program must work undecomposed too.
+_KEPT_APART = ({"invalid", "empty"}, {"static", "composite"})
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,16 @@ def defects_among(
     """Each defect's causes, the most direct first. A cause has one failure that shows it, and `others`."""
     profiles = {key: _profile(failure, others[key]) for key, failure in failures.items()}
     defects: list[list[str]] = []
-    # Those with the fewest suspects come first, since only they can explain others.
-    for key in sorted(profiles, key=lambda key: (len(profiles[key].suspects), plainness(failures[key]))):
+
+    def explaining_first(key: str) -> tuple[object, ...]:
+        """Only those with the fewest suspects can explain others."""
+        return failures[key].case.check.yields_lead, len(profiles[key].suspects), plainness(failures[key])
+
+    for key in sorted(profiles, key=explaining_first):
         for defect in defects:
+            rules = {failures[cause].case.check.rule for cause in (key, *defect)}
+            if any(pair <= rules for pair in _KEPT_APART):
+                continue
             if any(_explains(profiles[known], profiles[key]) for known in defect):
                 defect.append(key)
                 break
@@ -61,6 +71,8 @@ def _directness(profile: _Profile) -> tuple[object, ...]:
     return (
         severity,
         failure.trial.aids is None,
+        failure.trial.when == RESIZED,
+        failure.case.check.yields_lead,
         isinstance(failure.case.check, Survives),
         family(failure.api) not in failure.launched,
         0 if _python_culprits(failure) else len(profile.suspects),
@@ -77,14 +89,24 @@ def _profile(failure: Failure, others: Iterable[Failure]) -> _Profile:
     conditions = set(conditions_of(failure)) - {"option", "batch"}
     if "mismatch" in conditions:  # zero is then one wrong size among others
         conditions.discard("empty")
+    if isinstance(failure.case.check, Invalid):
+        conditions = _of_misuse(conditions)
     if "complex" in conditions and failure.is_death:  # it is the size of an element that matters
         conditions = conditions - {"complex"} | {"dtype"}
     suspects = set(without_plumbing(failure.guilty)) or set(failure.guilty)
     working = {name for name in suspects if name.removesuffix("_grad") not in LOSS_REDUCTIONS}
     fault = re.sub(r" (when|unless) decomposed", "", failure.fault)
+    fault = re.sub(r"another (result|gradient) than PyTorch", r"a wrong \1", fault)
     symptom = (fault, error_words(failure.happened) if failure.kind == "raises" else "")
     sharers = frozenset(filter(None, map(sole_kernel, others if failure.trial.cause else ())))
     return _Profile(failure, frozenset(working or suspects), frozenset(conditions), symptom, sharers)
+
+
+def _of_misuse(conditions: set[ConditionKind]) -> set[ConditionKind]:
+    """A rank of 0 is the 0-D condition of any check, and a list of a wrong type ends as one of a wrong length."""
+    if "scalar" in conditions:
+        return {"scalar"}
+    return {"bad list" if kind == "bad type" else kind for kind in conditions - {"frozen", "complex"}}
 
 
 def _explains(known: _Profile, other: _Profile) -> bool:
@@ -108,6 +130,8 @@ def _explains(known: _Profile, other: _Profile) -> bool:
         return True
     is_above = _is_above(other, known) or (is_one_api and known.suspects == other.suspects)
     if is_above and is_one_api and (_is_one_more_size(known, other) or _is_one_more_size(other, known)):
+        return True
+    if is_above and _dies_with_less(known, other):
         return True
     if known.conditions != other.conditions:
         return is_above and known.symptom == other.symptom and _brings_its_own_condition(other, known)
@@ -155,6 +179,13 @@ def _is_one_more_size(unchecked: _Profile, emptied: _Profile) -> bool:
     pairs = zip(full, empty, strict=True)
     lost = {size for before, after in pairs for size in before.shape if size not in after.shape}
     return any(spec.size and lost.intersection(spec.shape) for spec in empty)
+
+
+def _dies_with_less(known: _Profile, other: _Profile) -> bool:
+    """A spoiled argument is beside the point where the same frame dies on a valid call."""
+    first, second = known.failure, other.failure
+    is_same_death = first.is_death and second.is_death and first.frame and first.frame == second.frame
+    return bool(is_same_death and second.trial.condition) and not known.conditions
 
 
 def _brings_its_own_condition(other: _Profile, known: _Profile) -> bool:

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from opvet.probe.model.arrays import Array
+from opvet.probe.model.call import Call
 from opvet.probe.model.expectations import MOST_VALUES_LISTED, Equals, Expectation, HasShape
-from opvet.probe.model.observation import Subject, Value
+from opvet.probe.model.observation import Observation, Subject, Value
 from opvet.reference.precision import round_to_dtype
 
 _RELATIVE = {"float16": 0.03, "bfloat16": 0.05}
 _USUAL_RELATIVE = 0.005
 _MOST_PLACES = 4
+
+
+def is_elementwise(call: Call, seen: Observation) -> bool:
+    """By its shapes. Then no order of summing decides between NaN and an infinity."""
+    shapes = [call.tensors[i].shape for i in call.data_inputs]
+    is_one_shape = len(set(shapes)) == 1 or all(math.prod(shape) == 1 for shape in shapes[1:])
+    return is_one_shape and seen.shapes[:1] == shapes[:1]
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,8 @@ class Execution:
         by_path = self._results_of_call(inputs)
         if (derivative := self._program.derivative) is None:
             return by_path
-        output = by_path[derivative.path if None not in by_path else None]
-        return eager.flattened(eager.gradients_of_square(output, [inputs[i] for i in derivative.inputs]))
+        outputs = [by_path[path] for path in derivative.paths]
+        return eager.flattened(eager.gradients_of_squares(outputs, [inputs[i] for i in derivative.inputs]))
 
     def _results_of_call(self, inputs: list[Any]) -> dict[Any, Any]:
         program, call = self._program, self._call
@@ -121,7 +121,12 @@ class Execution:
         amp = program.amp
         with eager.auto_cast(amp.level, amp.dtype, amp.promote) if amp else _NOTHING:
             result = _invoke(call, inputs)
-        return {None: inputs[0]} if result is None or program.yields_target else eager.flattened(result)
+        if result is None or program.yields_target:
+            return {None: inputs[0]}
+        by_path = eager.flattened(result)
+        if is_layer(call.api):  # a cell returns its state twice, and backward takes each tensor once
+            return dict({id(item): (path, item) for path, item in by_path.items()}.values())
+        return by_path
 
     def _outputs(self, by_path: dict[Any, Any]) -> list[Any]:
         magnitudes = self._program.magnitudes
@@ -288,7 +293,7 @@ def _invoke(call: Call, tensors: Sequence[Any]) -> Any:
         result = member(*args[1:], **kwargs) if callable(member) else member
     elif is_layer(call.api):
         dtype = call.tensors[call.data_inputs[0]].dtype
-        result = objects.with_weights(resolve(call.api)(**kwargs), dtype, layer_weights)(*args)
+        result = objects.layer_of(lambda: resolve(call.api)(**kwargs), dtype, layer_weights)(*args)
     elif is_optimizer(call.api):
         result = objects.trained(resolve(call.api), args[0], args[1], TRAINING_STEPS, **kwargs)
     else:

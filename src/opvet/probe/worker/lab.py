@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from opvet.target import compat, memory, process
 from opvet.target.messages import error_summary, is_declared_limit
 
 _LARGEST_KEPT = 10_000  # elements
+_RUNS_TO_REVEAL_RANDOMNESS = 4
 _KILLS = StageError("forward", "the process dies on it", killed=True)
 
 
@@ -55,7 +57,7 @@ class Lab:
         peer: PeerLine | None = None,
         logged: set[object] | None = None,
     ) -> None:
-        """With `logged`, each new form of program is run once more with its kernels logged."""
+        """With `logged`, the kernels of each new form of program are logged."""
         self._logged = logged
         self.settings = settings
         self.guarded = guarded  # whether an overrun of a tensor faults at once
@@ -169,6 +171,12 @@ class Lab:
         for expectation in trial.expect:
             if (violation := expectation.violation(seen)) is None:
                 continue
+            if (
+                isinstance(expectation, Written)
+                and trial.condition
+                and self._is_random(trial, expectation, seen)
+            ):
+                continue
             if reason := why_waived(self._waivers, self._case, expectation, trial.program, seen):
                 self._outcome = Outcome("not_run", reason)
                 continue
@@ -180,6 +188,13 @@ class Lab:
             raise Failed(replace(failed.failure, needs_poison=self._depends_on_filler(shown, seen)))
         if self._outcome.status == "not_applicable":
             self._outcome = Outcome("passed")
+
+    def _is_random(self, trial: Trial, written: Written, seen: Observation) -> bool:
+        """A changed argument can make an op random, and then it differs on the same filler too."""
+        if not seen.values[written.subject].allocated:
+            return False
+        runs = (self._run(trial, own=True) for _ in range(_RUNS_TO_REVEAL_RANDOMNESS))
+        return any(written.violation(replace(seen, again=again)) for again in runs)
 
     def _depends_on_filler(self, trial: Trial, seen: Observation) -> bool:
         subject = trial.expect[0].subject
@@ -214,27 +229,36 @@ class Lab:
             self._launched = ()
         self._notes.announce(replace(trial, expect=()) if trial.expect else trial, self._case, own=own)
         memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
-        on_device = self.settings.device != "cpu"
-        seen = Execution(trial.program, self._advance, on_device=on_device, **options).observe()
+        program, on_device = trial.program, self.settings.device != "cpu"
+        # A static program is slow to run twice, and the eager run before it has shown what it is made of.
+        is_logged = bool(program.static and program.static.runs) and self._is_new(program, self._launched)
+        with process.kernels_logged() if is_logged else contextlib.nullcontext():
+            seen = Execution(program, self._advance, on_device=on_device, **options).observe()
         self._launched = self._launched or seen.kernels
-        if self._logged is not None and not (seen.error or trial.program.huge or options.get("arrays")):
-            self._log_if_new(trial.program, seen, self._logged)
+        is_cheap = not (program.static or program.to_static or program.huge or options)
+        if is_cheap and not seen.error and self._is_new(program, seen.kernels):
+            with process.kernels_logged():
+                Execution(program, self._advance, on_device=on_device).observe()
         return seen
 
-    def _log_if_new(self, program: Program, seen: Observation, logged: set[object]) -> None:
-        modes = (
-            bool(program.wrt),
-            program.derivative is None,
+    def _is_new(self, program: Program, kernels: tuple[str, ...]) -> bool:
+        """Whether it may launch kernels that are not logged yet. It then counts as logged."""
+        mode = program.static and (
+            program.static.decomposed,
+            bool(program.static.unknown),
             program.deployment,
-            program.amp,
-            program.to_static,
         )
-        form = (seen.kernels, seen.ops, *modes)
-        if form in logged or (program.static and not program.static.runs):
-            return
-        logged.add(form)
-        with process.kernels_logged():
-            Execution(program, self._advance, on_device=self.settings.device != "cpu").observe()
+        # One op has other kernels for other inputs, such as a sparse gradient.
+        call = (
+            ()
+            if program.static
+            else (program.call.api, program.call.kwargs.get("sparse"), *program.call.storages)
+        )
+        form = (kernels, call, bool(program.wrt), program.derivative is None, program.amp, mode)
+        if self._logged is None or form in self._logged:
+            return False
+        self._logged.add(form)
+        return True
 
     def _advance(self, stage: Stage, seen: Observation) -> None:
         self._notes.advance(stage, self._launched or seen.kernels, seen.outputs)

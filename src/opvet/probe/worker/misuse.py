@@ -17,6 +17,7 @@ from opvet.probe.worker.arguments import Argument, arguments_of
 
 # Past the pages around any small tensor, and yet cheap where it is a valid size.
 _FAR = 20_011
+_FARTHEST = 1 << 30  # for an axis, which indexes memory that has no guard page
 _AXIS = re.compile(r"axis|axes|^dims?\d?$|_dim$|perm|source|destination")
 _COUNT = re.compile(r"len|num|count|size|shape|repeat|times|ptr|crows|section")
 
@@ -46,6 +47,10 @@ def _when(name: str, state: str) -> str:
     return f"when {subject_words([name])} {state}"
 
 
+def _longest(call: Call) -> int:
+    return max((size for spec in call.tensors for size in spec.shape), default=1)
+
+
 def _swapped(call: Call, index: int, spec: TensorSpec) -> Call:
     tensors = list(call.tensors)
     tensors[index] = spec
@@ -59,13 +64,14 @@ def _of_shape(call: Call, index: int) -> Iterator[Misuse]:
     sizes = [
         (*shape[:axis], other, *shape[axis + 1 :])
         for axis, size in enumerate(shape)
-        for other in (1, size - 1, 2 * size + 1)
-        if other
+        for other in (1, size - 1, 2 * _longest(call) + 1)
+        if other > 0
     ]
     for state, shapes in (("of a wrong rank", ranks), ("of a wrong size", sizes)):
         for other in dict.fromkeys(shapes):
             if other != shape:
-                yield Misuse(_swapped(call, index, spec.resized(other)), "mismatch", _when(spec.name, state))
+                resized = _swapped(call, index, spec.resized(other))
+                yield Misuse(resized, "mismatch" if other else "scalar", _when(spec.name, state))
 
 
 def _of_integers(call: Call, index: int) -> Iterator[Misuse]:
@@ -105,10 +111,9 @@ def _other_values(argument: Argument, call: Call) -> Iterator[tuple[ConditionKin
 def _other_integers(name: str, call: Call) -> Iterator[tuple[ConditionKind, str, int]]:
     if _AXIS.search(name):
         rank = len(call.tensors[0].shape)
-        yield from (("bad index", "out of range", axis) for axis in (rank + 1, -rank - 2, _FAR, -_FAR))
-        yield "bad index", "out of range", rank
+        yield from (("bad index", "out of range", axis) for axis in (rank, -rank - 2, _FARTHEST, -_FARTHEST))
         return
-    longest = max((size for spec in call.tensors for size in spec.shape), default=1)
+    longest = _longest(call)
     yield "bad count", "0", 0
     yield "bad count", "negative", -1
     yield "bad count", "negative", -2 * longest - 1

@@ -56,7 +56,7 @@ def candidates(numpy_name: str, api: str) -> Iterator[NumPyJudge]:
         )
     if formula := FORMULAS.get(name):
         yield NumPyJudge(partial(_by_formula, formula), False)
-    if pool := pool_of(api):
+    if (pool := pool_of(api)) and pool.kind != "lp":  # whose powers overflow everywhere
         yield NumPyJudge(
             lambda call: [pool_forward(arrays_for(call)[0], pool.kind, **attributes_of(call))], False
         )

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 WRONG_RESULT, WRONG_GRADIENT = "gives a wrong result", "gives a wrong gradient"
 _MARKERS = (101, 233, 1009)
-_LONG = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 22}
+_LONG = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 24}
 
 
 def keeps_batch_apart(program: Program, lab: Lab) -> None:
@@ -101,11 +101,13 @@ def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:
     is_reduced = short.shapes == longer.shapes
     # In float32 a gradient's sum would need gigabytes to go astray.
     summed = [i for i in program.wrt if all(i != index for index, _ in axes) and dtype != "float32"]
-    if not (is_reduced or summed) or call.resized(axes, 1).size > (8 if dtype == "float32" else 64):
+    if not (is_reduced or summed) or call.resized(axes, 1).size > (2 if dtype == "float32" else 64):
         return
     if any(after.size > 2 * before.size for before, after in zip(short.outputs, longer.outputs)):
         return
-    long = Program(lengthened(call, axes, _LONG[dtype]), tuple(summed), backward=Backward(varied=False))
+    long = Program(
+        lengthened(call, axes, _LONG[dtype]), program.wrt if summed else (), backward=Backward(varied=False)
+    )
     trial = Trial(
         long, may_refuse=ANY_STAGE, when=f"for a long sum in {dtype}", condition="long", may_exhaust=True
     )
@@ -113,21 +115,22 @@ def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:
     exact = lab.evaluate(long.in_double, [_widened(array) for array in arrays_for(long.call)])
     if exact.error and not seen.error:
         raise NotRun("it does not run in float64")
-    lab.hold(trial.expecting([] if seen.error else list(_far_from(exact, seen, is_reduced))))
+    lab.hold(trial.expecting([] if seen.error else list(_far_from(exact, seen, is_reduced, summed))))
 
 
 def _widened(array: Array) -> Array:
     return array.astype("float64") if array.dtype.kind == "f" else array
 
 
-def _far_from(exact: Observation, seen: Observation, with_results: bool) -> Iterator[Expectation]:
+def _far_from(
+    exact: Observation, seen: Observation, with_results: bool, summed: list[int]
+) -> Iterator[Expectation]:
     for subject, value in exact.values.items():
         got = seen.values.get(subject)
-        if got and value.array is not None and value.array.dtype.kind == "f":
-            if subject.kind == "result" and not with_results:
-                continue
+        is_sum = with_results if subject.kind == "result" else subject.index in summed
+        if got and is_sum and value.dtype == "float64" and np.isfinite(np.asarray(value.array)).all():
             fault = WRONG_RESULT if subject.kind == "result" else WRONG_GRADIENT
-            yield from Measure(floor=0.01, slack=4).expectation(
+            yield from Measure(floor=0.01, slack=2).expectation(
                 fault, subject, value.array, got, "as in float64"
             )
 
@@ -156,7 +159,7 @@ def promotes_or_raises(program: Program, lab: Lab) -> None:
 
 def mixed_forms(call: Call) -> Iterator[Call]:
     """Each later floating input as integers and in float64, beside halves in the others."""
-    inputs = [i for i in call.data_inputs if call.tensors[i].form == ""]
+    inputs = [i for i in call.data_inputs if call.tensors[i].floating and not call.tensors[i].form]
     for index in inputs[1:3] if inputs[:1] == [0] else ():
         whole = {i: 1 + np.arange(i, i + call.tensors[i].size) % 3 for i in inputs}
         arrays = {i: array if i == index else array - 0.5 for i, array in whole.items()}

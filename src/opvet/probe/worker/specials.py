@@ -16,6 +16,7 @@ from opvet.probe.model.operator import Operator
 from opvet.probe.worker.arguments import arguments_of
 
 PAST_FLOAT64 = 2**53 + 1
+TINY = "on tiny values"
 _LOGITS = 200.0  # exp overflows float32 here, and not float64
 _EXTREME = {"float32": 1e25, "float64": 1e200}  # their squares overflow, and those of their inverses vanish
 _USUAL_THRESHOLDS = (0.5, 1.0, -0.5, -1.0, 1.5, 2.5, 0.0, 3.0, -3.0, 6.0)
@@ -81,7 +82,7 @@ def special_reals(call: Call, operator: Operator) -> Iterator[tuple[Oddity, Call
     for size, when in (
         (_LOGITS, "on large values"),
         (extreme, "on huge values"),
-        (1 / extreme, "on tiny values"),
+        (1 / extreme, TINY),
     ):
         scaled = {i: array * (size / (np.abs(array).max() or 1)) for i, array in inputs.items()}
         negated = {first: -scaled[first]} if not call.tensors[first].form else {}
@@ -105,10 +106,15 @@ def _thresholds(call: Call, operator: Operator) -> list[float]:
     return list(dict.fromkeys([*(sign * value for value in exact for sign in (1, -1)), *_USUAL_THRESHOLDS]))
 
 
+def _ranks(array: Array) -> Array:
+    """In the array's order, with no ties."""
+    return array.ravel().argsort(kind="stable").argsort().reshape(array.shape)
+
+
 def special_integers(call: Call) -> Iterator[tuple[Oddity, Call]]:
     """For a call whose data is int32 or int64."""
     inputs = {i: arrays_for(call)[i].astype("int64") for i in call.data_inputs if _is_free(call.tensors[i])}
-    if not inputs:
+    if not 0 < len(inputs) <= 2:  # more of them describe a graph
         return
     first = next(iter(inputs))
     limits = np.iinfo(call.tensors[first].dtype)
@@ -116,7 +122,7 @@ def special_integers(call: Call) -> Iterator[tuple[Oddity, Call]]:
     if limits.bits == 64:
         # The inputs pass 2^53, or their products do, or their powers.
         for start in (PAST_FLOAT64, 2**27 + 1):
-            shifted = {i: start + 2 * array for i, array in inputs.items()}
+            shifted = {i: start + _ranks(array) for i, array in inputs.items()}
             forms += [shifted, {first: shifted[first]}]
         forms.append({i: 13 + array % 3 for i, array in inputs.items()})
     yield from ((Oddity("big integer", "past 2^53", call), with_values(call, form)) for form in forms)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.case import Case
 from opvet.probe.model.expectations import Expectation
@@ -34,6 +36,9 @@ def _facts(program: Program, seen: Observation) -> dict[str, Any]:
         **call.kwargs,
         "repeated_indices": any(len(set(values)) < len(values) for values in indices),
         "zeros": not all(array.all() for array in arrays_for(call)),
+        "non_finite": not all(np.isfinite(array).all() for array in arrays_for(call)),
+        "long": program.huge,
+        "dynamic": bool(program.static and program.static.unknown),
         "viewed": bool(program.views),
-        "grows": bool(seen.outputs) and seen.outputs[0].size > call.tensors[0].size,
+        "grows": bool(seen.outputs and call.tensors) and seen.outputs[0].size > call.tensors[0].size,
     }

@@ -93,6 +93,67 @@ def _put(
     return arr.scatter_reduce(axis, indices, values, reduce, include_self=include_self)
 
 
+@_adapts("embedding")
+def _embedding(x: Any, weight: Any, padding_idx: int | None = None) -> Any:
+    """Paddle's padding row reads as zeros."""
+    rows = functional.embedding(x, weight, padding_idx)
+    return rows if padding_idx is None else rows * (x != padding_idx % len(weight))[..., None]
+
+
+@_adapts("cross")
+def _cross(x: Any, y: Any, axis: int = 9) -> Any:
+    """Paddle's default, 9, stands for the first axis of size 3."""
+    return torch.linalg.cross(x, y, dim=x.shape.index(3) if axis == 9 else axis)
+
+
+@_adapts("cast", "astype")
+def _cast(name: str, x: Any, dtype: Any) -> Any:
+    return x.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+@_adapts("block_diag", "broadcast_tensors", "cartesian_prod")
+def _of_list(name: str, tensors: Sequence[Any]) -> Any:
+    return getattr(torch, name)(*tensors)
+
+
+@_adapts("polygamma")
+def _polygamma(x: Any, n: int) -> Any:
+    return torch.polygamma(n, x)
+
+
+@_adapts("stft")
+def _stft(x: Any, n_fft: int, hop_length: Any = None, win_length: Any = None, **options: Any) -> Any:
+    return torch.stft(x, n_fft, hop_length, win_length, **options, return_complex=True)
+
+
+@_adapts("bilinear")
+def _bilinear(x1: Any, x2: Any, weight: Any, bias: Any = None) -> Any:
+    return functional.bilinear(x1, x2, weight, None if bias is None else bias.flatten())
+
+
+@_adapts("ctc_loss")
+def _ctc_loss(
+    logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, reduction: str = "mean"
+) -> Any:
+    """Paddle takes the softmax itself."""
+    return functional.ctc_loss(
+        logits.log_softmax(-1), labels, input_lengths, label_lengths, reduction=reduction
+    )
+
+
+@_adapts("max_unpool1d", "max_unpool2d", "max_unpool3d")
+def _max_unpool(
+    name: str,
+    x: Any,
+    indices: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+) -> Any:
+    return getattr(functional, name)(x, indices.long(), kernel_size, stride, padding, output_size)
+
+
 @_adapts("linear")
 def _linear(x: Any, weight: Any, bias: Any = None) -> Any:
     return functional.linear(x, weight.T, bias)

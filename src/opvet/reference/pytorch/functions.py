@@ -13,8 +13,9 @@ from opvet.reference.pytorch.adapters import ADAPTERS
 
 _RENAMED = {
     "assign": "clone",
-    "cast": "to",
-    "astype": "to",
+    "as_complex": "view_as_complex",
+    "as_real": "view_as_real",
+    "bitwise_invert": "bitwise_not",
     "concat": "cat",
     "equal": "eq",
     "equal_all": "equal",
@@ -31,6 +32,7 @@ _RENAMED = {
     "swish": "silu",
     "take_along_axis": "take_along_dim",
     "transpose": "permute",
+    "unstack": "unbind",
     "upsample": "interpolate",
     **{f"conv{n}d_transpose": f"conv_transpose{n}d" for n in "123"},
 }

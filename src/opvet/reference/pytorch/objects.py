@@ -40,8 +40,7 @@ def through_layer(
         for k, parameter in enumerate(layer.parameters()):
             parameter.copy_(torch.tensor(weights(k, parameter.shape)))
     if name.endswith("Cell"):
-        state = layer(x, state)
-        return state[0] if name == "LSTMCell" else state, state
+        return layer(x, state)
     if lengths is None:
         return layer(x, state)
     rnn, batch_first = torch.nn.utils.rnn, keywords["batch_first"]
@@ -61,8 +60,8 @@ def trained(api: str, start: Any, rows: Any, steps: int, options: Mapping[str, A
         keywords["betas"] = keywords.pop("beta1"), keywords.pop("beta2")
     if name == "RMSProp":
         keywords["alpha"] = keywords.pop("rho")
-        if keywords["eps"] > 1e-6:
-            raise NoCounterpart("Paddle adds epsilon under the root")
+    if name in ("RMSProp", "Adamax") and keywords["eps"] > 1e-6:
+        raise NoCounterpart("Paddle adds epsilon at another place")
     if keywords.get("rescale_grad") == 1:
         del keywords["rescale_grad"]
     if unknown := keywords.keys() - inspect.signature(make).parameters.keys():

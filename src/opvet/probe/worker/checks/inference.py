@@ -19,6 +19,7 @@ from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Deployment, Program, Static
 from opvet.probe.model.settings import Settings
+from opvet.target.messages import UNUSED_FEED
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -32,6 +33,7 @@ _SWITCHED_OFF = (Deployment(onednn=False), Deployment(passes=False), Deployment(
 class Inference(Check):
     name = "inference"
     rank = 150
+    yields_lead = True
     builds_graphs = True
 
     deployment: Deployment = _DEFAULT
@@ -79,7 +81,12 @@ class Inference(Check):
             if any(_fails_alone(link, self.deployment, lab) for link in _heads(program.call)):
                 raise NotRun("the first operator of the chain fails alone")
             trial = _with_least_switched_on(trial, lab)
-        lab.hold(trial)
+        if program.call.inner_calls:
+            trial = replace(trial, cause=_cause_in_chain(program.call))
+        error = lab.observe(trial).error
+        if error and UNUSED_FEED in error.message:
+            raise NotRun("a model cannot be saved with an input that it does not read")
+        lab.insist(trial)  # the predictor chooses its kernels, so a limit of one is no excuse
 
     @classmethod
     def owns(cls, program: Program) -> bool:
@@ -89,14 +96,16 @@ class Inference(Check):
 def _trial(program: Program) -> Trial:
     assert program.deployment is not None
     when = "in the predictor" + (" with oneDNN" if program.deployment.onednn else "")
-    # One fusion pass serves every activation after a kernel, and every kernel before an add.
-    apis = program.call.apis
-    cause = " ".join(apis[-1:] + [_kind_of_tail(apis[0])]) if len(apis) > 1 else ""
-    return Trial(program, when=when, expected="what eager mode gives", condition="predictor", cause=cause)
+    return Trial(program, when=when, expected="what eager mode gives", condition="predictor")
 
 
-def _kind_of_tail(api: str) -> str:
-    return api
+def _cause_in_chain(call: Call) -> str:
+    """One pass fuses every activation into a kernel, and one switch of layout serves a whole model."""
+    options = [call.kwargs, *(link.kwargs for link in call.inner_calls)]
+    if any(kwargs.get("data_format") == "NHWC" for kwargs in options):
+        return "channels last"
+    tail = "an activation" if len(call.storages) == 1 and ".nn." in call.api else call.api
+    return f"{tail} after {call.inner_calls[-1].api}"
 
 
 def _fails(trial: Trial, lab: Lab) -> bool:

@@ -36,6 +36,7 @@ _MOST_OUTPUTS_JUDGED = 8
 class Invalid(Check):
     name = "invalid"
     rank = 120
+    yields_lead = True
     needs_results = False
 
     valid: Call  # it names the kernels, which a call that dies cannot
@@ -65,14 +66,13 @@ class Invalid(Check):
             condition=self.condition,
             may_exhaust=self.may_exhaust,
         )
-        seen = lab.observe(trial)
+        forward = trial.of(program.forward)
         expect: list[Expectation] = []
-        for k in range(min(len(seen.outputs), _MOST_OUTPUTS_JUDGED)):
+        for k in range(min(len(lab.observe(forward).outputs), _MOST_OUTPUTS_JUDGED)):
             result = Subject("result", k)
             expect += [
                 HasShape("gives a negative size", result),
                 Written("returns uninitialised memory", result),
             ]
-        if seen.error and seen.error.stage not in ("inputs", "forward"):  # forward has accepted it
-            lab.hold(trial.of(program.forward).expecting(expect))
-        lab.hold(trial.expecting(expect))
+        if not lab.hold(forward.expecting(expect)).error and program.wrt:
+            lab.hold(trial)

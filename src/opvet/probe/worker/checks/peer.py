@@ -16,20 +16,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from opvet.probe.model.call import Call
+from opvet.probe.model.call import Call, is_optimizer, short_name
 from opvet.probe.model.case import Case, Check, Level, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import Expectation, same_results
 from opvet.probe.model.observation import Observation, Subject
-from opvet.probe.model.operator import Operator
+from opvet.probe.model.operator import Operator, without_plumbing
 from opvet.probe.model.peer import PeerQuestion, Signature
 from opvet.probe.model.program import ANY_STAGE, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import grids
 from opvet.probe.worker.dense_twin import dense_twin
-from opvet.probe.worker.differences import Measure
+from opvet.probe.worker.differences import Measure, is_elementwise
 from opvet.probe.worker.numpy_judge import judge_for
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.probe.worker.specials import Oddity, in_float64, special_reals
+from opvet.target.messages import is_broadcast_mismatch
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -43,6 +44,7 @@ _WRONG_RESULT, _WRONG_GRADIENT = "gives a wrong result", "gives a wrong gradient
 class Peer(Check):
     name = "peer"
     rank = 170
+    yields_lead = True
 
     signature: Signature | None = None  # without one, the peer is the call's dense form
     examples: tuple[Program, ...] = ()  # on which the mapping earns its trust
@@ -52,7 +54,9 @@ class Peer(Check):
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
-        variants = [v for v in operator.variants if v.kind != "dtype" or v.call.tensors[0].dtype in _DTYPES]
+        variants = [
+            v for v in operator.own_variants() if v.kind != "dtype" or v.call.tensors[0].dtype in _DTYPES
+        ]
         for variant in variants:
             if not variant.call.is_complex and dense_twin(variant.call):
                 yield Case(cls(), Program(variant.call))
@@ -65,6 +69,7 @@ class Peer(Check):
             return
         programs = [replace(v.program, magnitudes=operator.magnitudes_of(v)) for v in variants]
         examples = [p.forward for p, v in zip(programs, variants) if v.kind == "example"][:_MOST_EXAMPLES]
+        examples += _moments_of(examples[0].call) if examples else []
         check = cls(Signature(operator.parameters, operator.defaults), tuple(examples), operator.numpy)
         yield from (Case(check, program) for program in programs[: None if settings.peer else 1])
         if not settings.peer or (operator.is_wrapper and not settings.thorough):
@@ -73,10 +78,14 @@ class Peer(Check):
         for call in grids.option_pairs(replace(operator, variants=tuple(variants))):
             yield Case(check, replace(lead, call=call, wrt=call.trainable_inputs if lead.wrt else ()))
         forms = [programs[variants.index(v)] for v in operator.distinct_variants() if v in variants]
+        for program in (p for p, variant in zip(programs, variants) if variant.kind == "option"):
+            yield from (
+                Case(check, replace(program, call=call).forward) for call in grids.other_sizes(program.call)
+            )
         for program in forms if settings.thorough else forms[:_MOST_FORMS]:
             for when, call in grids.neighbours(program.call):
                 yield Case(replace(check, when=when), replace(program, call=call))
-            for oddity, call in special_reals(program.call, operator) if not program.call.inner_calls else ():
+            for oddity, call in special_reals(program.call, operator) if _is_function(program.call) else ():
                 yield Case(replace(check, when=oddity.when, oddity=oddity), replace(program, call=call))
 
     def examine(self, program: Program, lab: Lab) -> None:
@@ -95,7 +104,10 @@ class Peer(Check):
             expected="what PyTorch gives",
             condition=self.oddity.condition if self.oddity else None,
         )
-        if lab.hold(trial).error:
+        if error := lab.hold(trial).error:
+            if not self.when and is_broadcast_mismatch(error.summary) and self._is_compound(lab):
+                # The API has taken these options, and its own operands then do not fit each other.
+                lab.hold(replace(trial, may_refuse=(), severity="warning"))
             return
         if self._differences(program.forward, lab):
             self._judge_results(trial, lab)
@@ -103,7 +115,9 @@ class Peer(Check):
             self._judge_gradients(trial.of(program), lab)
 
     def _is_mapped(self, program: Program, lab: Lab) -> bool:
-        known = [example for example in self.examples if not self._ask(example, lab).error]
+        known = [
+            each for each in self.examples if not (lab.attempt(each).error or self._ask(each, lab).error)
+        ]
         agreeing = [example for example in known if self._agrees(example, lab)]
         if known and 2 * len(agreeing) >= len(known):
             return self.oddity is None or self._agrees(
@@ -113,6 +127,9 @@ class Peer(Check):
             reason = "means something else" if known else "is missing, or takes other arguments"
             raise NotRun(f"PyTorch's function of that name {reason}")
         return False
+
+    def _is_compound(self, lab: Lab) -> bool:
+        return len(without_plumbing(lab.attempt(self.examples[0]).kernels)) > 2
 
     def _agrees(self, program: Program, lab: Lab) -> bool:
         theirs, ours = self._ask(program, lab), lab.attempt(program)
@@ -127,19 +144,19 @@ class Peer(Check):
         """Among the results, or for a program with a backward step, among the gradients."""
         theirs, ours = self._ask(program, lab), lab.attempt(program)
         kind = "gradient" if program.wrt else "result"
+        has_ties = self.oddity is not None or not any(spec.floating for spec in program.call.tensors)
         return [
             subject
             for subject, value in ours.values.items()
             if subject.kind == kind
             and subject in theirs.values
             and value.array is not None
-            and not (self.oddity and value.array.dtype.kind in "iu")  # ties may go either way
+            and not (has_ties and _may_break_ties(program.call, subject, theirs))
             and not self._measure(program, ours).agrees(theirs.values[subject].array, value)
         ]
 
     def _measure(self, program: Program, seen: Observation) -> Measure:
-        is_elementwise = seen.shapes[:1] == [program.call.tensors[0].shape] and len(program.call.tensors) == 1
-        return Measure(any_non_finite=not is_elementwise or bool(program.wrt))
+        return Measure(any_non_finite=not is_elementwise(program.call, seen) or bool(program.wrt))
 
     def _judge_results(self, trial: Trial, lab: Lab) -> None:
         program = trial.program
@@ -161,10 +178,14 @@ class Peer(Check):
     def _judge_gradients(self, trial: Trial, lab: Lab) -> None:
         program = trial.program
         differing = self._differences(program, lab)
-        if differing and self.oddity and self.oddity.condition != "threshold":
+        if differing and self.oddity:
             ordinary = replace(program, call=self.oddity.ordinary)
-            if not self.oddity.is_finite or lab.attempt(ordinary).error or self._differences(ordinary, lab):
-                return  # conventions differ on NaN and the infinities
+            if (
+                self.oddity.condition != "magnitude"
+                or lab.attempt(ordinary).error
+                or self._differences(ordinary, lab)
+            ):
+                return  # conventions differ on NaN, on the infinities and at a kink
             for subject in differing:
                 if np.isfinite(np.asarray(self._ask(program, lab).values[subject].array)).all():
                     self._let_float64_decide(trial, subject, lab)
@@ -190,16 +211,43 @@ class Peer(Check):
             if theirs and measure.agrees(ours[subject].array, wanted) and wanted.dtype == "float32":
                 self._hold(trial, subject, "error", "by PyTorch, and by Paddle in float64", lab)
                 return
-        self._hold(trial, subject, "warning", "by PyTorch", lab)
+        is_finite = np.isfinite(np.asarray(lab.attempt(program).values[subject].array))
+        if subject.kind == "gradient" and is_finite.all():
+            return  # it may be at a kink
+        spreads = self.oddity and not self.oddity.is_finite and measure.any_non_finite
+        if not (
+            spreads and (is_finite <= np.isfinite(np.asarray(wanted.array))).all()
+        ):  # a NaN may reach further
+            self._hold(trial, subject, "warning", "by PyTorch", lab)
 
     def _hold(self, trial: Trial, subject: Subject, severity: Level, source: str, lab: Lab) -> None:
         ours, wanted = lab.attempt(trial.program), self._ask(trial.program, lab).values[subject].array
         fault = _WRONG_GRADIENT if subject.kind == "gradient" else _WRONG_RESULT
         fault = fault if severity == "error" else f"gives another {subject.kind} than PyTorch"
+        if np.shape(wanted) != ours.values[subject].shape:
+            fault = "gives another shape than PyTorch"
         expect: list[Expectation] = self._measure(trial.program, ours).expectation(
             fault, subject, wanted, ours.values[subject], source
         )
         lab.hold(replace(trial, expect=expect, severity=severity))
+
+
+def _is_function(call: Call) -> bool:
+    return not (call.inner_calls or is_optimizer(call.api))
+
+
+def _may_break_ties(call: Call, subject: Subject, theirs: Observation) -> bool:
+    """Whether this result may hold indices of equal elements, which either side may order as it likes."""
+    is_index = subject.index > 0 or short_name(call.api).startswith("arg") or call.tensors[0].floating
+    return is_index and subject.kind == "result" and theirs.values[subject].dtype.startswith("int")
+
+
+def _moments_of(call: Call) -> list[Program]:
+    """Where a distribution's mean and variance agree, its parameters mean the same for all its methods."""
+    if not (call.is_method and call.inner_calls):
+        return []
+    owner = call.api.rpartition(".")[0]
+    return [Program(Call(f"{owner}.{name}", call.args[:1], seed=call.seed)) for name in ("mean", "variance")]
 
 
 def _against_dense(program: Program, lab: Lab) -> None:
@@ -209,5 +257,7 @@ def _against_dense(program: Program, lab: Lab) -> None:
     dense = lab.attempt(Program(twin))
     if dense.error:
         raise NotRun("its dense form is refused")
-    expect = same_results("differs from its dense form", dense.results)
+    # A sparse tensor has at least one axis.
+    wanted = [np.atleast_1d(array) for array in dense.results] if program.call.densified else dense.results
+    expect = same_results("differs from its dense form", wanted)
     lab.hold(Trial(program, expect, ANY_STAGE, expected="what the dense form gives"))

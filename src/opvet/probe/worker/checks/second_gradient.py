@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 class SecondGradient(Check):
     name = "second-gradient"
     rank = 160
+    yields_lead = True
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -47,20 +48,23 @@ class SecondGradient(Check):
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)
         first = lab.reference(program)
-        output = next((output for output in first.outputs if output.differentiable), None)
-        if output is None or output.dtype != "float64" or not program.wrt:
+        outputs = [output for output in first.outputs if output.differentiable]
+        if {output.dtype for output in outputs} != {"float64"} or not program.wrt:
             return
-        second = replace(program, derivative=Derivative(program.wrt, output.path or ()))
+        second = replace(
+            program, derivative=Derivative(program.wrt, tuple(output.path for output in outputs))
+        )
         built = lab.attempt(second.forward)
         if built.error:
             raise NotRun("it has no second gradient")
         shapes = [
-            HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
+            HasShape(
+                "gives a misshapen second gradient", Subject("gradient", i), program.call.tensors[i].shape
+            )
             for i in program.wrt
         ]
         trial = Trial(
             second,
-            shapes,
             when="for a second gradient",
             expected="a gradient of the gradient",
             limit=NO_SECOND_GRADIENT,
@@ -69,9 +73,10 @@ class SecondGradient(Check):
         seen = lab.hold(trial)
         if seen.error:
             return
+        lab.hold(replace(trial, expect=shapes, when=""))
         if not second.starts_from(seen.outputs):
             raise NotRun("it has no second gradient")
-        if broken := broken_slopes(lab, second, seen, program.wrt, "gives a wrong gradient"):
+        if broken := broken_slopes(lab, second, seen, program.wrt, "gives a wrong second gradient"):
             if broken_slopes(lab, program, first, program.wrt, ""):
                 raise NotRun("its first gradient is wrong")
-            lab.hold(trial.expecting(broken))
+            lab.hold(replace(trial, expect=broken, when=""))

@@ -30,10 +30,10 @@ from opvet.probe.model.settings import Settings
 from opvet.probe.model.titles import subject_words
 from opvet.probe.worker import special_laws as laws
 from opvet.probe.worker.arguments import Argument, arguments_of
-from opvet.probe.worker.differences import Measure
+from opvet.probe.worker.differences import Measure, is_elementwise
 from opvet.probe.worker.numpy_judge import NumPyJudge, judge_for, rule_gradients
 from opvet.probe.worker.slopes import broken_slopes
-from opvet.probe.worker.specials import Oddity, in_float64, special_integers, special_reals, with_values
+from opvet.probe.worker.specials import TINY, Oddity, in_float64, special_integers, special_reals, with_values
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -46,6 +46,7 @@ _SCALAR_NAMES = ("value", "min", "max", "bias", "other", "argument", "y", "nan")
 class Special(Check):
     name = "special"
     rank = 130
+    yields_lead = True
 
     ask: Literal["values", "batch", "carried", "long", "mixed"]
     oddity: Oddity | None = None
@@ -85,7 +86,7 @@ class Special(Check):
                 continue
             for oddity, special in special_integers(call):
                 yield Case(cls("values", oddity, operator.numpy), Program(special))
-            if dtypes == {"int64"}:
+            if dtypes == {"int64"} and len(call.data_inputs) <= 2:  # more of them describe a graph
                 yield Case(cls("carried"), Program(call))
         for variant in operator.variants:
             call = conditions.with_dtype(variant.call, "int64")
@@ -97,7 +98,9 @@ class Special(Check):
     def _on_long_sums(cls, operator: Operator, forms: list[Variant]) -> Iterator[Case]:
         dtypes = {variant.call.tensors[0].dtype for variant in operator.variants}
         for turn, variant in enumerate(forms[:_MOST_FORMS]):
-            if any(spec.floating and spec.form for spec in variant.call.tensors):
+            if not variant.call.data_inputs or any(
+                spec.floating and spec.form for spec in variant.call.tensors
+            ):
                 continue
             for dtype in ("float16", "bfloat16", "float32"):
                 program = replace(variant.program, call=conditions.with_dtype(variant.call, dtype))
@@ -147,7 +150,7 @@ def _judge_values(program: Program, oddity: Oddity, judge: NumPyJudge | None, la
     if seen.error:
         return
     if judge and not program.magnitudes:
-        lab.hold(trial.expecting(list(against_numpy(program.call, oddity, judge, seen))))
+        lab.hold(trial.expecting(list(_against_numpy(program.call, oddity, judge, seen))))
     if not program.wrt:
         return
     trial = trial.of(program)
@@ -156,32 +159,33 @@ def _judge_values(program: Program, oddity: Oddity, judge: NumPyJudge | None, la
         return
     if oddity.condition == "threshold":
         _judge_slopes(trial.of(program.in_double), oddity, lab)
-    elif judge and (wanted := rule_gradients(program, seen.outputs[0].shape)):
+    elif judge and oddity.when != TINY and (wanted := rule_gradients(program, seen.outputs[0].shape)):
         lab.hold(trial.expecting(list(_against_rule(program, wanted, seen))))
 
 
-def against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observation) -> Iterator[Expectation]:
-    is_elementwise = seen.shapes[:1] == [np.broadcast_shapes(*(a.shape for a in arrays_for(call)[:1]))]
-    measure = Measure(floor=1e-37 if judge.is_twin else 1e-4, any_non_finite=not is_elementwise)
-    if oddity.condition in ("threshold", "nan", "infinite"):
-        measure = replace(measure, floor=1e-4)
+def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observation) -> Iterator[Expectation]:
     if not oddity.is_finite and ".linalg." in call.api:
         return  # LAPACK leaves open what comes of them
+    is_relative = judge.is_twin and oddity.condition == "magnitude"
+    measure = Measure(floor=1e-37 if is_relative else 1e-4, any_non_finite=not is_elementwise(call, seen))
     answers, exact = judge.answer(call) or [], judge.answer(in_float64(call)) or []
     for k, (wanted, precise) in enumerate(zip(answers, exact[: len(seen.outputs)])):
-        value = seen.values[Subject("result", k)]
-        is_index = wanted.dtype.kind in "iu" and oddity.condition != "big integer"  # ties may go either way
-        if is_index or value.array is None or not wanted.shape == precise.shape == value.array.shape:
+        subject = Subject("result", k)
+        value = seen.values[subject]
+        if value.array is None or not wanted.shape == precise.shape == value.array.shape:
             continue
-        # Where NumPy overflows too, or a formula meets inf * 0, there is no answer to hold Paddle to.
-        known = ~measure.differing(precise, wanted, value.dtype) if wanted.dtype != bool else np.asarray(True)
-        if oddity.is_finite:
-            known = known & np.isfinite(precise)
-        elif oddity.condition == "infinite" and not judge.is_twin:
-            known = known & ~np.isnan(wanted)
-        yield from measure.expectation(
-            laws.WRONG_RESULT, Subject("result", k), wanted, value, "by NumPy", known
-        )
+        if oddity.condition == "big integer":
+            # NumPy wraps around too, which its answer in float64 shows.
+            known = (wanted.dtype == value.array.dtype) & (wanted.dtype.kind != "f")
+            known = known & (np.isclose(wanted, precise, 1e-6, 64) | (wanted.dtype == bool))
+        elif wanted.dtype.kind in "iu":
+            continue  # ties may go either way
+        elif oddity.is_finite:  # where NumPy overflows too, there is no answer to hold Paddle to
+            known = ~measure.differing(precise, wanted, value.dtype) & np.isfinite(precise)
+        else:  # inf - inf and inf * 0 are often a formula's doing, and not the function's
+            is_moot = np.isnan(wanted) & (np.isinf(value.array) | (not judge.is_twin))
+            known = ~is_moot | (oddity.condition == "nan")
+        yield from measure.expectation(laws.WRONG_RESULT, subject, wanted, value, "by NumPy", known)
 
 
 def _against_rule(program: Program, wanted: list[Array], seen: Observation) -> Iterator[Expectation]:

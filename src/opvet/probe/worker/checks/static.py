@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from opvet.probe.model.call import Dimension
+from opvet.probe.model.call import Dimension, short_name
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import Expectation, HasDtype, HasShape, same_gradients, same_results
 from opvet.probe.model.observation import Observation, Subject
@@ -35,17 +35,19 @@ _OTHER_DTYPES = ("float64", "complex64", "int64", "int32")
 class AsStatic(Check):
     name = "static"
     rank = 140
+    yields_lead = True
     builds_graphs = True
 
     unknown: Dimension = ()
     through_to_static: bool = False
+    may_refuse: bool = False  # nothing promises that it can be built
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         if operator.in_place and not operator.api.endswith("__"):
             return  # a static program has no in-place ops; `inplace` asks what to_static makes of them
         forms = operator.distinct_variants()
-        for variant in operator.variants:
+        for variant in operator.own_variants():
             if not variant.computes or not all(output.is_tensor for output in variant.outputs):
                 continue
             if variant.kind == "dtype" and variant.call.tensors[0].dtype not in _OTHER_DTYPES:
@@ -53,9 +55,9 @@ class AsStatic(Check):
             program = replace(variant.program, magnitudes=operator.magnitudes_of(variant))
             if variant not in forms and not settings.thorough:
                 program = program.forward
-            yield Case(cls(), program)
-            if variant.kind != "dtype":
-                yield from (Case(cls(axes), program) for axes in _axes_to_hide(variant, variant in forms))
+            yield Case(cls(may_refuse=variant.has_tensor_option), program)
+            for axes in _axes_to_hide(variant, variant in forms):
+                yield Case(cls(axes, may_refuse=not _is_batch(axes, variant)), program)
             if variant is operator.variants[0] and not operator.in_place:
                 yield Case(cls(through_to_static=True), replace(program, magnitudes=()).forward)
 
@@ -87,9 +89,11 @@ class AsStatic(Check):
         if seen.error and seen.error.stage == "forward":
             if not trial.program.call.api.startswith("paddle.") or not lab.has_static_programs():
                 raise NotRun("it cannot be built as a static program")
-            if self.unknown and _BATCH not in self.unknown:
+            if self.may_refuse:
                 trial = replace(trial, may_refuse=FORWARD)
-            elif self.unknown:
+            elif self.unknown or seen.error.summary.endswith(
+                f"attribute '{short_name(trial.program.call.api)}'"
+            ):
                 trial = replace(trial, severity="warning")
         elif len(seen.outputs) != len(eager.outputs):
             raise NotRun("it has other outputs as a static program")
@@ -125,7 +129,7 @@ def _is_right(program: Program, index: int, lab: Lab) -> bool:
 
 def _axes_to_hide(variant: Variant, is_distinct: bool) -> list[Dimension]:
     call = variant.call
-    if not call.tensors[0].shape or variant.kind == "tensor-argument":
+    if not call.tensors[0].shape or 0 not in call.data_inputs or variant.kind in ("tensor-argument", "dtype"):
         return []
     batch = next((axes for axes in call.dimensions if _BATCH in axes), (_BATCH,))
     others = [axes for axes in call.dimensions if _BATCH not in axes and axes[0][0] == 0]
@@ -133,8 +137,18 @@ def _axes_to_hide(variant: Variant, is_distinct: bool) -> list[Dimension]:
     return list(dict.fromkeys([batch, *(others if is_distinct else filter(None, [together]))]))
 
 
+def _is_batch(axes: Dimension, variant: Variant) -> bool:
+    """Whether they are free to change together, and are the first axis of each of their inputs."""
+    return axes in variant.call.dimensions and all(axis == 0 for _, axis in axes)
+
+
 def _results(eager: Observation) -> list[Expectation]:
-    return same_results("gives a wrong result", eager.results)
+    """An output that was not asked for is empty in eager mode, and may be anything in a program."""
+    return [
+        each
+        for each in same_results("gives a wrong result", eager.results)
+        if eager.outputs[each.subject.index].size
+    ]
 
 
 def _declarations(seen: Observation) -> Iterator[Expectation]:
