@@ -34,6 +34,12 @@ def test_a_line_is_written_back_as_it_was(line):
     [
         ('Tensor([2, 0],"uint16")', TensorSpec((2, 0), "bfloat16")),
         ("Tensor(paddle.Size([3]), 'int8')", TensorSpec((3,), "int8")),
+        ('Tensor(paddle.Size([2]),"bool",place=Place(gpu:0))', TensorSpec((2,), "bool")),
+        (
+            'Tensor([2, 3],"bool",is_contiguous=False,strides=[1, 2])',
+            TensorSpec((2, 3), "bool", strides=(1, 2)),
+        ),
+        ("Place(cpu)", None),
         ("VarType(float16)", DType("float16")),
         ("type(numpy.bool_)", DType("bool")),
         ("type(int)", DType("int64")),
@@ -60,6 +66,8 @@ def test_each_spelling_of_a_value(text, value):
         ('paddle.abs(Tensor([-1],"float32"))', "expected Tensor"),
         ('paddle.abs(Tensor([1,,2],"float32"))', "expected a shape"),
         ('paddle.abs(Tensor([2],"float8_e5m2"))', "float8_e5m2 is not supported"),
+        ('paddle.abs(Tensor([2, 3],"bool",strides=[1]))', "one stride for each axis"),
+        ('paddle.abs(Tensor([2],"bool",strides=[-1]))', "expected Tensor"),
         ("paddle.abs(Dtype(load))", "load is not supported"),
         ('paddle.abs(Tensor([4294967296, 0, 4294967296],"bool"))', "size is over the limit"),
         (f'paddle.abs(Tensor({[1] * 33},"bool"))', "rank is over the limit"),
@@ -96,6 +104,11 @@ leaves = st.one_of(
     st.builds(slice, bounds, bounds, bounds),
     st.builds(DType, st.sampled_from(DTYPES)),
     st.builds(TensorSpec, st.lists(st.integers(0, 999), max_size=5).map(tuple), st.sampled_from(DTYPES)),
+    st.lists(st.tuples(st.integers(1, 99), st.integers(0, 2**40)), min_size=1, max_size=4).map(
+        lambda axes: TensorSpec(
+            tuple(size for size, _ in axes), "int8", strides=tuple(step for _, step in axes)
+        )
+    ),
 )
 values = st.recursive(leaves, lambda inner: st.lists(inner) | st.lists(inner).map(tuple), max_leaves=8)
 

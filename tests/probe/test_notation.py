@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from opvet import OpvetError
 from opvet.probe.calls.notation import parse_call
-from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.arrays import arrays_for
+from opvet.probe.model.call import DTYPES, Call, DType, Inner, TensorSpec
 from opvet.probe.model.case import Aids, Case, Trial
 from opvet.probe.model.codec import dumps, loads
 from opvet.probe.model.failure import Failure
@@ -20,6 +21,7 @@ from opvet.probe.model.script import write_script
 from opvet.probe.model.settings import Settings
 from opvet.probe.model.source import describe
 from opvet.probe.worker.checks.empty import Empty
+from opvet.probe.worker.dense_twin import dense_twin
 
 tensors = st.builds(TensorSpec, st.lists(st.integers(0, 9), max_size=4).map(tuple), st.sampled_from(DTYPES))
 leaves = st.one_of(
@@ -32,7 +34,13 @@ leaves = st.one_of(
     tensors,
 )
 values = st.recursive(
-    leaves, lambda inner: st.lists(inner, max_size=3) | st.tuples(inner, inner), max_leaves=6
+    leaves,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.tuples(inner, inner)
+        | st.builds(Inner, st.just("paddle.g"), st.tuples(inner))
+    ),
+    max_leaves=6,
 )
 keywords = st.dictionaries(st.sampled_from(["axis", "mode", "weight"]), values, max_size=2)
 calls = st.builds(Call, st.just("paddle.f"), st.lists(values, max_size=3).map(tuple), keywords)
@@ -104,3 +112,12 @@ def test_values_and_ranges():
 def test_anything_but_data_is_refused(text):
     with pytest.raises(OpvetError, match="cannot read the call"):
         parse_call(text)
+
+
+@given(array_shapes(min_dims=2, max_dims=3, max_side=5))
+def test_each_storage_of_a_sparse_tensor_holds_the_same_elements(shape):
+    calls = [parse_call(f"paddle.Tensor.to_dense({storage}{list(shape)})") for storage in ("coo", "csr")]
+    coo, csr = (arrays_for(dense_twin(call))[0] for call in calls)
+    assert coo.shape == shape
+    assert np.count_nonzero(coo) == calls[0].tensors[-1].size > 0
+    np.testing.assert_array_equal(coo, csr)

@@ -11,7 +11,7 @@ from probing import FIXTURES
 
 from opvet.probe.calls.notation import parse_call
 from opvet.probe.model import conditions
-from opvet.probe.model.program import LAYOUTS, Backward, Program, Static
+from opvet.probe.model.program import LAYOUTS, Backward, Deployment, Derivative, Program, Static
 
 CALLS = [
     "paddle.multiply({0}[3, 5], {0}[5])",
@@ -51,6 +51,34 @@ def parity():
     command = [sys.executable, "-W", "ignore", FIXTURES / "parity.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
+
+
+def other_programs():
+    def of(text, **fields):
+        call = parse_call(text)
+        tensors = [replace(spec, name=f"x{n}") for n, spec in enumerate(call.tensors)]
+        return Program(call.with_tensors(tensors), **fields)
+
+    chain = "paddle.tanh(paddle.matmul(float32[2, 3], float32[3, 4]))"
+    sparse = of("paddle.sparse.sin(coo[3, 4])", wrt=(1,))
+    (spec,) = (strided := of("paddle.cos(float32[2, 3])")).call.tensors
+    return [
+        of(chain, static=Static(deployment=Deployment())),
+        of(chain, static=Static(deployment=Deployment(False, False, False))),
+        of(chain, static=Static(unknown=((0, 0),)), wrt=(1,)),
+        of("paddle.sin(float64[3])", wrt=(0,), derivative=Derivative((0,), ((),))),
+        of("paddle.nn.LSTM(float64[2, 2, 3], input_size=3, hidden_size=2)", wrt=(0,)),
+        of("paddle.optimizer.Adam(float32[2, 2], int64([0, 1]), learning_rate=0.1, sparse=True)"),
+        of("paddle.distribution.Normal(float32[3], float32[3](1, 2)).variance()"),
+        replace(sparse, call=replace(sparse.call, densified=True)),
+        replace(strided, call=strided.call.with_tensors([replace(spec, strides=(1, 4))])),
+    ]
+
+
+@pytest.mark.parametrize("program", other_programs(), ids=lambda program: program.call.api)
+def test_so_does_one_for_another_mode_or_surface(parity, program):
+    print(program.text, file=parity.stdin, flush=True)
+    assert parity.stdout.readline().strip() == "[('passes', 'fails')]"
 
 
 @given(programs())

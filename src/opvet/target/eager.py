@@ -127,6 +127,11 @@ def gradients_of_squares(outputs: list[Tensor], inputs: list[Tensor]) -> list[Te
     return list(paddle.grad([(output * output).sum() for output in outputs], inputs, create_graph=True))
 
 
+def track_gradients() -> None:
+    """An error inside a grad node leaves that switched off, and no later result would have a gradient."""
+    paddle.set_grad_enabled(True)
+
+
 def seed(number: int) -> None:
     paddle.seed(number)
 

@@ -245,7 +245,7 @@ arbitrary_phase:
 
 # Faults that are none. A waiver names how each fault's wording begins; the rest of the case is still judged, and
 # a death or an error is never waived. `inputs` narrows it to those inputs' values or gradients. `when` narrows it
-# by the call's keywords, or by `repeated_indices`, `zeros`, `viewed`, `grows`, `non_finite`, `long` or `dynamic`.
+# by the call's keywords, or by `repeated_indices`, `zeros`, `viewed`, `grows`, `non_finite` or `dynamic`.
 waivers:
   - apis: cholesky_solve
     checks: gradient peer special
@@ -331,11 +331,6 @@ waivers:
     faults: [gives a wrong result]
     when: {non_finite: [true]}
     reason: a step may take NaN as negative, as PyTorch's does
-  - apis: lstsq
-    checks: special
-    faults: [gives a wrong result]
-    when: {long: [true]}
-    reason: its accuracy is LAPACK's
   - apis: type_as
     checks: special
     faults: [gives a wrong result]

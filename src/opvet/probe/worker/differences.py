@@ -28,12 +28,11 @@ def is_elementwise(call: Call, seen: Observation) -> bool:
 @dataclass(frozen=True)
 class Measure:
     floor: float = 1e-4  # differences below it never count
-    slack: float = 1  # widens the tolerance of float32 and float64
     any_non_finite: bool = False  # NaN and the infinities pass for each other, as the order of a sum decides
 
     def tolerances(self, wanted: Array, dtype: str) -> tuple[float, float]:
         """Rounding errors grow with the largest value, and show in the small ones too."""
-        rtol = _RELATIVE.get(dtype, _USUAL_RELATIVE * self.slack)
+        rtol = _RELATIVE.get(dtype, _USUAL_RELATIVE)
         largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
         return rtol, float(f"{max(self.floor, largest * rtol / 25):.2g}")
 

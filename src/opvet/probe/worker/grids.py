@@ -10,6 +10,7 @@ from typing import Any
 
 from opvet.probe.model.call import Call, holds_tensor
 from opvet.probe.model.operator import Operator
+from opvet.probe.worker.arguments import arguments_of
 
 _MOST_PAIRS = 60
 
@@ -36,22 +37,23 @@ def option_pairs(operator: Operator) -> list[Call]:
     return calls[: 3 * _MOST_PAIRS]
 
 
-def other_sizes(call: Call) -> Iterator[Call]:
+def other_sizes(call: Call, operator: Operator) -> Iterator[Call]:
     """Each integer option one larger, which makes an even one odd, and each item of a list of sizes as 1."""
-    for name, value in call.kwargs.items():
-        others: list[Any] = []
-        if type(value) is int and value > 1:
-            others = [value + 1]
+    for argument in arguments_of(call, operator):
+        value = argument.value
+        if argument.is_given and type(value) is int and value > 1:
+            yield argument.set_to(value + 1)
         elif isinstance(value, (list, tuple)) and all(type(item) is int for item in value):
-            others = [[*value[:n], 1, *value[n + 1 :]] for n, item in enumerate(value) if item > 1]
-        yield from (replace(call, kwargs={**call.kwargs, name: other}) for other in others)
+            yield from (
+                argument.set_to([*value[:n], 1, *value[n + 1 :]]) for n, item in enumerate(value) if item > 1
+            )
 
 
-def neighbours(call: Call) -> Iterator[tuple[str, Call]]:
+def neighbours(call: Call, operator: Operator) -> Iterator[tuple[str, Call]]:
     """Each with the words for what has changed. Many are invalid, and the judge refuses those."""
     for axes in call.dimensions if call.least_size() == 1 else ():
         yield "for a size of 1", call.resized(axes, 1)
-    yield from (("", other) for other in other_sizes(call))
+    yield from (("", other) for other in other_sizes(call, operator))
     for index, spec in enumerate(call.tensors if len(call.tensors) > 1 else ()):
         if spec.floating and not spec.form and len(spec.shape) > 1 and not (call.on_copy and index == 0):
             for shape in (spec.shape[1:], (1, *spec.shape[1:]), (*spec.shape[:-1], 1)):

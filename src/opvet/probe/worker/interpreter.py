@@ -77,6 +77,7 @@ class Execution:
         except Exception as error:
             if is_device_error(error):
                 raise DeviceFault(error_summary(error)) from error
+            eager.track_gradients()
             self._seen.error = StageError(self._stage, error_summary(error), str(error))
             if self._on_error:
                 self._on_error(error)

@@ -13,17 +13,20 @@ import resource
 import select
 import signal
 import sys
+import time
 import traceback
 from typing import Any
 
 from opvet.probe.model.codec import Storable, loads
-from opvet.probe.model.requests import Abandoned, Answer, Ended, Ready
+from opvet.probe.model.requests import Abandoned, Answer, Ended, Finished, Ready
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import continuity, survival  # noqa: F401 - a request may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.peer.line import PeerLine
 from opvet.target.messages import DeviceFault
+
+_HOLD_SECONDS = 0.01
 
 
 def main() -> None:
@@ -68,13 +71,14 @@ def _wait(alive: int, requests: int) -> None:
 def _answer(
     requests: int, replies: int, notes: Notes, module: Any, settings: Settings, peer: PeerLine | None
 ) -> None:
-    tasks = module.Tasks(settings, notes, lambda item: _send(replies, item), peer)
+    outbox = _Outbox(replies)
+    tasks = module.Tasks(settings, notes, outbox.add, peer)
     _send(replies, Ready(os.getpid(), tasks.guarded))
     try:
         for line in os.fdopen(requests, "rb", closefd=False):
             if (request := loads(line)) is None:
                 return
-            _send(replies, Answer(tasks.answer(request)))
+            outbox.add(Answer(tasks.answer(request)))
     except DeviceFault as fault:
         _send(replies, Abandoned(str(fault), by_device=True))
     except OSError as error:
@@ -82,6 +86,23 @@ def _answer(
     except Exception:
         notes.announce()  # opvet's own mistake must not be blamed on the last program
         raise
+
+
+class _Outbox:
+    """Cases that pass go out together, which spares a switch of process for each. A death only reruns them."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._held: list[str] = []
+        self._sent_at = 0.0
+
+    def add(self, message: Storable) -> None:
+        can_wait = isinstance(message, Finished) and message.outcome.failure is None
+        if can_wait and time.monotonic() < self._sent_at + _HOLD_SECONDS:
+            self._held.append(f"{message.text}\n")
+            return
+        _send(self._descriptor, message, "".join(self._held))
+        self._held, self._sent_at = [], time.monotonic()
 
 
 def _send(descriptor: int, message: Storable, lead: str = "") -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,8 +22,11 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 WRONG_RESULT, WRONG_GRADIENT = "gives a wrong result", "gives a wrong gradient"
+_PILOT_SIZE, _PILOT_DRIFT = 1 << 16, 1e-5
+# Their accuracy is that of the BLAS or LAPACK below, in any framework.
+_BY_BLAS = re.compile("matmul|mm$|^mv$|dot$|einsum|linear|conv|lstsq")
 _MARKERS = (101, 233, 1009)
-_LONG = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 24}
+_LONG = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 22}
 
 
 def keeps_batch_apart(program: Program, lab: Lab) -> None:
@@ -101,21 +105,40 @@ def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:
     is_reduced = short.shapes == longer.shapes
     # In float32 a gradient's sum would need gigabytes to go astray.
     summed = [i for i in program.wrt if all(i != index for index, _ in axes) and dtype != "float32"]
+    if dtype == "float32" and any(map(_BY_BLAS.search, short.kernels)):
+        return
+    if dtype == "float32" and not all(call.tensors[index].floating for index, _ in axes):
+        return  # millions of indices take seconds to make
     if not (is_reduced or summed) or call.resized(axes, 1).size > (2 if dtype == "float32" else 64):
         return
     if any(after.size > 2 * before.size for before, after in zip(short.outputs, longer.outputs)):
         return
-    long = Program(
-        lengthened(call, axes, _LONG[dtype]), program.wrt if summed else (), backward=Backward(varied=False)
-    )
-    trial = Trial(
-        long, may_refuse=ANY_STAGE, when=f"for a long sum in {dtype}", condition="long", may_exhaust=True
-    )
-    seen = lab.observe(trial)
-    exact = lab.evaluate(long.in_double, [_widened(array) for array in arrays_for(long.call)])
+    wrt, backward = program.wrt if summed else (), Backward(varied=False)
+    if dtype == "float32" and not _drifts(Program(lengthened(call, axes, _PILOT_SIZE)), lab):
+        lab.hold(Trial(Program(call)))
+        return
+    long = Program(lengthened(call, axes, _LONG[dtype]), wrt, backward=backward)
+    when = f"for a long sum in {dtype}"
+    trial = Trial(long, may_refuse=ANY_STAGE, when=when, condition="long", may_exhaust=True)
+    seen, exact = lab.observe(trial), _in_float64(long, lab)
     if exact.error and not seen.error:
         raise NotRun("it does not run in float64")
     lab.hold(trial.expecting([] if seen.error else list(_far_from(exact, seen, is_reduced, summed))))
+
+
+def _drifts(pilot: Program, lab: Lab) -> bool:
+    """A sum that will be far off over millions of elements is already a little off over thousands."""
+    seen, exact = lab.attempt(pilot), _in_float64(pilot, lab)
+    if seen.error or exact.error:
+        raise NotRun("it does not run on long inputs in float32 and float64")
+    return not all(
+        np.allclose(got, wanted, _PILOT_DRIFT, 1e-6, equal_nan=True)
+        for got, wanted in zip(seen.results, exact.results)
+    )
+
+
+def _in_float64(program: Program, lab: Lab) -> Observation:
+    return lab.evaluate(program.in_double, [_widened(array) for array in arrays_for(program.call)])
 
 
 def _widened(array: Array) -> Array:
@@ -130,9 +153,7 @@ def _far_from(
         is_sum = with_results if subject.kind == "result" else subject.index in summed
         if got and is_sum and value.dtype == "float64" and np.isfinite(np.asarray(value.array)).all():
             fault = WRONG_RESULT if subject.kind == "result" else WRONG_GRADIENT
-            yield from Measure(floor=0.01, slack=2).expectation(
-                fault, subject, value.array, got, "as in float64"
-            )
+            yield from Measure(floor=0.01).expectation(fault, subject, value.array, got, "as in float64")
 
 
 def promotes_or_raises(program: Program, lab: Lab) -> None:

@@ -37,7 +37,6 @@ def _facts(program: Program, seen: Observation) -> dict[str, Any]:
         "repeated_indices": any(len(set(values)) < len(values) for values in indices),
         "zeros": not all(array.all() for array in arrays_for(call)),
         "non_finite": not all(np.isfinite(array).all() for array in arrays_for(call)),
-        "long": program.huge,
         "dynamic": bool(program.static and program.static.unknown),
         "viewed": bool(program.views),
         "grows": bool(seen.outputs and call.tensors) and seen.outputs[0].size > call.tensors[0].size,

@@ -80,10 +80,11 @@ class Peer(Check):
         forms = [programs[variants.index(v)] for v in operator.distinct_variants() if v in variants]
         for program in (p for p, variant in zip(programs, variants) if variant.kind == "option"):
             yield from (
-                Case(check, replace(program, call=call).forward) for call in grids.other_sizes(program.call)
+                Case(check, replace(program, call=call).forward)
+                for call in grids.other_sizes(program.call, operator)
             )
         for program in forms if settings.thorough else forms[:_MOST_FORMS]:
-            for when, call in grids.neighbours(program.call):
+            for when, call in grids.neighbours(program.call, operator):
                 yield Case(replace(check, when=when), replace(program, call=call))
             for oddity, call in special_reals(program.call, operator) if _is_function(program.call) else ():
                 yield Case(replace(check, when=oddity.when, oddity=oddity), replace(program, call=call))
