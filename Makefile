@@ -31,7 +31,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 lock: .venv/.dev
-	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --no-header --no-annotate \
+	$(BIN)/uv pip compile pyproject.toml --quiet --extra paddle --extra cluster --extra dev --universal --no-header --no-annotate \
 		--python-version 3.11 --output-file requirements.lock
 
 $(BIN)/python:
@@ -43,7 +43,7 @@ $(BIN)/python:
 
 # PyTorch is pinned here and not in the lock: its dependencies differ between its CPU and CUDA builds.
 .venv/.dev: .venv/.paddle
-	$(INSTALL) --editable '.[paddle,cluster,dev]' torch==2.13.0
+	$(INSTALL) --editable '.[paddle,cluster,peer,dev]' torch==2.13.0
 	touch $@
 
 .venvs/floors/.ready: .venv/.dev

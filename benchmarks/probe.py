@@ -80,8 +80,10 @@ def sweep(python, out):
     seconds = time.perf_counter() - start
     cases = sum(report.summary["cases"].values())
     unit = statistics.median(imports + [import_seconds(python) for _ in range(4)])
+    forward = report.summary["kernels"]["forward"]
+    print(f"forward kernels launched: {forward['reached']} of {forward['registered']}")
     print(f"import paddle: {unit:.2f} s\nsweep of {cases} cases: {seconds:.0f} s")
-    print(f"ratio {seconds / unit:.0f} (target: at most 200)")
+    print(f"ratio {seconds / unit:.0f} (target: at most 450)")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from opvet import OpvetError
 from opvet.probe.calls import BadLine, CallLine, format_call, parse_line, read_calls, with_valid_values
 from opvet.probe.calls.parser import LONGEST_LINE
-from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.call import DTYPES, Call, CurrentPlace, DType, TensorSpec
 from opvet.probe.model.codec import dumps, loads
 
 LINES = [
@@ -39,7 +39,7 @@ def test_a_line_is_written_back_as_it_was(line):
             'Tensor([2, 3],"bool",is_contiguous=False,strides=[1, 2])',
             TensorSpec((2, 3), "bool", strides=(1, 2)),
         ),
-        ("Place(cpu)", None),
+        ("Place(gpu:1)", CurrentPlace()),
         ("VarType(float16)", DType("float16")),
         ("type(numpy.bool_)", DType("bool")),
         ("type(int)", DType("int64")),
@@ -97,7 +97,7 @@ def test_a_long_run_of_one_thing_is_refused(filler):
 bounds = st.none() | st.integers()
 leaves = st.one_of(
     bounds,
-    st.sampled_from([True, False, ...]),
+    st.sampled_from([True, False, ..., CurrentPlace()]),
     st.floats(),
     st.complex_numbers(),
     st.text(st.characters(categories=["L", "N", "P", "Sm"], exclude_characters="'")),

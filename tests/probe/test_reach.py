@@ -16,7 +16,8 @@ from opvet.probe.model.settings import NEEDS_PEER
 CHECKS = ["invalid", "special", "static", "inference", "second-gradient", "peer"]
 APIS = """
     split hypot isclose trunc equal_all diag concat cos nn.functional.leaky_relu nn.functional.selu
-    nn.functional.softplus nn.functional.affine_grid Tensor.to_dense sparse.sin nn.SimpleRNN nn.LSTMCell
+    nn.functional.softplus nn.functional.upsample
+    nn.functional.affine_grid Tensor.to_dense sparse.sin nn.SimpleRNN nn.LSTMCell
     optimizer.Adam optimizer.SGD distribution.Geometric.kl_divergence distribution.Normal.log_prob compat.sort
 """
 FIRES = [
@@ -30,6 +31,7 @@ FIRES = [
     ("static", "equal_all", "error", "declares a wrong dtype"),
     ("static", "diag", "error", "declares a wrong shape with a dynamic batch"),
     ("inference", "softplus", "error", "gives a wrong result in the predictor with oneDNN"),
+    ("inference", "upsample", "error", "raises an error in the predictor with oneDNN"),
     ("inference", "leaky_relu", "error", "dies after conv2d in the predictor with oneDNN"),
     ("second-gradient", "concat", "error", "for a second gradient when"),
     ("peer", "to_dense", "error", "differs from its dense form"),
@@ -126,13 +128,14 @@ def test_an_older_wheel_is_judged_by_a_peer_in_another_python(opvet, paddle_pyth
 def test_a_question_that_kills_pytorch_costs_only_itself(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("""
 import os, sys
-if sys.argv[1:] == ["opvet.probe.worker.peer.serve"] or "opvet.probe.worker.peer.serve" in sys.orig_argv:
+if "opvet.probe.worker.peer.serve" in sys.orig_argv:
     import torch
     torch.sin = lambda x: os.abort()
 """)
     code = f"""
 import os, sys
 from opvet.probe.calls.notation import parse_call
+from opvet.probe.model.case import NotRun
 from opvet.probe.model.peer import PeerQuestion, Signature
 from opvet.probe.model.program import Program
 from opvet.probe.worker.peer.line import PeerLine
@@ -140,11 +143,21 @@ os.environ["PYTHONPATH"] = {str(tmp_path)!r}
 line = PeerLine(sys.executable)
 for name in ("cos", "sin", "cos"):
     question = PeerQuestion(Program(parse_call(f"paddle.{{name}}(float32([0]))")), Signature(("x",), {{}}))
-    seen = line.ask(question, lambda: None)
-    print(seen.error.summary if seen.error else [value.array.tolist() for value in seen.values.values()])
+    half = b"0123456789abcdef " + question.text[:20].encode()  # as a killed process leaves it
+    os.write(line._process.stdin.fileno(), half)
+    try:
+        print([value.array.tolist() for value in line.ask(question, lambda: None).values.values()])
+    except NotRun as reason:
+        print(reason)
 """
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     assert said.stdout.splitlines() == ["[[1.0]]", "PyTorch dies or hangs on it", "[[1.0]]"], said.stderr
+
+
+def test_the_predictor_of_3_0_0_is_not_blamed_for_a_model_without_weights(tmp_path, paddle_python):
+    apis = ["paddle.cos", "paddle.dist"]
+    report = probe(apis, checks=["inference"], python=paddle_python("3.0.0"), out=tmp_path, jobs=1)
+    assert (status(report, "inference", "cos"), status(report, "inference", "dist")) == ("not_run", "passed")
 
 
 def test_index_expressions_are_judged_by_numpy(tmp_path):
@@ -163,6 +176,8 @@ def test_a_call_file_takes_the_forms_of_paddles_tracer(tmp_path):
         f"paddle.tanh({tensor},place=Place(cpu),is_contiguous=False,strides=[0, 2]), )",
         f"paddle.ones_like({tensor}), device=Place(gpu:0), )",
         f"paddle._C_ops.tanh({tensor}), )",
+        f"paddle._C_ops.full_like({tensor}), 1.5, Dtype(float32), Place(gpu:0), )",
+        f"paddle.Tensor.add_({tensor},is_contiguous=False,strides=[0, 1]), {tensor}), )",
         f"paddle.compat.max({tensor}), )",
         f"paddle.incubate.nn.functional.swiglu({tensor}), )",
         f"paddle.narrow({tensor},is_contiguous=False,strides=[1, 3]), 1, 1, 2, )",
@@ -172,4 +187,4 @@ def test_a_call_file_takes_the_forms_of_paddles_tracer(tmp_path):
     (tmp_path / "calls.txt").write_text("\n".join(lines))
     summary = probe(calls=[tmp_path / "calls.txt"], checks=["replay"], out=tmp_path / "out", jobs=1).summary
     assert summary["bad_lines"]["count"] == 0
-    assert summary["cases"] == {"passed": 7, "failed": 0, "refused": 0, "not_run": 2}
+    assert summary["cases"] == {"passed": 9, "failed": 0, "refused": 0, "not_run": 2}

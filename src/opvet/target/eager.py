@@ -29,6 +29,10 @@ def live_dtype(name: str) -> Any:
     return getattr(paddle, name)
 
 
+def current_place() -> Any:
+    return paddle.framework._current_expected_place()
+
+
 @cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).rpartition(".")[2].lower().replace("uint16", "bfloat16")

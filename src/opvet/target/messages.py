@@ -19,6 +19,8 @@ STATIC_LIMIT = (
     r"|output args \(0\)|\(position 0\) must be (list of )?Tensor|hold LoD information"
 )
 NO_SECOND_GRADIENT = r"doesn't have any grad op|is not registered|CANNOT be used in train"
+NO_WEIGHTS_FILE = "Load operator fail to open file"  # from Paddle 3.0, which asks for one in any case
+IDENTITY_MODEL = "More than one shadow output"
 UNUSED_FEED = "is not involved in the target_vars"
 SPARSE_MARK = "opvet has launched "  # with a sparse kernel's name, which Paddle's own log lacks
 # Each starts with a literal, which makes its search fast.

@@ -1,4 +1,4 @@
-"""The registry's names for sparse kernels. Paddle logs and counts only the op, whose kernel goes by storage."""
+"""The registry's names for sparse kernels. Paddle logs only the op, whose kernel goes by storage."""
 
 from __future__ import annotations
 

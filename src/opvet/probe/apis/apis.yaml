@@ -17,6 +17,8 @@ not_probed:
     paddle._C_ops.all_* paddle._C_ops.reduce paddle._C_ops.reduce_ paddle._C_ops.reduce_scatter
     paddle._C_ops.broadcast paddle._C_ops.broadcast_ paddle._C_ops.barrier paddle._C_ops.global_* paddle._C_ops.mp_*
     paddle._C_ops.run_program paddle._C_ops.tensorrt_engine paddle._C_ops.ap_* paddle._C_ops.*parameter
+    paddle._C_ops.reshard* paddle._C_ops.shard_tensor paddle._C_ops.dist_reshape paddle._C_ops.dtensor_* paddle._C_ops.*mesh_tensor*
+    paddle._C_ops.sync_* paddle._C_ops.distributed_*
     paddle._C_ops.set_persistable_value paddle._C_ops.check_numerics paddle._C_ops.*check_model_nan_inf
   it belongs to autograd or takes a callback: >-
     grad backward gradient clear_grad clear_gradient register_hook retain_grads apply requires_grad_
@@ -314,7 +316,7 @@ waivers:
     when: {grows: [true]}
     reason: its new elements are undefined by design
   - apis: as_strided set_
-    checks: strided inplace
+    checks: strided inplace replay
     faults: [gives a wrong result, gives a wrong gradient]
     when: {viewed: [true]}
     reason: it reads storage by design, so a view means something else
@@ -331,6 +333,11 @@ waivers:
     faults: [gives a wrong result]
     when: {non_finite: [true]}
     reason: a step may take NaN as negative, as PyTorch's does
+  - apis: quantile nanquantile
+    checks: special
+    faults: [gives a wrong result]
+    when: {non_finite: [true]}
+    reason: interpolating towards an infinity has no one answer
   - apis: type_as
     checks: special
     faults: [gives a wrong result]
@@ -442,6 +449,7 @@ calls:
   - paddle.vision.ops.deform_conv2d(float32[2, 2, 4, 5], float32[2, 8, 3, 4], float32[3, 2, 2, 2], mask=float32[2, 4, 3, 4](0, 1))
   - F.interpolate(float32[2, 2, 4], [7], mode="linear", data_format="NCW")
   - F.interpolate(float32[1, 2, 2, 3, 4], [3, 4, 5], mode="trilinear", data_format="NCDHW")
+  - F.interpolate(float32[2, 2, 4, 6], [3, 4], mode="bilinear", antialias=True)
   - paddle.linalg.matrix_rank(float32[3, 3], {tol,atol}=float32([0.5]))
   - paddle.incubate.identity_loss(float32[2, 3], "mean")
   - paddle.incubate.nn.functional.fused_layer_norm(float32[2, 8], float32[8], float32[8], 1e-05, begin_norm_axis=1)

@@ -39,7 +39,7 @@ def surface_of(api: str) -> Surface | None:
 
 
 def expanded(text: str) -> Iterator[str]:
-    """A line of a table as the calls that it stands for. In `{a,b}`, a comma and a space do not part words."""
+    """The calls that a line of a table stands for. In `{a,b}`, a comma before a space parts nothing."""
     parts = _CHOICES.split(re.sub(r"\bF\.", "paddle.nn.functional.", text))
     choices = [re.split(r",(?! )", part) if n % 2 else [part] for n, part in enumerate(parts)]
     for chosen in itertools.product(*choices):

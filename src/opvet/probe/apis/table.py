@@ -36,8 +36,9 @@ def extra_apis() -> list[str]:
     return [*str(_data()["properties"]).split(), *dict.fromkeys(call.api for call in surface_calls())]
 
 
-def checks_for(api: str, chosen: Iterable[str]) -> list[str]:
-    surface = surface_of(api)
+def checks_for(api: str, chosen: Iterable[str], *, is_own_call: bool) -> list[str]:
+    """A call that the user gives gets the checks that a sweep leaves out for its surface, too."""
+    surface = None if is_own_call else surface_of(api)
     spared = [check for check, apis in _data()["spared"].items() if _matches(api, apis)]
     return [check for check in chosen if check not in spared and (surface is None or check in surface.checks)]
 

@@ -2,7 +2,8 @@
 
 `float32[4, 3]` is a tensor with drawn values, `float32[4, 3](0, 1)` draws them from that range, and
 `int64([0, 2])` spells them out. `T[1:3]` and `T[1:3] = V` are item access. `coo[3, 4]` and `csr[3, 4]` are
-sparse, an argument may be a call of Paddle itself, and `paddle.A(...).b(...)` calls a method. Text is parsed, never evaluated.
+sparse, an argument may be a call of Paddle itself, and `paddle.A(...).b(...)` calls a method. Text is parsed,
+never evaluated.
 """
 
 import ast
@@ -19,10 +20,12 @@ from opvet.probe.model.call import (
     GET_ITEM,
     SET_ITEM,
     Call,
+    CurrentPlace,
     DType,
     Inner,
     TensorSpec,
 )
+from opvet.probe.model.source import CURRENT_PLACE
 
 _PARSING = threading.Lock()
 _EXPECTED = "expected a call such as f(float32[2, 3], axis=0)"
@@ -84,6 +87,8 @@ def _value(node: ast.expr | None, turn: int = 0) -> Any:
             return TensorSpec(_shape(_value(sizes)), dtype)
         case ast.Subscript(value=ast.Name(id=storage), slice=sizes) if storage in STORAGES:
             return sparse_tensor(storage, _shape(_value(sizes)), turn)
+        case ast.Call() if ast.unparse(node) == CURRENT_PLACE:
+            return CurrentPlace()
         case ast.Call(func=ast.Attribute() as api) if ast.unparse(api).startswith("paddle."):
             return _inner(node)
         case ast.Call(func=ast.Subscript() as tensor, args=[low, high], keywords=[]):

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from opvet.errors import OpvetError
-from opvet.probe.model.call import DTYPES, Call, DType, TensorSpec
+from opvet.probe.model.call import DTYPES, Call, CurrentPlace, DType, TensorSpec
 
 LONGEST_LINE = 2**18
 DEEPEST_NESTING = 16
@@ -121,7 +121,7 @@ class _Parser:
                     shape, self._dtype(found["dtype"]), strides=self._strides(found["facts"], shape)
                 )
             case "place":
-                return None  # the device under test stands in for the recorded one
+                return CurrentPlace()
             case "number":
                 return int(text) if text.lstrip("+-").isdigit() else float(text.replace("math.", ""))
             case "string":

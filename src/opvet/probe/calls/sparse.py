@@ -8,7 +8,7 @@ STORAGES = ("coo", "unsorted_coo", "repeated_coo", "feature_coo", "csr")
 
 
 def sparse_tensor(storage: str, shape: tuple[int, ...], turn: int = 0) -> Inner:
-    """`turn` moves some elements, so that two tensors overlap in part. `feature_coo` has a dense last axis."""
+    """`turn` moves some elements, so that two tensors overlap in part. A feature is a dense last axis."""
     features = shape[-1:] if storage == "feature_coo" else ()
     sparse_shape = shape[: len(shape) - len(features)]
     flat = np.arange(np.prod(sparse_shape, dtype=int))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opvet.errors import OpvetError
-from opvet.probe.model.call import Call, DType, TensorSpec
+from opvet.probe.model.call import Call, CurrentPlace, DType, TensorSpec
 
 
 def format_call(call: Call) -> str:
@@ -21,6 +21,8 @@ def _spell(value: Any) -> str:
             return f'Tensor({list(value.shape)},"{value.dtype}")'
         case DType():
             return f"Dtype({value.name})"
+        case CurrentPlace():
+            return "Place(cpu)"
         case list():
             return f"list[{''.join(f'{_spell(item)},' for item in value)}]"
         case tuple():

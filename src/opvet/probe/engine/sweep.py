@@ -41,8 +41,7 @@ def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
             worker.refresh()
             worker.take_launches()
         problem = operator.problem
-        # Whoever names a call wants every check on it.
-        if applicable := checks if job.calls else table.checks_for(operator.api, checks):
+        if applicable := table.checks_for(operator.api, checks, is_own_call=bool(job.calls)):
             cases.run_checks(operator, applicable)
     cases.emit_launches()
     emit(JobDone(job.key, job.names, problem))
@@ -69,7 +68,8 @@ class _Cases:
             outcome = run_case(self._worker, Case(Replay(), Program(_as_written(self._worker, call))))
         self._finish(self._job.key, REPLAY, outcome)
         self._settle_deaths()
-        return outcome.reason
+        has_run = outcome.failure is not None and outcome.failure.kind == "wrong"
+        return "" if has_run else outcome.reason
 
     def run_checks(self, operator: Operator, checks: list[str]) -> None:
         """The worker goes through the cases by itself. After a death, it goes on with those that are left."""

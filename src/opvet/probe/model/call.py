@@ -85,6 +85,11 @@ class DType(Storable):
 
 
 @dataclass(frozen=True)
+class CurrentPlace(Storable):
+    """A `Place` argument. The device under test stands in for the one that was recorded."""
+
+
+@dataclass(frozen=True)
 class Inner(Storable):
     """A call whose result is an argument: a link of a chain, a sparse tensor or a distribution."""
 

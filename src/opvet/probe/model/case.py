@@ -68,7 +68,7 @@ class Check(Storable):
     name: ClassVar[str]
     rank: ClassVar[int]  # its place among the checks
     builds_graphs: ClassVar[bool] = False  # then a worker warms static mode up before it forks
-    # It needs a spoiled call, another mode or PyTorch. Another check that meets the same defect shows it better.
+    # It needs a spoiled call, another mode or PyTorch, so any other check shows the same defect better.
     yields_lead: ClassVar[bool] = False
     needs_results: ClassVar[bool] = True  # shrinking keeps to calls that run and give elements
 

@@ -111,7 +111,7 @@ class Operator(Storable):
         return [v for v in self.variants if not (v.call.kwargs and self.api.endswith("__"))]
 
     def distinct_variants(self) -> list[Variant]:
-        """The first of each form that differs in its kernels, its tensors' ranks or the options that it names.
+        """The first of each form, by its kernels, its tensors' ranks and the options that it names.
 
         Those that bring new kernels come first.
         """

@@ -28,5 +28,5 @@ class PeerQuestion(Storable):
 class PeerReply(Storable):
     results: tuple[Array, ...] = ()
     gradients: tuple[tuple[int, Array], ...] = ()  # by input; none where backward fails
-    error: str = ""
-    is_unusable: bool = False  # PyTorch itself cannot be imported
+    error: str = ""  # it has no counterpart, or refuses the call
+    breakdown: str = ""  # why PyTorch could not answer at all

@@ -352,13 +352,14 @@ class StaticPrinter(Printer):
 
     def _predicting(self, deployment: Deployment, fed: list[str], k: int) -> Iterator[str]:
         outputs = ", ".join(map(self.output, range(max(1, len(self.program.outputs)))))
+        ends = f"[{', '.join(fed)}], [{outputs}]"
         weights = 'folder + "/model.pdiparams"' if len(fed) < len(self.names) else '""'
         yield "executor = paddle.static.Executor()"
         yield "executor.run(paddle.static.default_startup_program())"
         yield "with tempfile.TemporaryDirectory() as folder:"
         yield from indented(
             [
-                f'paddle.static.save_inference_model(folder + "/model", [{", ".join(fed)}], [{outputs}], executor)',
+                f'paddle.static.save_inference_model(folder + "/model", {ends}, executor)',
                 f'config = paddle.inference.Config(folder + "/model.json", {weights})',
                 f"config.{'enable' if deployment.onednn else 'disable'}_mkldnn()",
                 f"config.switch_ir_optim({deployment.passes})",

@@ -49,7 +49,7 @@ class Deployment(Storable):
 
 @dataclass(frozen=True)
 class Derivative(Storable):
-    """The results are the gradients of the outputs' squared sums, so that backward takes a second gradient."""
+    """The results are the gradients of the outputs' squared sums, so backward takes a second gradient."""
 
     inputs: tuple[int, ...]
     paths: tuple[tuple[int, ...] | None, ...]  # of the outputs, as `Output.path`

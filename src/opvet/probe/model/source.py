@@ -12,6 +12,7 @@ from opvet.probe.model.call import (
     SET_ITEM,
     TRAINING_STEPS,
     Call,
+    CurrentPlace,
     DType,
     Inner,
     TensorSpec,
@@ -21,6 +22,7 @@ from opvet.probe.model.call import (
 )
 from opvet.probe.model.program import Program
 
+CURRENT_PLACE = "paddle.framework._current_expected_place()"
 _MOST_VALUES_SHOWN = 6
 
 
@@ -47,6 +49,8 @@ def arguments_text(args: Sequence[Any], kwargs: dict[str, Any]) -> str:
 def _leaf_literal(value: Any) -> str:
     if isinstance(value, DType):
         return f"paddle.{value.name}"
+    if isinstance(value, CurrentPlace):
+        return CURRENT_PLACE
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
     if isinstance(value, complex) and not np.isfinite(value):

@@ -91,6 +91,9 @@ def _profile(failure: Failure, others: Iterable[Failure]) -> _Profile:
         conditions.discard("empty")
     if isinstance(failure.case.check, Invalid):
         conditions = _of_misuse(conditions)
+    # What overflows on a huge value does on an infinity, and what dies of one non-finite value dies of any.
+    if conditions & ({"magnitude", "nan"} if failure.is_death else {"magnitude"}):
+        conditions = conditions - {"magnitude", "nan"} | {"infinite"}
     if "complex" in conditions and failure.is_death:  # it is the size of an element that matters
         conditions = conditions - {"complex"} | {"dtype"}
     suspects = set(without_plumbing(failure.guilty)) or set(failure.guilty)
@@ -103,7 +106,7 @@ def _profile(failure: Failure, others: Iterable[Failure]) -> _Profile:
 
 
 def _of_misuse(conditions: set[ConditionKind]) -> set[ConditionKind]:
-    """A rank of 0 is the 0-D condition of any check, and a list of a wrong type ends as one of a wrong length."""
+    """Rank 0 is the 0-D condition of any check, and a list of a wrong type ends as one of a wrong length."""
     if "scalar" in conditions:
         return {"scalar"}
     return {"bad list" if kind == "bad type" else kind for kind in conditions - {"frozen", "complex"}}

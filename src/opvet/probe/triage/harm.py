@@ -72,6 +72,7 @@ _FAMILIES: dict[ConditionKind, str] = {
     "scalar": "0-D tensor",
     "dynamic": "dynamic shape",
     "batch": "ignored batch",
+    "static": "static program",
 }
 _PERHAPS_INVALID = frozenset(
     {"empty", "mismatch", "large", "scalar", "to_static", "dynamic", "mixed", "nan", "infinite"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opvet.probe.model.arrays import Array, array_for
-from opvet.probe.model.call import COO, Call, Inner, TensorSpec, is_optimizer, map_leaves, short_name
+from opvet.probe.model.call import COO, CSR, Call, Inner, TensorSpec, is_optimizer, map_leaves, short_name
 
 _CONVERSIONS = ("to_dense", "to_sparse_coo", "to_sparse_csr", "coalesce")
 # Each works on the stored elements alone, or gives a sparse result no element that its input lacks.
@@ -29,7 +29,7 @@ def dense_twin(call: Call) -> Call | None:
     name = short_name(call.api)
     if is_optimizer(call.api):
         return replace(call, kwargs={**call.kwargs, "sparse": False}) if call.kwargs.get("sparse") else None
-    if not call.is_sparse or name in _WITHOUT_TWIN or "conv" in name:
+    if not call.is_sparse or name in _WITHOUT_TWIN or "conv" in name or call.api in (COO, CSR):
         return None
 
     def spec_of(inner: Inner) -> TensorSpec:

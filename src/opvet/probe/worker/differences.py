@@ -22,7 +22,7 @@ def is_elementwise(call: Call, seen: Observation) -> bool:
     """By its shapes. Then no order of summing decides between NaN and an infinity."""
     shapes = [call.tensors[i].shape for i in call.data_inputs]
     is_one_shape = len(set(shapes)) == 1 or all(math.prod(shape) == 1 for shape in shapes[1:])
-    return is_one_shape and seen.shapes[:1] == shapes[:1]
+    return is_one_shape and len(shapes) <= 2 and seen.shapes[:1] == shapes[:1]
 
 
 @dataclass(frozen=True)

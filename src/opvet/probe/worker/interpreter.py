@@ -25,6 +25,7 @@ from opvet.probe.model.call import (
     STATIC_SET_ITEM,
     TRAINING_STEPS,
     Call,
+    CurrentPlace,
     DType,
     Inner,
     is_layer,
@@ -311,6 +312,8 @@ def _result_of(inner: Inner) -> Any:
 
 
 def _live(value: Any) -> Any:
+    if isinstance(value, CurrentPlace):
+        return eager.current_place()
     return eager.live_dtype(value.name) if isinstance(value, DType) else value
 
 

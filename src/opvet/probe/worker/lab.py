@@ -106,7 +106,7 @@ class Lab:
         return self._run(Trial(program), own=False, arrays=arrays)
 
     def ask_peer(self, question: PeerQuestion) -> Observation:
-        """What PyTorch makes of a program. Where it has no counterpart, refuses or dies, that is the error."""
+        """What PyTorch makes of a program. Where it has no counterpart or refuses, that is the error."""
         if self._peer is None:
             raise NotRun(NEEDS_PEER)
         if question.text not in self._kept:
@@ -144,7 +144,7 @@ class Lab:
         seen = self.hold(trial)
         if error := seen.error:
             fault = fault_of("raises", error.stage)
-            raise self._failed(trial, seen, error.stage, fault, error.summary, trial.expected)
+            raise self._failed(trial.expecting(()), seen, error.stage, fault, error.summary, trial.expected)
 
     def _judge_error(self, trial: Trial, seen: Observation, error: StageError) -> None:
         if reason := _why_no_inputs(error):

@@ -89,7 +89,7 @@ def _answer(
 
 
 class _Outbox:
-    """Cases that pass go out together, which spares a switch of process for each. A death only reruns them."""
+    """Cases that pass go out together, to spare a switch of process for each. A death only reruns them."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor

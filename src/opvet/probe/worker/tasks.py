@@ -58,7 +58,7 @@ class Tasks:
         self._settings, self._notes, self._stream = settings, notes, stream
         self._kept: dict[str, Observation] = {}  # the requests about one API share programs
         self._api = ""
-        # Logging every run would double a sweep's time. With `logs_kernels` every case is logged all the same.
+        # Logging every run would double a sweep's time. With `logs_kernels`, every case is logged.
         self._logged: set[object] | None = None if settings.logs_kernels else set()
         self.guarded = process.enter(settings.device)
 

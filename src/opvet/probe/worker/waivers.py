@@ -38,6 +38,6 @@ def _facts(program: Program, seen: Observation) -> dict[str, Any]:
         "zeros": not all(array.all() for array in arrays_for(call)),
         "non_finite": not all(np.isfinite(array).all() for array in arrays_for(call)),
         "dynamic": bool(program.static and program.static.unknown),
-        "viewed": bool(program.views),
+        "viewed": bool(program.views) or any(spec.strides for spec in call.tensors),
         "grows": bool(seen.outputs and call.tensors) and seen.outputs[0].size > call.tensors[0].size,
     }

@@ -1,8 +1,9 @@
 """A saved model gives other values in the predictor than eager mode gives, or kills the predictor.
 
-Each call is saved with its later inputs as weights, and run with oneDNN and the passes on and off. So are short
-chains that the fusion passes match, such as a convolution and an activation, in both layouts. A call that is
-already wrong as a static program is for `static` to report. It needs Paddle 3.0 or later, and the CPU.
+Each call is saved with its later inputs as weights, and run with oneDNN and the passes on and off. So are
+short chains that the fusion passes match, such as a convolution and an activation, in both layouts. A call
+that is wrong as a static program already is for `static` to report. It needs Paddle 3.0 or later, and the
+CPU.
 
 Remedy: make the oneDNN kernel honour the attribute, or make the pass leave alone what it cannot express.
 """
@@ -19,12 +20,13 @@ from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Deployment, Program, Static
 from opvet.probe.model.settings import Settings
-from opvet.target.messages import UNUSED_FEED
+from opvet.target.messages import IDENTITY_MODEL, NO_WEIGHTS_FILE, UNUSED_FEED
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _FED_DTYPES = {"float32", "float64", "int64", "int32", "bool"}  # what the predictor takes and gives
+_COMPUTES_NOTHING = "the predictor refuses a model that computes nothing"
 _DEFAULT = Deployment()
 _SWITCHED_OFF = (Deployment(onednn=False), Deployment(passes=False), Deployment(onednn=False, passes=False))
 
@@ -37,7 +39,7 @@ class Inference(Check):
     builds_graphs = True
 
     deployment: Deployment = _DEFAULT
-    if_onednn_has_it: bool = False  # elsewhere an option reaches the same kernel as in a static program
+    if_onednn_has_it: bool = False  # or it runs the very kernel that a static program does
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -47,7 +49,9 @@ class Inference(Check):
         for variant in variants:
             program = Program(variant.call, magnitudes=operator.magnitudes_of(variant))
             is_first = variant is variants[0]
-            yield Case(cls(if_onednn_has_it=not (is_first or settings.thorough)), program)
+            yield Case(
+                cls(if_onednn_has_it=not (settings.thorough or (is_first and variant.is_compound))), program
+            )
             if is_first:
                 others = [*_SWITCHED_OFF, *[Deployment(weights=False)][: len(variant.call.tensors) - 1]]
                 yield from (Case(cls(other, not settings.thorough), program) for other in others)
@@ -75,7 +79,7 @@ class Inference(Check):
         if native.error or any(expectation.violation(native) for expectation in expect):
             raise NotRun("it does not work as a static program")
         if set(native.ops) <= {"data"}:
-            raise NotRun("the predictor refuses a model that computes nothing")
+            raise NotRun(_COMPUTES_NOTHING)
         trial = _trial(replace(built, static=Static(deployment=self.deployment))).expecting(expect)
         if _fails(trial, lab):
             if any(_fails_alone(link, self.deployment, lab) for link in _heads(program.call)):
@@ -83,9 +87,7 @@ class Inference(Check):
             trial = _with_least_switched_on(trial, lab)
         if program.call.inner_calls:
             trial = replace(trial, cause=_cause_in_chain(program.call))
-        error = lab.observe(trial).error
-        if error and UNUSED_FEED in error.message:
-            raise NotRun("a model cannot be saved with an input that it does not read")
+        _require_saved_and_loaded(trial, lab)
         lab.insist(trial)  # the predictor chooses its kernels, so a limit of one is no excuse
 
     @classmethod
@@ -97,6 +99,18 @@ def _trial(program: Program) -> Trial:
     assert program.deployment is not None
     when = "in the predictor" + (" with oneDNN" if program.deployment.onednn else "")
     return Trial(program, when=when, expected="what eager mode gives", condition="predictor")
+
+
+def _require_saved_and_loaded(trial: Trial, lab: Lab) -> None:
+    """These refusals are about a model that hardly anyone would save."""
+    program, error = trial.program, lab.observe(trial).error
+    message = error.message if error else ""
+    if UNUSED_FEED in message:
+        raise NotRun("a model cannot be saved with an input that it does not read")
+    if IDENTITY_MODEL in message:
+        raise NotRun(_COMPUTES_NOTHING)
+    if NO_WEIGHTS_FILE in message and not any(map(program.is_weight, range(len(program.call.tensors)))):
+        raise NotRun("this predictor cannot load a model without weights")
 
 
 def _cause_in_chain(call: Call) -> str:

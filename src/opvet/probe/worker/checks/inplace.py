@@ -2,7 +2,8 @@
 
 The in-place form must leave the twin's values in its target, in the twin's dtype or the target's own, and
 give the twin's gradients, with an input frozen too. On a view it must write through to the viewed tensor and
-touch nothing else there; with a new dtype, it must leave that tensor alone. Under `to_static` the argument must hold the new values afterwards.
+touch nothing else there; with a new dtype, it must leave that tensor alone. Under `to_static` the argument
+must hold the new values afterwards.
 
 Remedy: read each element before overwriting it, save what backward needs, and honour the target's strides.
 """

@@ -1,15 +1,17 @@
 """An operator, a layer, an optimizer or a distribution disagrees with PyTorch.
 
-Values and gradients are compared over options in pairs, sizes of 1, operands that broadcast, and the values of
-`special`. A mapping is trusted only once it agrees on the API's ordinary examples. Where the two differ, NumPy,
-float64 or finite differences decide if they can, and what stays open is a warning. A call that either side
-refuses is not judged. The peer of a sparse tensor or a sparse gradient is its dense form, which needs no PyTorch.
+Values and gradients are compared over options in pairs, sizes of 1, operands that broadcast, and the values
+of `special`. A mapping is trusted only once it agrees on the API's ordinary examples. Where the two differ,
+NumPy, float64 or finite differences decide if they can, and what stays open is a warning. A call that either
+side refuses is not judged. The peer of a sparse tensor or a sparse gradient is its dense form, which needs
+no PyTorch.
 
 Remedy: compare with the documentation. If the difference is by design, say so there.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -22,7 +24,7 @@ from opvet.probe.model.expectations import Expectation, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator, without_plumbing
 from opvet.probe.model.peer import PeerQuestion, Signature
-from opvet.probe.model.program import ANY_STAGE, Program
+from opvet.probe.model.program import ANY_STAGE, RESIZED, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import grids
 from opvet.probe.worker.dense_twin import dense_twin
@@ -98,6 +100,8 @@ class Peer(Check):
             return
         if self._ask(program.forward, lab).error:
             return
+        if self.when and not self.oddity and lab.attempt(program.forward, RESIZED).error:
+            return  # Paddle need not take other sizes, and a death on them is for `invalid` to report
         trial = Trial(
             program.forward,
             may_refuse=ANY_STAGE,
@@ -112,7 +116,7 @@ class Peer(Check):
             return
         if self._differences(program.forward, lab):
             self._judge_results(trial, lab)
-        elif program.wrt and not lab.attempt(program, self.when).error:
+        elif program.wrt:
             self._judge_gradients(trial.of(program), lab)
 
     def _is_mapped(self, program: Program, lab: Lab) -> bool:
@@ -178,6 +182,9 @@ class Peer(Check):
 
     def _judge_gradients(self, trial: Trial, lab: Lab) -> None:
         program = trial.program
+        ours = lab.attempt(program, self.when)
+        if ours.error or ours.gradients.keys().isdisjoint(self._ask(program, lab).gradients):
+            raise NotRun("its results agree, but only one side gives a gradient")
         differing = self._differences(program, lab)
         if differing and self.oddity:
             ordinary = replace(program, call=self.oddity.ordinary)
@@ -212,6 +219,9 @@ class Peer(Check):
             if theirs and measure.agrees(ours[subject].array, wanted) and wanted.dtype == "float32":
                 self._hold(trial, subject, "error", "by PyTorch, and by Paddle in float64", lab)
                 return
+        if wanted.shape != lab.attempt(program).values[subject].shape:
+            self._hold(trial, subject, "warning", "by PyTorch", lab)
+            return
         is_finite = np.isfinite(np.asarray(lab.attempt(program).values[subject].array))
         if subject.kind == "gradient" and is_finite.all():
             return  # it may be at a kink
@@ -222,13 +232,13 @@ class Peer(Check):
             self._hold(trial, subject, "warning", "by PyTorch", lab)
 
     def _hold(self, trial: Trial, subject: Subject, severity: Level, source: str, lab: Lab) -> None:
-        ours, wanted = lab.attempt(trial.program), self._ask(trial.program, lab).values[subject].array
+        ours, theirs = lab.attempt(trial.program), self._ask(trial.program, lab).values[subject]
         fault = _WRONG_GRADIENT if subject.kind == "gradient" else _WRONG_RESULT
         fault = fault if severity == "error" else f"gives another {subject.kind} than PyTorch"
-        if np.shape(wanted) != ours.values[subject].shape:
+        if theirs.shape != ours.values[subject].shape:
             fault = "gives another shape than PyTorch"
         expect: list[Expectation] = self._measure(trial.program, ours).expectation(
-            fault, subject, wanted, ours.values[subject], source
+            fault, subject, theirs.array, ours.values[subject], source
         )
         lab.hold(replace(trial, expect=expect, severity=severity))
 
@@ -258,7 +268,10 @@ def _against_dense(program: Program, lab: Lab) -> None:
     dense = lab.attempt(Program(twin))
     if dense.error:
         raise NotRun("its dense form is refused")
-    # A sparse tensor has at least one axis.
-    wanted = [np.atleast_1d(array) for array in dense.results] if program.call.densified else dense.results
-    expect = same_results("differs from its dense form", wanted)
-    lab.hold(Trial(program, expect, ANY_STAGE, expected="what the dense form gives"))
+    trial = Trial(program, may_refuse=ANY_STAGE, expected="what the dense form gives")
+    # A sparse result keeps the axes of size 1 that its storage needs.
+    wanted = [
+        array.reshape(shape) if array.ndim < 2 and array.size == math.prod(shape) else array
+        for array, shape in zip(dense.results, lab.observe(trial).shapes)
+    ]
+    lab.hold(trial.expecting(same_results("differs from its dense form", wanted)))

@@ -182,7 +182,8 @@ def _judge_indexing(program: Program, lab: Lab) -> None:
     if value and isinstance(call.args[2], TensorSpec):
         gradients[len(call.tensors) - 1] = sum_to_shape(np.asarray(incoming.ravel()[places]), value[0].shape)
     expect = _gradients(gradients, program)
-    lab.hold(replace(trial, program=program, expect=expect, cause=f"{trial.cause} backward"))
+    # Once forward is right, the features share their grad kernels.
+    lab.hold(replace(trial, program=program, expect=expect, when="", cause=""))
 
 
 def _judge_pool(program: Program, pool: PoolingApi, lab: Lab) -> None:

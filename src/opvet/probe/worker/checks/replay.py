@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from opvet.probe.model.arrays import arrays_for, as_held
 from opvet.probe.model.case import Check, Trial
 from opvet.probe.model.expectations import same_results
@@ -30,6 +32,8 @@ class Replay(Check):
             return
         copies = Program(call.with_tensors([replace(spec, strides=None) for spec in call.tensors]))
         held = [as_held(array, spec.strides) for spec, array in zip(call.tensors, arrays_for(call))]
+        if call.api.endswith("_") and not np.array_equal(held[0], arrays_for(call)[0]):
+            return  # it may write to a tensor whose elements overlap
         first, second = (lab.evaluate(copies, held) for _ in range(2))
         expect = [] if first.error or second.error else same_results("gives a wrong result", first.results)
         if expect and not any(expectation.violation(second) for expectation in expect):  # or it is random

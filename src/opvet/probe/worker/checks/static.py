@@ -1,9 +1,9 @@
 """A static program or `to_static` refuses a call that eager mode accepts, or gives other values.
 
 Each call is built with fixed shapes, with a dynamic batch, and with its other sizes dynamic, and runs forward
-and backward. The shape and dtype that the program declares must be those of the result. A declared limit, such
-as an API for eager mode alone or a dtype that static mode lists as unsupported, is no defect. Refusing to
-build with a dynamic batch is a warning, and with another dynamic size it is allowed.
+and backward. The shape and dtype that the program declares must be those of the result. A declared limit,
+such as an API for eager mode alone or a dtype that static mode lists as unsupported, is no defect. Refusing
+to build with a dynamic batch is a warning, and with another dynamic size it is allowed.
 
 Remedy: correct the op's InferMeta function. In Python, read a size of -1 with `paddle.shape`.
 """

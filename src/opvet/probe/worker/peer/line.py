@@ -29,13 +29,14 @@ class PeerLine:
             stderr=subprocess.DEVNULL,
             env=environment,
         )
+        self._lost: PeerReply | None = None
 
     def ask(self, question: PeerQuestion, on_wait: Callable[[], None]) -> Observation:
         """`on_wait` tells the controller that no program of Paddle is running, and that this is no hang."""
         on_wait()
-        reply = self._exchange(question, on_wait)
-        if reply.is_unusable:
-            raise NotRun(f"PyTorch cannot be used: {reply.error}")
+        reply = self._lost or self._exchange(question, on_wait)
+        if reply.breakdown:
+            raise NotRun(reply.breakdown)
         if reply.error:
             return Observation(error=StageError("forward", reply.error))
         arrays = {Subject("result", k): array for k, array in enumerate(reply.results)}
@@ -50,16 +51,21 @@ class PeerLine:
             self._process.stdin.write(b"\n" + token + b" " + question.text.encode() + b"\n")
             self._process.stdin.flush()
         except BrokenPipeError:
-            return PeerReply(error="its process has ended", is_unusable=True)
+            return self._give_up("has ended")
         unread = b""
         for _ in range(_MOST_WAITS):
             while select.select([replies], [], [], _WAIT_SECONDS)[0]:
                 if not (chunk := os.read(replies, 1 << 20)):
-                    return PeerReply(error="its process has ended", is_unusable=True)
+                    return self._give_up("has ended")
                 unread += chunk
                 text, is_whole, _ = unread.partition(token + b" ")[2].partition(b"\n")
                 if is_whole:
                     reply: PeerReply = loads(text)
                     return reply
             on_wait()
-        return PeerReply(error="it does not answer", is_unusable=True)
+        return self._give_up("does not answer")
+
+    def _give_up(self, state: str) -> PeerReply:
+        self._process.kill()  # so that the worker's later processes do not wait for it either
+        self._lost = PeerReply(breakdown=f"PyTorch's process {state}")
+        return self._lost

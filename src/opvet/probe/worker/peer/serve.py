@@ -5,7 +5,6 @@ It imports PyTorch at the first question, and lets a forked child answer, since 
 
 from __future__ import annotations
 
-import importlib
 import mmap
 import os
 import select
@@ -13,15 +12,18 @@ import signal
 import sys
 from collections.abc import Callable
 
+from opvet.probe.model.codec import loads
+from opvet.probe.model.peer import PeerQuestion, PeerReply
+
 _TOKEN_BYTES = 16
-_SECONDS_FOR_A_QUESTION = 5
+_SECONDS_FOR_A_QUESTION = 10
 
 
 def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # libraries print their complaints there
     select.select([0], [], [])
-    answer, refusal = _load()
+    answer = _load()
     token = mmap.mmap(-1, _TOKEN_BYTES)  # of the question in hand, shared with the child
     while True:
         if (child := os.fork()) == 0:
@@ -29,40 +31,37 @@ def main() -> None:
             os._exit(0)
         if os.waitpid(child, 0)[1] == 0 and not any(token[:]):
             return
-        _send(replies, token[:], refusal("PyTorch dies or hangs on it"))
+        _send(replies, token[:], PeerReply(breakdown="PyTorch dies or hangs on it"))
 
 
-def _load() -> tuple[Callable[[bytes], str], Callable[[str], str]]:
-    from opvet.probe.model.codec import loads
-    from opvet.probe.model.peer import PeerReply
-
-    def refusal(reason: str) -> str:
-        return PeerReply(error=reason).text
-
+def _load() -> Callable[[PeerQuestion], PeerReply]:
     try:
-        runner = importlib.import_module("opvet.probe.worker.peer.runner")
+        from opvet.probe.worker.peer.runner import reply_to
     except Exception as error:
-        unusable = PeerReply(error=f"{type(error).__name__}: {error}", is_unusable=True).text
-        return lambda _: unusable, refusal
-    return lambda text: runner.reply_to(loads(text)).text, refusal
+        unusable = PeerReply(breakdown=f"PyTorch cannot be imported: {type(error).__name__}: {error}")
+        return lambda _: unusable
+    return reply_to
 
 
-def _answer_all(answer: Callable[[bytes], str], token: mmap.mmap, replies: int) -> None:
+def _answer_all(answer: Callable[[PeerQuestion], PeerReply], token: mmap.mmap, replies: int) -> None:
     token[:] = bytes(_TOKEN_BYTES)
     for line in sys.stdin.buffer:
         mark, _, text = line.partition(b" ")
-        if len(mark) == _TOKEN_BYTES:
-            token[:] = mark
-            signal.alarm(_SECONDS_FOR_A_QUESTION)
-            reply = answer(text)
-            signal.alarm(0)
-            _send(replies, mark, reply)
-            token[:] = bytes(_TOKEN_BYTES)
+        try:
+            question = loads(text)
+        except ValueError:
+            continue  # blank, or cut short by a death
+        token[:] = mark
+        signal.alarm(_SECONDS_FOR_A_QUESTION)
+        reply = answer(question)
+        signal.alarm(0)
+        _send(replies, mark, reply)
+        token[:] = bytes(_TOKEN_BYTES)
 
 
-def _send(descriptor: int, token: bytes, reply: str) -> None:
+def _send(descriptor: int, token: bytes, reply: PeerReply) -> None:
     with os.fdopen(descriptor, "wb", closefd=False) as pipe:
-        pipe.write(token + b" " + reply.encode() + b"\n")
+        pipe.write(token + b" " + reply.text.encode() + b"\n")
 
 
 if __name__ == "__main__":
