@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from opvet.probe.model.call import Call
@@ -22,6 +22,10 @@ VariantKind = Literal["example", "shape", "option", "tensor-argument", "scalar-t
 
 def without_plumbing(kernels: Iterable[str]) -> list[str]:
     return [name for name in kernels if name.removesuffix("_grad") not in _PLUMBING_KERNELS]
+
+
+def is_compound(kernels: Iterable[str]) -> bool:
+    return len(set(without_plumbing(kernels))) > 2
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Variant(Storable):
     @property
     def is_compound(self) -> bool:
         """Written in Python, from several other operators."""
-        return len(set(without_plumbing(self.kernels))) > 2
+        return is_compound(self.kernels)
 
     @property
     def computes(self) -> bool:
@@ -124,6 +128,10 @@ class Operator(Storable):
                 forms.setdefault((variant.kernels, *(len(t.shape) for t in call.tensors), *options), variant)
                 firsts.setdefault(variant.kernels, variant)
         return sorted(forms.values(), key=lambda variant: firsts[variant.kernels] is not variant)
+
+    def program_of(self, variant: Variant) -> Program:
+        """With its outputs of arbitrary phase taken by magnitude."""
+        return replace(variant.program, magnitudes=self.magnitudes_of(variant))
 
     def magnitudes_of(self, variant: Variant) -> tuple[int, ...]:
         return tuple(k for k in self.arbitrary_phase if k < len(variant.outputs) and len(variant.outputs) > 1)

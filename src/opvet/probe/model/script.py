@@ -16,9 +16,10 @@ from opvet.probe.model.call import short_name
 from opvet.probe.model.case import Aids
 from opvet.probe.model.expectations import LacksOp, Present, Written
 from opvet.probe.model.failure import Failure
-from opvet.probe.model.printer import EagerPrinter, Printer, StaticPrinter, indented
+from opvet.probe.model.printer import EagerPrinter, Printer, indented
 from opvet.probe.model.program import Stage
 from opvet.probe.model.settings import Settings
+from opvet.probe.model.static_printer import StaticPrinter
 from opvet.probe.model.titles import title_of
 from opvet.target.memory import GUARD_LIBRARY, NO_THREAD_CACHE, OTHER_POISON, POISON, Side
 from opvet.target.messages import DEVICE_ERROR

@@ -13,6 +13,7 @@ from opvet.probe.model.expectations import MOST_VALUES_LISTED, Equals, Expectati
 from opvet.probe.model.observation import Observation, Subject, Value
 from opvet.reference.precision import round_to_dtype
 
+WRONG_RESULT, WRONG_GRADIENT = "gives a wrong result", "gives a wrong gradient"
 _RELATIVE = {"float16": 0.03, "bfloat16": 0.05}
 _USUAL_RELATIVE = 0.005
 _MOST_PLACES = 4

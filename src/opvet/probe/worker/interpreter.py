@@ -16,27 +16,19 @@ from opvet.probe.model.arrays import (
     base_of,
     incoming_gradient,
     laid_out,
-    layer_weights,
     planted,
 )
 from opvet.probe.model.call import (
     FLOATING_DTYPES,
     SET_ITEM,
     STATIC_SET_ITEM,
-    TRAINING_STEPS,
-    Call,
-    CurrentPlace,
-    DType,
-    Inner,
     is_layer,
-    is_optimizer,
-    map_leaves,
 )
 from opvet.probe.model.observation import Observation, StageError, Subject, Value
 from opvet.probe.model.program import Layout, Output, Program, Stage
+from opvet.probe.worker.invocation import invoke
 from opvet.reference.precision import round_to_dtype
-from opvet.target import compat, eager, memory, objects, static
-from opvet.target.apis import resolve
+from opvet.target import compat, eager, memory, static
 from opvet.target.messages import SPARSE_MARK, DeviceFault, error_summary, is_device_error
 from opvet.target.sparse import sparse_kernels
 
@@ -116,13 +108,13 @@ class Execution:
         if program.to_static:
 
             def function(*tensors: Any) -> Any:
-                result = _invoke(call, tensors)
+                result = invoke(call, tensors)
                 return result if program.returns else tensors[0]
 
             return eager.flattened(eager.under_to_static(function, inputs))
         amp = program.amp
         with eager.auto_cast(amp.level, amp.dtype, amp.promote) if amp else _NOTHING:
-            result = _invoke(call, inputs)
+            result = invoke(call, inputs)
         if result is None or program.yields_target:
             return {None: inputs[0]}
         by_path = eager.flattened(result)
@@ -283,38 +275,8 @@ class Execution:
         return {Subject("gradient", i): value for i, value in zip(program.wrt, found) if value is not None}
 
 
-def _invoke(call: Call, tensors: Sequence[Any]) -> Any:
-    args, kwargs = call.fill(list(tensors))
-    args = map_leaves(args, _live, _result_of)
-    kwargs = {name: map_leaves(value, _live, _result_of) for name, value in kwargs.items()}
-    if call.is_sparse:
-        eager.forget_launched_kernels()  # making a sparse tensor checks its indices with dense kernels
-    if call.is_method:
-        # Looked up on the object, which in a static program is not a paddle.Tensor.
-        member = getattr(args[0], call.api.rpartition(".")[2])
-        result = member(*args[1:], **kwargs) if callable(member) else member
-    elif is_layer(call.api):
-        dtype = call.tensors[call.data_inputs[0]].dtype
-        result = objects.layer_of(lambda: resolve(call.api)(**kwargs), dtype, layer_weights)(*args)
-    elif is_optimizer(call.api):
-        result = objects.trained(resolve(call.api), args[0], args[1], TRAINING_STEPS, **kwargs)
-    else:
-        result = resolve(call.api)(*args, **kwargs)
-    return result.to_dense() if call.densified else result
-
-
 def _log_sparse(kernels: Iterable[str]) -> None:
     os.write(2, "".join(f"{SPARSE_MARK}{kernel}\n" for kernel in kernels).encode())
-
-
-def _result_of(inner: Inner) -> Any:
-    return resolve(inner.api)(*inner.args, **inner.kwargs)
-
-
-def _live(value: Any) -> Any:
-    if isinstance(value, CurrentPlace):
-        return eager.current_place()
-    return eager.live_dtype(value.name) if isinstance(value, DType) else value
 
 
 def _output_of(path: tuple[int, ...] | None, item: Any) -> Output:

@@ -35,6 +35,10 @@ class Oddity(Storable):
     def is_finite(self) -> bool:
         return self.condition not in ("nan", "infinite")
 
+    def is_open_for(self, call: Call) -> bool:
+        """LAPACK does not say what comes of NaN or an infinity."""
+        return not self.is_finite and ".linalg." in call.api
+
 
 def with_values(call: Call, arrays: dict[int, Array]) -> Call:
     tensors = list(call.tensors)

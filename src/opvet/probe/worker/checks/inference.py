@@ -47,7 +47,7 @@ class Inference(Check):
             return
         variants = [v for v in operator.variants if v.kind != "dtype" and v.computes]
         for variant in variants:
-            program = Program(variant.call, magnitudes=operator.magnitudes_of(variant))
+            program = operator.program_of(variant).forward
             is_first = variant is variants[0]
             yield Case(
                 cls(if_onednn_has_it=not (settings.thorough or (is_first and variant.is_compound))), program

@@ -12,6 +12,7 @@ comparisons so that NaN passes through, keep integers out of floats, and accumul
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
@@ -20,7 +21,7 @@ import numpy as np
 
 from opvet.probe.model import conditions
 from opvet.probe.model.arrays import Array, arrays_for
-from opvet.probe.model.call import Call, Dimension
+from opvet.probe.model.call import Call, Dimension, family
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.observation import Observation, Subject
@@ -30,16 +31,18 @@ from opvet.probe.model.settings import Settings
 from opvet.probe.model.titles import subject_words
 from opvet.probe.worker import special_laws as laws
 from opvet.probe.worker.arguments import Argument, arguments_of
-from opvet.probe.worker.differences import Measure, is_elementwise
+from opvet.probe.worker.differences import WRONG_GRADIENT, WRONG_RESULT, Measure, is_elementwise
+from opvet.probe.worker.long_sums import LENGTHS, sums_accurately
 from opvet.probe.worker.numpy_judge import NumPyJudge, judge_for, rule_gradients
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.probe.worker.specials import TINY, Oddity, in_float64, special_integers, special_reals, with_values
+from opvet.reference.lookup import elementwise_rules
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _MOST_FORMS = 3
-_SCALAR_NAMES = ("value", "min", "max", "bias", "other", "argument", "y", "nan")
+_SCALAR = re.compile(r"\w*value|min|max|bias|other|y|argument")  # the options that may end up in a result
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,18 @@ class Special(Check):
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         forms = [v for v in operator.distinct_variants() if not v.call.reseed]
         for variant in forms[:1]:
-            yield from (Case(cls("mixed"), Program(call)) for call in laws.mixed_forms(variant.call))
+            # Other ops may keep their first input's dtype by design, as an assignment does.
+            is_arithmetic = family(operator.api) in elementwise_rules() and not operator.in_place
+            for call in laws.mixed_forms(variant.call):
+                if call.tensors[0].floating or is_arithmetic:
+                    yield Case(cls("mixed"), Program(call))
         if operator.shape_follows_values:
             return  # a large value may be a size there
         yield from cls._on_integers(operator)
         if operator.is_wrapper and not settings.thorough:
             return
         for variant in forms if settings.thorough else forms[:_MOST_FORMS]:
-            program = replace(variant.program, magnitudes=operator.magnitudes_of(variant))
+            program = operator.program_of(variant)
             for oddity, call in special_reals(variant.call, operator):
                 yield Case(cls("values", oddity, operator.numpy), replace(program, call=call))
             first = variant.call.tensors[0]
@@ -91,30 +98,26 @@ class Special(Check):
         for variant in operator.variants:
             call = conditions.with_dtype(variant.call, "int64")
             for argument in arguments_of(call, operator) if variant.kind == "example" else ():
-                if type(argument.value) in (int, float) and argument.name.endswith(_SCALAR_NAMES):
+                if type(argument.value) in (int, float) and _SCALAR.fullmatch(argument.name):
                     yield Case(cls("carried", scalar=(argument.name, argument.position)), Program(call))
 
     @classmethod
     def _on_long_sums(cls, operator: Operator, forms: list[Variant]) -> Iterator[Case]:
         dtypes = {variant.call.tensors[0].dtype for variant in operator.variants}
-        for turn, variant in enumerate(forms[:_MOST_FORMS]):
-            if not variant.call.data_inputs or any(
-                spec.floating and spec.form for spec in variant.call.tensors
-            ):
-                continue
-            for dtype in ("float16", "bfloat16", "float32"):
-                program = replace(variant.program, call=conditions.with_dtype(variant.call, dtype))
-                for axes in variant.call.dimensions if dtype in dtypes else ():
-                    yield Case(cls("long", axes=axes), program)
-                    if dtype == "float32" and turn:
-                        break
+        for variant in forms[:_MOST_FORMS]:
+            call = variant.call
+            if not call.data_inputs or any(spec.floating and spec.form for spec in call.tensors):
+                continue  # constants would break its preconditions
+            for dtype in (dtype for dtype in LENGTHS if dtype in dtypes):
+                program = replace(variant.program, call=conditions.with_dtype(call, dtype))
+                yield from (Case(cls("long", axes=axes), program) for axes in call.dimensions)
 
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)
         if self.ask == "batch":
             laws.keeps_batch_apart(program, lab)
         elif self.ask == "long":
-            laws.sums_accurately(program, self.axes, lab)
+            sums_accurately(program, self.axes, lab)
         elif self.ask == "mixed":
             laws.promotes_or_raises(program, lab)
         elif self.ask == "carried":
@@ -164,8 +167,8 @@ def _judge_values(program: Program, oddity: Oddity, judge: NumPyJudge | None, la
 
 
 def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observation) -> Iterator[Expectation]:
-    if not oddity.is_finite and ".linalg." in call.api:
-        return  # LAPACK leaves open what comes of them
+    if oddity.is_open_for(call):
+        return
     is_relative = judge.is_twin and oddity.condition == "magnitude"
     measure = Measure(floor=1e-37 if is_relative else 1e-4, any_non_finite=not is_elementwise(call, seen))
     answers, exact = judge.answer(call) or [], judge.answer(in_float64(call)) or []
@@ -185,7 +188,7 @@ def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observat
         else:  # inf - inf and inf * 0 are often a formula's doing, and not the function's
             is_moot = np.isnan(wanted) & (np.isinf(value.array) | (not judge.is_twin))
             known = ~is_moot | (oddity.condition == "nan")
-        yield from measure.expectation(laws.WRONG_RESULT, subject, wanted, value, "by NumPy", known)
+        yield from measure.expectation(WRONG_RESULT, subject, wanted, value, "by NumPy", known)
 
 
 def _against_rule(program: Program, wanted: list[Array], seen: Observation) -> Iterator[Expectation]:
@@ -197,7 +200,7 @@ def _against_rule(program: Program, wanted: list[Array], seen: Observation) -> I
         if value.shape == np.shape(finite) == wanted[i].shape:
             known = finite & (np.abs(wanted[i]) < 1e30)
             yield from Measure().expectation(
-                laws.WRONG_GRADIENT, Subject("gradient", i), wanted[i], value, "by NumPy", known
+                WRONG_GRADIENT, Subject("gradient", i), wanted[i], value, "by NumPy", known
             )
 
 
@@ -206,7 +209,7 @@ def _judge_slopes(trial: Trial, oddity: Oddity, lab: Lab) -> None:
     if seen.error or any(output.dtype == "float32" for output in seen.outputs):
         return
     try:
-        broken = broken_slopes(lab, program, seen, list(seen.gradients), laws.WRONG_GRADIENT)
+        broken = broken_slopes(lab, program, seen, list(seen.gradients), WRONG_GRADIENT)
         ordinary = replace(program, call=oddity.ordinary.in_double)
         # A gradient that is wrong anywhere, or at zero, is for `gradient` to report.
         if broken and not broken_slopes(lab, ordinary, lab.reference(ordinary), list(seen.gradients), ""):

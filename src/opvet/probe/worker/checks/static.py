@@ -52,7 +52,7 @@ class AsStatic(Check):
                 continue
             if variant.kind == "dtype" and variant.call.tensors[0].dtype not in _OTHER_DTYPES:
                 continue
-            program = replace(variant.program, magnitudes=operator.magnitudes_of(variant))
+            program = operator.program_of(variant)
             if variant not in forms and not settings.thorough:
                 program = program.forward
             yield Case(cls(may_refuse=variant.has_tensor_option), program)
