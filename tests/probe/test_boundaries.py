@@ -17,23 +17,19 @@ from opvet.probe.model.requests import RunExamples, RunScript
 from opvet.probe.model.settings import Settings
 
 PACKAGE = Path(opvet.__file__).parent
+PEER_FILES = {PACKAGE / "probe/worker/peer/runner.py", *PACKAGE.glob("reference/pytorch/*.py")}
 
 
-def test_the_controller_never_imports_paddle(tmp_path):
+def test_the_controller_never_imports_paddle_or_pytorch(tmp_path):
     program = (
         "import sys; from opvet.cli.main import build_app; from opvet.probe import probe; build_app([]);"
-        "assert probe(['paddle.argmax'], checks=['empty']).findings; sys.exit('paddle' in sys.modules)"
+        "assert probe(['paddle.argmax'], checks=['empty', 'peer'], jobs=1).findings;"
+        "sys.exit('paddle' in sys.modules or 'torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 0
 
 
-def test_worker_code_is_python_3_9_with_numpy_and_paddle_alone():
-    files = [
-        *PACKAGE.glob("**/worker/**/*.py"),
-        *PACKAGE.glob("probe/model/*.py"),
-        *PACKAGE.glob("reference/*.py"),
-        *PACKAGE.glob("target/*.py"),
-    ]
+def packages_imported_by(files):
     imported = set()
     for path in files:
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
@@ -41,7 +37,21 @@ def test_worker_code_is_python_3_9_with_numpy_and_paddle_alone():
                 imported.update(alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    assert imported - sys.stdlib_module_names == {"numpy", "opvet", "paddle"}
+    return imported - sys.stdlib_module_names
+
+
+def test_worker_code_is_python_3_9_with_numpy_and_paddle_alone():
+    files = {
+        *PACKAGE.glob("**/worker/**/*.py"),
+        *PACKAGE.glob("probe/model/*.py"),
+        *PACKAGE.glob("reference/*.py"),
+        *PACKAGE.glob("target/*.py"),
+    }
+    assert packages_imported_by(files - PEER_FILES) == {"numpy", "opvet", "paddle"}
+
+
+def test_the_peers_code_is_python_3_9_with_numpy_and_pytorch_alone():
+    assert packages_imported_by(PEER_FILES) == {"numpy", "opvet", "torch"}
 
 
 def test_a_process_is_replaced_after_so_many_requests(tmp_path, monkeypatch):

@@ -12,7 +12,9 @@ from probing import findings, python_op, run_script, status
 
 from opvet.probe import CHECKS, probe
 from opvet.probe.apis import table
+from opvet.probe.worker import differences
 from opvet.probe.worker.checks import checks_by_name
+from opvet.probe.worker.peer import arbiter
 from opvet.registry import kernels
 
 F = "paddle.nn.functional."
@@ -37,6 +39,7 @@ FIRES = [
     ("composite", "square", "wrong gradient when decomposed for complex input"),
     ("inplace", "add_", "under to_static"),
     ("inplace", "equal_", "on a view"),
+    ("inplace", "cast_", "leaves wrong values in the viewed tensor"),  # a new dtype of the same width
     ("large-shape", "unbind", "infers a wrong shape"),
     ("reference", "avg_pool2d", "wrong result"),
 ]
@@ -63,7 +66,7 @@ SILENT = [
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     top = "argmax full view unstack exp prod as_strided square equal_ unbind maximum strided_slice"
-    top += " masked_fill lerp Tensor.fill_diagonal_ Tensor.resize_ linalg.eigh"
+    top += " masked_fill lerp cast_ Tensor.fill_diagonal_ Tensor.resize_ linalg.eigh"
     apis = [f"paddle.{name}" for name in top.split()]
     apis += [
         F + name
@@ -154,6 +157,8 @@ def test_each_waiver_names_a_fault_that_its_checks_report():
         sources = "".join(
             inspect.getsource(inspect.getmodule(checks_by_name()[c])) for c in waiver["checks"].split()
         )
+        if {"special", "peer"} & set(waiver["checks"].split()):
+            sources += inspect.getsource(differences) + inspect.getsource(arbiter)
         sources = sources.replace("{subject.kind}", "result") + sources.replace("{subject.kind}", "gradient")
         assert all(f'"{fault}' in sources for fault in waiver["faults"]), waiver
 

@@ -35,7 +35,7 @@ def test_a_clean_run_exits_0(opvet):
     [
         (["--check", "emtpy"], "did you mean empty?"),
         (["--check", "replay"], "--calls"),
-        (["--api", "relu6"], "did you mean paddle.nn.functional.relu6?"),
+        (["--api", "relu6"], "did you mean paddle.nn.functional.relu6 or paddle.sparse.nn.functional.relu6?"),
         (["--api", "paddle.tanh", "--check", "unused-output"], "no case could be run"),
         (["--api", "paddle.tanh", "--device", "abacus"], "on device abacus"),
         (["--python", "no-such-python"], "is not a program"),

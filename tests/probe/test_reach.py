@@ -77,6 +77,10 @@ def test_a_script_of_the_peer_holds_its_values_and_needs_no_pytorch(report, name
     assert "AssertionError" in run_script(script).stderr
 
 
+def test_a_sparse_finding_names_the_sparse_kernel(report):
+    assert [kernel.name for kernel in findings(report, "peer", "to_dense")[0].kernels] == ["coo_to_dense"]
+
+
 def test_a_finding_of_a_chain_names_each_of_its_apis(report):
     (finding,) = [f for f in findings(report, "inference", "leaky_relu") if "dies" in f.message]
     assert {"paddle.nn.functional.leaky_relu", "paddle.nn.functional.conv2d"} <= set(finding.apis)
@@ -136,13 +140,13 @@ if "opvet.probe.worker.peer.serve" in sys.orig_argv:
 import os, sys
 from opvet.probe.calls.notation import parse_call
 from opvet.probe.model.case import NotRun
-from opvet.probe.model.peer import PeerQuestion, Signature
+from opvet.probe.model.peer import PeerQuestion, ApiSignature
 from opvet.probe.model.program import Program
 from opvet.probe.worker.peer.line import PeerLine
 os.environ["PYTHONPATH"] = {str(tmp_path)!r}
 line = PeerLine(sys.executable)
 for name in ("cos", "sin", "cos"):
-    question = PeerQuestion(Program(parse_call(f"paddle.{{name}}(float32([0]))")), Signature(("x",), {{}}))
+    question = PeerQuestion(Program(parse_call(f"paddle.{{name}}(float32([0]))")), ApiSignature(("x",), {{}}))
     half = b"0123456789abcdef " + question.text[:20].encode()  # as a killed process leaves it
     os.write(line._process.stdin.fileno(), half)
     try:

@@ -22,6 +22,7 @@ NO_SECOND_GRADIENT = r"doesn't have any grad op|is not registered|CANNOT be used
 NO_WEIGHTS_FILE = "Load operator fail to open file"  # from Paddle 3.0, which asks for one in any case
 IDENTITY_MODEL = "More than one shadow output"
 UNUSED_FEED = "is not involved in the target_vars"
+END_OF_LAUNCHES = "opvet has logged its kernels\n"
 SPARSE_MARK = "opvet has launched "  # with a sparse kernel's name, which Paddle's own log lacks
 # Each starts with a literal, which makes its search fast.
 _LAUNCHES = tuple(

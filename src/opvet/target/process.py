@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import numpy as np
 import paddle
 
 from opvet.target import eager, memory, static
+from opvet.target.messages import END_OF_LAUNCHES
 
 _KERNEL_LOG_LEVEL = 6
 _ERRORS_ONLY = 2
@@ -89,6 +91,7 @@ def kernels_logged() -> Iterator[None]:
         yield
     finally:
         log_kernels(False)
+        os.write(2, END_OF_LAUNCHES.encode())
 
 
 @cache

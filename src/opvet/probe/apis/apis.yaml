@@ -212,6 +212,7 @@ options:
   slice: {axes: []}
   "max_unpool* *fold deform_conv2d": {stride: [], padding: []}
   "prior_box": {offset: []}
+  cast: {dtype: [float64, int32]}
   renorm: {p: [1, 3]}
   "eye": {n: []}
   "transpose permute": {axis: []}

@@ -24,7 +24,7 @@ from opvet.probe.model.requests import Abandoned, Answer, Ended, Note, Ready, Wo
 from opvet.probe.model.settings import Settings
 from opvet.target.interpreter import Interpreter
 from opvet.target.memory import checked_memory_environment
-from opvet.target.messages import kernels_in_log
+from opvet.target.messages import END_OF_LAUNCHES, kernels_in_log
 from opvet.target.sanitizer import read_report, sanitizer_environment
 from opvet.target.swapped import swapped_in_log
 
@@ -55,7 +55,7 @@ class Death(Exception):
 
     @property
     def last_words(self) -> str:
-        return self.log.strip().rpartition("\n")[2] or self.detail
+        return self.log.rpartition(END_OF_LAUNCHES)[2].strip().rpartition("\n")[2] or self.detail
 
 
 @dataclass

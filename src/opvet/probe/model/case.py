@@ -52,6 +52,7 @@ ConditionKind = Literal[
     "mixed",
     "nan",
     "threshold",
+    "tiny",
     # Other ways to run.
     "predictor",
     "second",

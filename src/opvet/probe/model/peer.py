@@ -11,7 +11,7 @@ from opvet.probe.model.program import Program
 
 
 @dataclass(frozen=True)
-class Signature(Storable):
+class ApiSignature(Storable):
     """That of Paddle's API, by which its arguments are mapped."""
 
     parameters: tuple[str, ...]
@@ -21,7 +21,7 @@ class Signature(Storable):
 @dataclass(frozen=True)
 class PeerQuestion(Storable):
     program: Program  # with Paddle's outputs, from which backward starts
-    signature: Signature
+    signature: ApiSignature
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from opvet.probe.model.program import RESIZED
 from opvet.probe.model.titles import conditions_of
 from opvet.probe.triage.evidence import plainness
 from opvet.probe.triage.harm import harm
-from opvet.probe.triage.suspects import is_in_broadcast_loop
+from opvet.probe.triage.suspects import is_everyday, is_in_broadcast_loop
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.checks.invalid import Invalid
 from opvet.probe.worker.survival import Survives
@@ -131,6 +131,8 @@ def _explains(known: _Profile, other: _Profile) -> bool:
         return False
     if is_in_broadcast_loop(first) and is_in_broadcast_loop(second):
         return True
+    if not is_one_api and _needs_its_own_input(other, known):
+        return False
     is_above = _is_above(other, known) or (is_one_api and known.suspects == other.suspects)
     if is_above and is_one_api and (_is_one_more_size(known, other) or _is_one_more_size(other, known)):
         return True
@@ -182,6 +184,16 @@ def _is_one_more_size(unchecked: _Profile, emptied: _Profile) -> bool:
     pairs = zip(full, empty, strict=True)
     lost = {size for before, after in pairs for size in before.shape if size not in after.shape}
     return any(spec.size and lost.intersection(spec.shape) for spec in empty)
+
+
+def _needs_its_own_input(other: _Profile, known: _Profile) -> bool:
+    """Whether a kernel that `other` launches goes wrong only on what its own API hands it."""
+    first, second = known.failure, other.failure
+    if second.kind != "wrong" or not second.case.check.yields_lead or not known.suspects < other.suspects:
+        return False
+    if "dynamic" in other.conditions:  # Python that reads a size of -1 hands it to an everyday kernel
+        return all(map(is_everyday, known.suspects))
+    return first.trial.when != second.trial.when
 
 
 def _dies_with_less(known: _Profile, other: _Profile) -> bool:

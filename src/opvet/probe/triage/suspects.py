@@ -55,7 +55,7 @@ def has_clear_suspect(failure: Failure) -> bool:
 def _unlikeliness(failure: Failure, kernel: str) -> tuple[bool, bool, bool]:
     api, name = short_name(failure.api).strip("_"), kernel.removesuffix("_grad")
     shared = {*api.split("_")} & {*name.split("_")}
-    return name != api, _is_everyday(kernel), len(shared) < 2
+    return name != api, is_everyday(kernel), len(shared) < 2
 
 
 def has_skipped_kernel(failure: Failure, launched: Sequence[str]) -> bool:
@@ -80,7 +80,7 @@ def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layou
     if not failure.guilty:
         return not failure.method
     if is_about_backward(failure):  # Python writes no gradient, but it can put sound ones together badly
-        unusual = [name for name in failure.guilty if "_grad" in name and not _is_everyday(name)]
+        unusual = [name for name in failure.guilty if "_grad" in name and not is_everyday(name)]
         return len(failure.guilty) > 1 and not unusual
     check = failure.case.check
     if isinstance(check, InPlace) and check.ask == "twin":
@@ -89,5 +89,5 @@ def is_python_at_fault(failure: Failure, launched: Sequence[str], *, reads_layou
     return len(set(without_plumbing(failure.guilty)) - {*LOSS_REDUCTIONS, "sum"}) > 1
 
 
-def _is_everyday(kernel: str) -> bool:
+def is_everyday(kernel: str) -> bool:
     return kernel.removesuffix("_grad") in _EVERYDAY_KERNELS

@@ -214,6 +214,7 @@ class Lab:
     def _kept_for(self, program: Program) -> Observation | None:
         if seen := self._kept.get(program.text):
             self._launched = self._launched or seen.kernels
+            self._log_again(program, seen)  # discovery may have run it, and logs nothing
         return seen
 
     def _observation(self, trial: Trial, *, own: bool) -> Observation:
@@ -235,11 +236,17 @@ class Lab:
         with process.kernels_logged() if is_logged else contextlib.nullcontext():
             seen = Execution(program, self._advance, on_device=on_device, **options).observe()
         self._launched = self._launched or seen.kernels
-        is_cheap = not (program.static or program.to_static or program.huge or options)
-        if is_cheap and not seen.error and self._is_new(program, seen.kernels):
-            with process.kernels_logged():
-                Execution(program, self._advance, on_device=on_device).observe()
+        if not options:
+            self._log_again(program, seen)
         return seen
+
+    def _log_again(self, program: Program, seen: Observation) -> None:
+        """Only a run shows which ops an eager call uses, so one with new ones is run again."""
+        is_cheap = not (program.static or program.to_static or program.huge)
+        if is_cheap and not seen.error and self._is_new(program, seen.kernels):
+            self._notes.announce(Trial(program), self._case)
+            with process.kernels_logged():
+                Execution(program, self._advance, on_device=self.settings.device != "cpu").observe()
 
     def _is_new(self, program: Program, kernels: tuple[str, ...]) -> bool:
         """Whether it may launch kernels that are not logged yet. It then counts as logged."""

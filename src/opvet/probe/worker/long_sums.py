@@ -22,7 +22,7 @@ LENGTHS = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 22}
 _MOST_ELEMENTS = 1 << 23
 _PILOT_LENGTH, _PILOT_DRIFT = 1 << 16, 1e-5
 # Their accuracy in float32 is that of the BLAS or LAPACK below, in any framework.
-_BY_BLAS = re.compile("matmul|mm$|^mv$|dot$|einsum|linear|conv|lstsq")
+_BY_BLAS = re.compile("matmul|mm$|^mv$|dot$|einsum|linear|conv|lstsq|svd")
 
 
 def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:

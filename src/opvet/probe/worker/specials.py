@@ -16,7 +16,6 @@ from opvet.probe.model.operator import Operator
 from opvet.probe.worker.arguments import arguments_of
 
 PAST_FLOAT64 = 2**53 + 1
-TINY = "on tiny values"
 _LOGITS = 200.0  # exp overflows float32 here, and not float64
 _EXTREME = {"float32": 1e25, "float64": 1e200}  # their squares overflow, and those of their inverses vanish
 _USUAL_THRESHOLDS = (0.5, 1.0, -0.5, -1.0, 1.5, 2.5, 0.0, 3.0, -3.0, 6.0)
@@ -30,10 +29,15 @@ class Oddity(Storable):
     condition: ConditionKind
     when: str
     ordinary: Call  # the call that it was made from
+    is_extreme: bool = False  # the squares of its values overflow or vanish
 
     @property
     def is_finite(self) -> bool:
         return self.condition not in ("nan", "infinite")
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.condition in ("magnitude", "tiny")
 
     def is_open_for(self, call: Call) -> bool:
         """LAPACK does not say what comes of NaN or an infinity."""
@@ -83,15 +87,16 @@ def special_reals(call: Call, operator: Operator) -> Iterator[tuple[Oddity, Call
         forms.append({first: np.full_like(inputs[first], value)})
         yield from ((oddity, with_values(call, form)) for form in forms)
     extreme = _EXTREME[call.tensors[first].dtype]
-    for size, when in (
-        (_LOGITS, "on large values"),
-        (extreme, "on huge values"),
-        (1 / extreme, TINY),
+    for size, oddity in (
+        (_LOGITS, Oddity("magnitude", "on large values", call)),
+        (extreme, Oddity("magnitude", "on huge values", call, is_extreme=True)),
+        (1 / extreme, Oddity("tiny", "on tiny values", call, is_extreme=True)),
     ):
         scaled = {i: array * (size / (np.abs(array).max() or 1)) for i, array in inputs.items()}
-        negated = {first: -scaled[first]} if not call.tensors[first].form else {}
-        for form in (scaled, {first: scaled[first]}, negated):
-            yield from [(Oddity("magnitude", when, call), with_values(call, form))] if form else []
+        forms = [scaled, {first: scaled[first]}]
+        if not call.tensors[first].form:
+            forms.append({first: -scaled[first]})
+        yield from ((oddity, with_values(call, form)) for form in forms)
     if not call.tensors[first].form:
         edges = np.resize(_thresholds(call, operator), inputs[first].shape)
         yield Oddity("threshold", "at an exact threshold", call), with_values(call, {first: edges})

@@ -120,7 +120,7 @@ class Tasks:
     def _discover(self, request: requests.Discover) -> Operator:
         process.die_quietly()
         fatal = [fatal.program for fatal in request.operator.fatal]
-        lab = self._lab(request.operator.api, fatal=fatal, logged=self._logged)
+        lab = self._lab(request.operator.api, fatal=fatal)
         return Discovery(request.operator, request.hints, Observer(lab)).run(
             request.recorded, request.supplied
         )

@@ -32,7 +32,7 @@ _SWITCHED_OFF = (Deployment(onednn=False), Deployment(passes=False), Deployment(
 
 
 @dataclass(frozen=True)
-class Inference(Check):
+class InPredictor(Check):
     name = "inference"
     rank = 150
     yields_lead = True

@@ -115,12 +115,13 @@ class InPlace(Check):
             base = base_of(arrays_for(call)[0], self.layout)
             part_of(base, self.layout)[...] = plain.results[0]
             expect.append(Equals("leaves wrong values in the viewed tensor", Subject("base"), base))
-        elif result.dtype != call.tensors[0].dtype:  # the viewed tensor cannot hold the new values
-            base = base_of(arrays_for(call)[0], self.layout)
-            expect.append(Equals("leaves wrong values in the viewed tensor", Subject("base"), base))
         viewed = replace(conditions.viewed(program.direct, self.layout, [0]), yields_target=True)
         cause = shared_cause(call, [0], result)
-        lab.hold(Trial(viewed, expect, when="on a view", expected="the same as on a copy", cause=cause))
+        trial = Trial(viewed, expect, when="on a view", expected="the same as on a copy", cause=cause)
+        if not lab.hold(trial).error and result.dtype != call.tensors[0].dtype:
+            base = base_of(arrays_for(call)[0], self.layout)  # it cannot hold values of the new dtype
+            spared = Equals("leaves wrong values in the viewed tensor", Subject("base"), base)
+            lab.hold(replace(trial, expect=[spared], cause="base of a new dtype"))
 
     @classmethod
     def owns(cls, program: Program) -> bool:

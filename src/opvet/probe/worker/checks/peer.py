@@ -20,7 +20,7 @@ from opvet.probe.model.call import Call, is_optimizer
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator, is_compound
-from opvet.probe.model.peer import Signature
+from opvet.probe.model.peer import ApiSignature
 from opvet.probe.model.program import ANY_STAGE, RESIZED, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import grids
@@ -43,7 +43,7 @@ class Peer(Check):
     rank = 170
     yields_lead = True
 
-    signature: Signature | None = None  # without one, the peer is the call's dense form
+    signature: ApiSignature | None = None  # without one, the peer is the call's dense form
     examples: tuple[Program, ...] = ()  # on which the mapping earns its trust
     numpy: str = ""
     when: str = ""
@@ -59,7 +59,7 @@ class Peer(Check):
         operator = replace(operator, variants=tuple(dense))
         examples = [operator.program_of(v).forward for v in dense if v.kind == "example"][:_MOST_EXAMPLES]
         examples += _moments_of(dense[0].call)
-        check = cls(Signature(operator.parameters, operator.defaults), tuple(examples), operator.numpy)
+        check = cls(ApiSignature(operator.parameters, operator.defaults), tuple(examples), operator.numpy)
         # Without PyTorch, one case is enough to say so.
         yield from (Case(check, operator.program_of(v)) for v in (dense if settings.peer else dense[:1]))
         if settings.peer and (settings.thorough or not operator.is_wrapper):
@@ -126,13 +126,14 @@ def _against_dense(program: Program, lab: Lab) -> None:
     twin: Call | None = dense_twin(program.call)
     if twin is None:
         return
+    trial = Trial(program, may_refuse=ANY_STAGE, expected="what the dense form gives")
+    seen = lab.observe(trial)  # first, since a finding goes by the kernels of its case's first run
     dense = lab.attempt(Program(twin))
     if dense.error:
         raise NotRun("its dense form is refused")
-    trial = Trial(program, may_refuse=ANY_STAGE, expected="what the dense form gives")
     # A sparse result keeps the axes of size 1 that its storage needs.
     wanted = [
         array.reshape(shape) if array.ndim < 2 and array.size == math.prod(shape) else array
-        for array, shape in zip(dense.results, lab.observe(trial).shapes)
+        for array, shape in zip(dense.results, seen.shapes)
     ]
     lab.hold(trial.expecting(same_results("differs from its dense form", wanted)))

@@ -35,7 +35,7 @@ from opvet.probe.worker.differences import WRONG_GRADIENT, WRONG_RESULT, Measure
 from opvet.probe.worker.long_sums import LENGTHS, sums_accurately
 from opvet.probe.worker.numpy_judge import NumPyJudge, judge_for, rule_gradients
 from opvet.probe.worker.slopes import broken_slopes
-from opvet.probe.worker.specials import TINY, Oddity, in_float64, special_integers, special_reals, with_values
+from opvet.probe.worker.specials import Oddity, in_float64, special_integers, special_reals, with_values
 from opvet.reference.lookup import elementwise_rules
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Special(Check):
                 yield Case(cls("batch"), program.forward)
         for variant in forms[:1]:
             for oddity, call in special_reals(variant.call.in_double, operator):
-                if oddity.condition == "magnitude":
+                if oddity.is_scaled:
                     yield Case(cls("values", oddity, operator.numpy), Program(call))
         yield from cls._on_long_sums(operator, forms)
 
@@ -98,7 +98,12 @@ class Special(Check):
         for variant in operator.variants:
             call = conditions.with_dtype(variant.call, "int64")
             for argument in arguments_of(call, operator) if variant.kind == "example" else ():
-                if type(argument.value) in (int, float) and _SCALAR.fullmatch(argument.name):
+                is_declared_real = type(operator.defaults.get(argument.name)) is float
+                if (
+                    type(argument.value) in (int, float)
+                    and _SCALAR.fullmatch(argument.name)
+                    and not is_declared_real
+                ):
                     yield Case(cls("carried", scalar=(argument.name, argument.position)), Program(call))
 
     @classmethod
@@ -162,14 +167,14 @@ def _judge_values(program: Program, oddity: Oddity, judge: NumPyJudge | None, la
         return
     if oddity.condition == "threshold":
         _judge_slopes(trial.of(program.in_double), oddity, lab)
-    elif judge and oddity.when != TINY and (wanted := rule_gradients(program, seen.outputs[0].shape)):
+    elif judge and oddity.condition != "tiny" and (wanted := rule_gradients(program, seen.outputs[0].shape)):
         lab.hold(trial.expecting(list(_against_rule(program, wanted, seen))))
 
 
 def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observation) -> Iterator[Expectation]:
     if oddity.is_open_for(call):
         return
-    is_relative = judge.is_twin and oddity.condition == "magnitude"
+    is_relative = judge.is_twin and oddity.is_scaled
     measure = Measure(floor=1e-37 if is_relative else 1e-4, any_non_finite=not is_elementwise(call, seen))
     answers, exact = judge.answer(call) or [], judge.answer(in_float64(call)) or []
     for k, (wanted, precise) in enumerate(zip(answers, exact[: len(seen.outputs)])):

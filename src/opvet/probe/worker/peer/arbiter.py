@@ -10,7 +10,7 @@ import numpy as np
 from opvet.probe.model.call import Call, short_name
 from opvet.probe.model.case import Level, NotRun, Trial
 from opvet.probe.model.observation import Observation, Subject, Value
-from opvet.probe.model.peer import PeerQuestion, Signature
+from opvet.probe.model.peer import ApiSignature, PeerQuestion
 from opvet.probe.model.program import Program
 from opvet.probe.worker.differences import WRONG_GRADIENT, WRONG_RESULT, Measure, is_elementwise
 from opvet.probe.worker.numpy_judge import NumPyJudge
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Arbiter:
     lab: Lab
-    signature: Signature
+    signature: ApiSignature
     oddity: Oddity | None = None  # of the values in hand
 
     def theirs(self, program: Program) -> Observation:
@@ -89,8 +89,8 @@ class Arbiter:
             seen = lab.reference(exact)
             if all(output.dtype not in ("float32", "complex64") for output in seen.outputs):
                 lab.hold(trial.of(exact).expecting(broken_slopes(lab, exact, seen, inputs, WRONG_GRADIENT)))
-        # Conventions differ on NaN, on the infinities and at a threshold, but not on a large number.
-        elif self.oddity.condition == "magnitude" and self.agree(replace(program, call=self.oddity.ordinary)):
+        # Conventions differ on NaN, on the infinities and at a threshold, but not on a finite number.
+        elif self.oddity.is_scaled and self.agree(replace(program, call=self.oddity.ordinary)):
             for subject in differing:
                 if _finite(self.theirs(program).values[subject]).all():
                     self._let_float64_decide(trial, subject)
@@ -103,7 +103,9 @@ class Arbiter:
         if ours_exact and theirs_exact:
             if not measure.agrees(theirs_exact.array, theirs):
                 return  # PyTorch's own answer depends on the precision
-            if theirs.dtype == "float32" and measure.agrees(ours_exact.array, theirs):
+            # Where a square overflows float32, float64 is right with no effort, and proves nothing.
+            is_fair = theirs.dtype == "float32" and not (self.oddity and self.oddity.is_extreme)
+            if is_fair and measure.agrees(ours_exact.array, theirs):
                 self._report(trial, subject, "error", "by PyTorch, and by Paddle in float64")
                 return
         if not self._is_excused(program, subject):

@@ -11,7 +11,7 @@ import torch
 
 from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient, layer_weights
 from opvet.probe.model.call import TRAINING_STEPS, Call, DType, Inner, is_layer, is_optimizer, map_leaves
-from opvet.probe.model.peer import PeerQuestion, PeerReply, Signature
+from opvet.probe.model.peer import ApiSignature, PeerQuestion, PeerReply
 from opvet.probe.model.program import Program
 from opvet.reference.pytorch import functions, objects
 
@@ -34,7 +34,7 @@ def reply_to(question: PeerQuestion) -> PeerReply:
     return PeerReply(results)
 
 
-def _invoke(call: Call, tensors: list[Any], signature: Signature) -> Any:
+def _invoke(call: Call, tensors: list[Any], signature: ApiSignature) -> Any:
     args, kwargs = call.fill(tensors)
     args = map_leaves(args, _live, _distribution)
     kwargs = {name: map_leaves(value, _live, _distribution) for name, value in kwargs.items()}
