@@ -52,6 +52,7 @@ class Discovery:
         return self._result(problem)
 
     def _result(self, problem: str) -> Operator:
+        chains = self._operator.chains if self._hints.vary else ()  # a call file asks about its lines alone
         variants = tuple(variant for variant in self._variants if variant.call.tensors)
         if self._variants and not variants:
             problem = "no example gives it a tensor"
@@ -60,7 +61,7 @@ class Discovery:
             variants=variants,
             parameters=tuple(self._parameters),
             defaults=variations.plain_defaults(self._parameters),
-            chains=tuple(variations.named(chain, parameters_of, False) for chain in self._operator.chains),
+            chains=tuple(variations.named(chain, parameters_of, False) for chain in chains),
             problem="" if variants else problem,
         )
 

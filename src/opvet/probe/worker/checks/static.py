@@ -87,7 +87,7 @@ class AsStatic(Check):
     def _holds_forward(self, trial: Trial, eager: Observation, lab: Lab) -> bool:
         seen = lab.observe(trial)
         if seen.error and seen.error.stage == "forward":
-            if not trial.program.call.api.startswith("paddle.") or not lab.has_static_programs():
+            if not _is_promised(trial.program, lab):
                 raise NotRun("it cannot be built as a static program")
             if self.may_refuse:
                 trial = replace(trial, may_refuse=FORWARD)
@@ -111,8 +111,9 @@ class AsStatic(Check):
     def _judge_backward(self, trial: Trial, program: Program, eager: Observation, lab: Lab) -> None:
         if self.unknown and lab.attempt(replace(trial.program, static=Static())).error:
             return  # the case of fixed shape reports that
-        if not lab.has_static_programs() and lab.observe(trial).error:
-            return
+        error = lab.observe(trial).error
+        if error and error.stage == "backward" and not _is_promised(program, lab):
+            raise NotRun("its backward cannot be built as a static program")
         seen = lab.hold(trial)
         if seen.error:
             return
@@ -120,6 +121,11 @@ class AsStatic(Check):
         for expectation in same_gradients("gives a wrong gradient", eager):
             if expectation.violation(seen) and _is_right(program, expectation.subject.index, lab):
                 lab.hold(trial.expecting([expectation]))
+
+
+def _is_promised(program: Program, lab: Lab) -> bool:
+    """That it can be built. A custom op may be for eager mode alone, and Paddle 2's PIR has gaps."""
+    return program.call.api.startswith("paddle.") and lab.has_static_programs()
 
 
 def _is_right(program: Program, index: int, lab: Lab) -> bool:
