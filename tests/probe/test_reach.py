@@ -77,6 +77,12 @@ def test_a_script_of_the_peer_holds_its_values_and_needs_no_pytorch(report, name
     assert "AssertionError" in run_script(script).stderr
 
 
+def test_the_script_of_an_index_far_before_a_tensor_dies_alone(tmp_path):
+    report = probe(["paddle.nn.functional.max_unpool3d"], checks=["invalid"], out=tmp_path, jobs=1)
+    (finding,) = [finding for finding in report.findings if "indices are out of range" in finding.message]
+    assert run_script(finding.repro).returncode < 0
+
+
 def test_a_sparse_finding_names_the_sparse_kernel(report):
     assert [kernel.name for kernel in findings(report, "peer", "to_dense")[0].kernels] == ["coo_to_dense"]
 

@@ -339,6 +339,10 @@ waivers:
     faults: [gives a wrong result]
     when: {non_finite: [true]}
     reason: interpolating towards an infinity has no one answer
+  - apis: sparse_coo_tensor sparse_csr_tensor
+    checks: invalid
+    faults: [gives a negative size]
+    reason: it only keeps the shape that it is given
   - apis: type_as
     checks: special
     faults: [gives a wrong result]

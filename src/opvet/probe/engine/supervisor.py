@@ -39,7 +39,7 @@ _LOG_TAIL_BYTES = 1 << 20
 _DEADLOCK_SECONDS = 0.5
 _HUGE_TRIAL_FACTOR = 6
 _HURRIED_TRIAL_FACTOR = 0.05
-_EXHAUSTING_TRIAL_FACTOR = 0.2
+_SPOILED_TRIAL_FACTOR = 0.2  # many wrong counts and extreme values loop for ever
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 
@@ -322,8 +322,8 @@ def _signal_being_handled(pid: int) -> signal.Signals | None:
 
 
 def _share_of_timeout(note: Note) -> float:
-    if note.trial is not None and note.trial.may_exhaust:
-        return _EXHAUSTING_TRIAL_FACTOR
+    if note.trial is not None and (note.trial.may_exhaust or note.trial.condition == "bad count"):
+        return _SPOILED_TRIAL_FACTOR
     if note.trial is None or not note.trial.program.huge:
         return 1
     return _HURRIED_TRIAL_FACTOR if note.trial.hurried else _HUGE_TRIAL_FACTOR

@@ -35,13 +35,15 @@ if os.environ.get("GLIBC_TUNABLES") != "{NO_THREAD_CACHE}":  # or a newer glibc 
 _GUARD = Template(f'''\
 GUARD = """#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 void *__libc_memalign(size_t, size_t), __libc_free(void *);
 static char *arena, *slot;
 int posix_memalign(void **block, size_t alignment, size_t size) {{
   if (alignment != 4096 || size > 1 << 20) return (*block = __libc_memalign(alignment, size)) == NULL;
   if (!arena) arena = slot = mmap(NULL, 1L << 34, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  mprotect(slot += 2 << 20, 1 << 20, PROT_READ | PROT_WRITE);
-  return (*block = memset($block, {POISON ^ 0xFF:#x}, size)) == NULL; }}
+  char *start = (slot += 2 << 20, $block), *page = start - (size_t)start % getpagesize();
+  mprotect(page, start + size - page, PROT_READ | PROT_WRITE);
+  return (*block = memset(start, {POISON ^ 0xFF:#x}, size)) == NULL; }}
 void free(void *block) {{ if (!arena || (size_t)((char *)block - arena) > 1L << 34) __libc_free(block); }}"""
 ''')
 _WITH_GUARD_PAGES = Template(f'''\
@@ -167,7 +169,7 @@ def _limits(failure: Failure, settings: Settings) -> Iterator[str]:
     if failure.kind == "exit" and failure.happened == "exit code 0":
         yield "# A library calls exit(0), as LAPACK does on a bad argument. Only Python's own end may pass."
         yield "ctypes.CDLL(None).__cxa_atexit(ctypes.CDLL(None)._exit, 1, None)"
-        yield 'atexit.register(lambda: hasattr(sys, "last_value") or os._exit(0))'
+        yield 'atexit.register(lambda: "last_value" in sys.__dict__ or os._exit(0))'
     if failure.kind in ("hang", "memory"):
         yield f"signal.alarm({math.ceil(settings.timeout * 2)})"
     if failure.kind == "memory":

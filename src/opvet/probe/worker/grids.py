@@ -33,8 +33,8 @@ def option_pairs(operator: Operator) -> list[Call]:
     ]
     random.Random(operator.api).shuffle(pairs)
     bases = [v.call for v in operator.variants if v.kind == "example"]
-    calls = [replace(base, kwargs={**base.kwargs, **pair}) for pair in pairs for base in bases[:3]]
-    return calls[: 3 * _MOST_PAIRS]
+    calls = [replace(base, kwargs={**base.kwargs, **pair}) for pair in pairs for base in bases[:2]]
+    return calls[: 2 * _MOST_PAIRS]
 
 
 def other_sizes(call: Call, operator: Operator) -> Iterator[Call]:

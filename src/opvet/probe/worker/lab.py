@@ -250,6 +250,8 @@ class Lab:
 
     def _is_new(self, program: Program, kernels: tuple[str, ...]) -> bool:
         """Whether it may launch kernels that are not logged yet. It then counts as logged."""
+        if self._logged is None:
+            return False
         mode = program.static and (
             program.static.decomposed,
             bool(program.static.unknown),
@@ -262,7 +264,7 @@ class Lab:
             else (program.call.api, program.call.kwargs.get("sparse"), *program.call.storages)
         )
         form = (kernels, call, bool(program.wrt), program.derivative is None, program.amp, mode)
-        if self._logged is None or form in self._logged:
+        if form in self._logged:
             return False
         self._logged.add(form)
         return True

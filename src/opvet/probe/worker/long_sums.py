@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 LENGTHS = {"float16": 1 << 13, "bfloat16": 1 << 13, "float32": 1 << 22}
+_SLIGHT_ERROR = 0.02  # other frameworks come near it on some shapes
 _MOST_ELEMENTS = 1 << 23
 _PILOT_LENGTH, _PILOT_DRIFT = 1 << 16, 1e-5
 # Their accuracy in float32 is that of the BLAS or LAPACK below, in any framework.
@@ -47,7 +48,8 @@ def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:
         if wanted and got and wanted.dtype == "float64" and np.isfinite(np.asarray(wanted.array)).all():
             fault = WRONG_RESULT if subject.kind == "result" else WRONG_GRADIENT
             expect = Measure(floor=0.01).expectation(fault, subject, wanted.array, got, "as in float64")
-            lab.hold(trial.expecting(expect))
+            is_slight = np.allclose(np.asarray(got.array), np.asarray(wanted.array), _SLIGHT_ERROR, 0.01)
+            lab.hold(replace(trial, expect=expect, severity="warning" if is_slight else "error"))
 
 
 def _narrowed(call: Call, lab: Lab) -> Call:

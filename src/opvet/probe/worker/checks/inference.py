@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 _FED_DTYPES = {"float32", "float64", "int64", "int32", "bool"}  # what the predictor takes and gives
 _COMPUTES_NOTHING = "the predictor refuses a model that computes nothing"
 _DEFAULT = Deployment()
-_SWITCHED_OFF = (Deployment(onednn=False), Deployment(passes=False), Deployment(onednn=False, passes=False))
+_OTHERS: tuple[Deployment, ...] = (
+    Deployment(passes=False),
+    Deployment(onednn=False),
+    Deployment(onednn=False, passes=False),
+)
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,15 @@ class InPredictor(Check):
                 cls(if_onednn_has_it=not (settings.thorough or (is_first and variant.is_compound))), program
             )
             if is_first:
-                others = [*_SWITCHED_OFF, *[Deployment(weights=False)][: len(variant.call.tensors) - 1]]
+                others = _OTHERS if settings.thorough else _OTHERS[:1]
+                others += (Deployment(weights=False),) if len(variant.call.tensors) > 1 else ()
                 yield from (Case(cls(other, not settings.thorough), program) for other in others)
         for chain in operator.chains:
             if settings.thorough or chain.api == operator.api:
                 program = Program(replace(chain, seed=settings.seed))
-                yield from (Case(cls(each), program) for each in (_DEFAULT, Deployment(onednn=False)))
+                yield Case(cls(), program)
+                if settings.thorough or not _ends_in_activation(chain):  # only oneDNN's passes fuse those
+                    yield Case(cls(Deployment(onednn=False)), program)
 
     def examine(self, program: Program, lab: Lab) -> None:
         if lab.settings.device != "cpu" or not lab.has_static_programs():
@@ -113,12 +120,16 @@ def _require_saved_and_loaded(trial: Trial, lab: Lab) -> None:
         raise NotRun("this predictor cannot load a model without weights")
 
 
+def _ends_in_activation(chain: Call) -> bool:
+    return len(chain.storages) == 1 and ".nn." in chain.api
+
+
 def _cause_in_chain(call: Call) -> str:
     """One pass fuses every activation into a kernel, and one switch of layout serves a whole model."""
     options = [call.kwargs, *(link.kwargs for link in call.inner_calls)]
     if any(kwargs.get("data_format") == "NHWC" for kwargs in options):
         return "channels last"
-    tail = "an activation" if len(call.storages) == 1 and ".nn." in call.api else call.api
+    tail = "an activation" if _ends_in_activation(call) else call.api
     return f"{tail} after {call.inner_calls[-1].api}"
 
 

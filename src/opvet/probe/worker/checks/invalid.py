@@ -50,6 +50,8 @@ class Invalid(Check):
         for variant in forms if settings.thorough else forms[: 1 if operator.is_wrapper else _MOST_FORMS]:
             call = replace(variant.call, densified=False)  # or `to_dense` would die of any bad index
             for misuse in misuses(call, operator):
+                if misuse.condition == "bad type" and variant is not forms[0] and not settings.thorough:
+                    continue  # all forms pass through one parser of arguments
                 keeps_tensors = [t.floating for t in misuse.call.tensors] == [
                     t.floating for t in call.tensors
                 ]

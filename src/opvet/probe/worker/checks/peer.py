@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _DTYPES = ("float32", "float64", "complex64", "int64")
-_MOST_EXAMPLES, _MOST_FORMS = 3, 3
+_MOST_EXAMPLES, _MOST_FORMS = 3, 2
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ class Peer(Check):
                 yield Case(replace(self, when=when), replace(program, call=call))
             if not (variant.call.inner_calls or is_optimizer(operator.api)):
                 for oddity, call in special_reals(variant.call, operator):
-                    yield Case(replace(self, when=oddity.when, oddity=oddity), replace(program, call=call))
+                    # Conventions differ on the gradient at NaN, at an infinity and at a threshold.
+                    special = replace(program if oddity.is_scaled else program.forward, call=call)
+                    yield Case(replace(self, when=oddity.when, oddity=oddity), special)
 
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)

@@ -11,6 +11,7 @@ broadcast operand's gradient must be summed back to its shape.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -70,6 +71,8 @@ class SecondGradient(Check):
             limit=NO_SECOND_GRADIENT,
             condition="second",
         )
+        if program.frozen and lab.observe(trial).error and _lacks_one(second, lab):
+            raise NotRun("it has no second gradient")
         seen = lab.hold(trial)
         if seen.error:
             return
@@ -82,3 +85,13 @@ class SecondGradient(Check):
             if broken_slopes(lab, program, first, program.wrt, ""):
                 raise NotRun("its first gradient is wrong")
             lab.hold(replace(trial, expect=broken, when=""))
+
+
+def _lacks_one(second: Program, lab: Lab) -> bool:
+    """Whether the op says so with nothing frozen. Freezing then only changes the error."""
+    assert second.derivative is not None
+    inputs = second.call.trainable_inputs
+    error = lab.attempt(
+        replace(second, wrt=inputs, derivative=replace(second.derivative, inputs=inputs))
+    ).error
+    return bool(error and re.search(NO_SECOND_GRADIENT, error.message))

@@ -21,7 +21,7 @@ import numpy as np
 
 from opvet.probe.model import conditions
 from opvet.probe.model.arrays import Array, arrays_for
-from opvet.probe.model.call import Call, Dimension, family
+from opvet.probe.model.call import Call, Dimension, family, short_name
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.observation import Observation, Subject
@@ -41,7 +41,7 @@ from opvet.reference.lookup import elementwise_rules
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
-_MOST_FORMS = 3
+_MOST_FORMS, _MOST_LONG_AXES = 3, 3
 _SCALAR = re.compile(r"\w*value|min|max|bias|other|y|argument")  # the options that may end up in a result
 
 
@@ -115,7 +115,9 @@ class Special(Check):
                 continue  # constants would break its preconditions
             for dtype in (dtype for dtype in LENGTHS if dtype in dtypes):
                 program = replace(variant.program, call=conditions.with_dtype(call, dtype))
-                yield from (Case(cls("long", axes=axes), program) for axes in call.dimensions)
+                yield from (
+                    Case(cls("long", axes=axes), program) for axes in call.dimensions[:_MOST_LONG_AXES]
+                )
 
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)
@@ -183,6 +185,8 @@ def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observat
         if value.array is None or not wanted.shape == precise.shape == value.array.shape:
             continue
         if oddity.condition == "big integer":
+            if _has_ties(call) and (k or short_name(call.api).startswith("arg")):
+                continue  # they may go either way
             # NumPy wraps around too, which its answer in float64 shows.
             known = (wanted.dtype == value.array.dtype) & (wanted.dtype.kind != "f")
             known = known & (np.isclose(wanted, precise, 1e-6, 64) | (wanted.dtype == bool))
@@ -194,6 +198,10 @@ def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observat
             is_moot = np.isnan(wanted) & (np.isinf(value.array) | (not judge.is_twin))
             known = ~is_moot | (oddity.condition == "nan")
         yield from measure.expectation(WRONG_RESULT, subject, wanted, value, "by NumPy", known)
+
+
+def _has_ties(call: Call) -> bool:
+    return any(len(np.unique(array)) < array.size for array in arrays_for(call)[:1])
 
 
 def _against_rule(program: Program, wanted: list[Array], seen: Observation) -> Iterator[Expectation]:

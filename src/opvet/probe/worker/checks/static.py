@@ -40,6 +40,7 @@ class AsStatic(Check):
 
     unknown: Dimension = ()
     through_to_static: bool = False
+    is_other_dtype: bool = False  # than its examples', which eager mode may take by accident
     may_refuse: bool = False  # nothing promises that it can be built
 
     @classmethod
@@ -50,12 +51,14 @@ class AsStatic(Check):
         for variant in operator.own_variants():
             if not variant.computes or not all(output.is_tensor for output in variant.outputs):
                 continue
-            if variant.kind == "dtype" and variant.call.tensors[0].dtype not in _OTHER_DTYPES:
+            if not _is_worth_building(variant, operator, forms, settings):
                 continue
             program = operator.program_of(variant)
             if variant not in forms and not settings.thorough:
                 program = program.forward
-            yield Case(cls(may_refuse=variant.has_tensor_option), program)
+            yield Case(
+                cls(may_refuse=variant.has_tensor_option, is_other_dtype=variant.kind == "dtype"), program
+            )
             for axes in _axes_to_hide(variant, variant in forms):
                 yield Case(cls(axes, may_refuse=not _is_batch(axes, variant)), program)
             if variant is operator.variants[0] and not operator.in_place:
@@ -97,6 +100,8 @@ class AsStatic(Check):
                 trial = replace(trial, severity="warning")
         elif len(seen.outputs) != len(eager.outputs):
             raise NotRun("it has other outputs as a static program")
+        if seen.error and self.is_other_dtype:
+            trial = replace(trial, severity="warning")
         if lab.hold(trial.expecting(_results(eager))).error:
             return False
         # The outputs of a static run are as the program declares them.
@@ -133,13 +138,25 @@ def _is_right(program: Program, index: int, lab: Lab) -> bool:
     return not broken_slopes(lab, exact, lab.reference(exact), [index], "")
 
 
+def _is_worth_building(
+    variant: Variant, operator: Operator, forms: list[Variant], settings: Settings
+) -> bool:
+    """A sweep takes one dtype of each kind, and only the forms of an operator such as `+`."""
+    if operator.is_wrapper and not settings.thorough:
+        return variant in forms
+    dtypes = _OTHER_DTYPES if settings.thorough else _OTHER_DTYPES[:3]
+    return variant.kind != "dtype" or variant.call.tensors[0].dtype in dtypes
+
+
 def _axes_to_hide(variant: Variant, is_distinct: bool) -> list[Dimension]:
     call = variant.call
     if not call.tensors[0].shape or 0 not in call.data_inputs or variant.kind in ("tensor-argument", "dtype"):
         return []
     batch = next((axes for axes in call.dimensions if _BATCH in axes), (_BATCH,))
     others = [axes for axes in call.dimensions if _BATCH not in axes and axes[0][0] == 0]
-    together = tuple(axis for axes in others for axis in axes)
+    # An option such as a length or an axis may be compared with a size, and a flag or a word is not.
+    has_integer = any(type(value) in (int, list, tuple) for value in call.kwargs.values())
+    together = tuple(axis for axes in others for axis in axes if has_integer)
     return list(dict.fromkeys([batch, *(others if is_distinct else filter(None, [together]))]))
 
 

@@ -71,6 +71,9 @@ class Arbiter:
             answers = by_numpy[subject.index : subject.index + 1]
             if any(measure.agrees(answer, ours.values[subject]) for answer in answers):
                 continue
+            # A formula's NaN on an infinity may be its own inf - inf, which PyTorch's formula shares.
+            is_formula_on_infinity = judge and not judge.is_twin and trial.condition == "infinite"
+            answers = [each for each in answers if not (is_formula_on_infinity and np.isnan(each).any())]
             if any(measure.agrees(answer, theirs.values[subject]) for answer in answers):
                 self._report(trial, subject, "error", "by PyTorch and NumPy")
             else:
@@ -89,8 +92,7 @@ class Arbiter:
             seen = lab.reference(exact)
             if all(output.dtype not in ("float32", "complex64") for output in seen.outputs):
                 lab.hold(trial.of(exact).expecting(broken_slopes(lab, exact, seen, inputs, WRONG_GRADIENT)))
-        # Conventions differ on NaN, on the infinities and at a threshold, but not on a finite number.
-        elif self.oddity.is_scaled and self.agree(replace(program, call=self.oddity.ordinary)):
+        elif self.agree(replace(program, call=self.oddity.ordinary)):
             for subject in differing:
                 if _finite(self.theirs(program).values[subject]).all():
                     self._let_float64_decide(trial, subject)
