@@ -83,6 +83,11 @@ def test_the_script_of_an_index_far_before_a_tensor_dies_alone(tmp_path):
     assert run_script(finding.repro).returncode < 0
 
 
+def test_the_peer_judges_two_options_together(tmp_path):
+    report = probe(["paddle.nn.functional.cross_entropy"], checks=["peer"], out=tmp_path, jobs=1)
+    assert any("label_smoothing" in f.message and "ignore_index" in f.message for f in report.findings)
+
+
 def test_a_sparse_finding_names_the_sparse_kernel(report):
     assert [kernel.name for kernel in findings(report, "peer", "to_dense")[0].kernels] == ["coo_to_dense"]
 

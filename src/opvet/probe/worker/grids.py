@@ -15,7 +15,7 @@ from opvet.probe.worker.arguments import arguments_of
 _MOST_PAIRS = 60
 
 
-def option_pairs(operator: Operator) -> list[Call]:
+def option_pairs(operator: Operator, most_examples: int) -> list[Call]:
     """Each call with one option that runs, together with another that does."""
     varied = [v.call for v in operator.variants if v.kind in ("example", "option")]
     values: dict[str, tuple[str, Any]] = {
@@ -32,9 +32,9 @@ def option_pairs(operator: Operator) -> list[Call]:
         if first[0] != second[0]
     ]
     random.Random(operator.api).shuffle(pairs)
-    bases = [v.call for v in operator.variants if v.kind == "example"]
-    calls = [replace(base, kwargs={**base.kwargs, **pair}) for pair in pairs for base in bases[:2]]
-    return calls[: 2 * _MOST_PAIRS]
+    bases = [v.call for v in operator.variants if v.kind == "example"][:most_examples]
+    calls = [replace(base, kwargs={**base.kwargs, **pair}) for pair in pairs for base in bases]
+    return calls[: most_examples * _MOST_PAIRS]
 
 
 def other_sizes(call: Call, operator: Operator) -> Iterator[Call]:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _DTYPES = ("float32", "float64", "complex64", "int64")
-_MOST_EXAMPLES, _MOST_FORMS = 3, 2
+_MOST_EXAMPLES, _SWEPT_EXAMPLES, _MOST_FORMS = 3, 2, 2
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Peer(Check):
     def _around(self, operator: Operator, settings: Settings) -> Iterator[Case]:
         """The calls near those that discovery has found."""
         lead, forms = operator.program_of(operator.variants[0]), operator.distinct_variants()
-        for call in grids.option_pairs(operator):
+        for call in grids.option_pairs(operator, _MOST_EXAMPLES if settings.thorough else _SWEPT_EXAMPLES):
             yield Case(self, replace(lead, call=call, wrt=call.trainable_inputs if lead.wrt else ()))
         for program in (operator.program_of(v).forward for v in operator.variants if v.kind == "option"):
             for call in grids.other_sizes(program.call, operator):
