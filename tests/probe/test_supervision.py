@@ -18,7 +18,8 @@ from opvet.probe.engine.catalog import describe_build
 from opvet.probe.engine.supervisor import Worker
 from opvet.probe.model.settings import Settings
 
-SWEEP = ["--api", "paddle.*cat*", "--api", "paddle.unstack", "--check", "empty", "--check", "unused-output"]
+# None of these damages the heap. What such damage kills later depends on where a process was replaced.
+SWEEP = ["--api", "paddle.concat", "--api", "paddle.*stack", "--check", "empty", "--check", "unused-output"]
 
 
 @pytest.fixture(scope="module")
