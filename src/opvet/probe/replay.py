@@ -58,7 +58,7 @@ class Bench:
 
     def outcome(self, case: Case, *, fresh: bool = True) -> Outcome:
         api = case.program.call.api
-        if ":" not in api and not catalog.is_operator(self.build, api):
+        if not case.program.call.is_custom and not catalog.is_operator(self.build, api):
             return Outcome("not_run", table.why_not_probed(api) or "it has no such API")
         return run_case(self.worker, case, traced=fresh)
 

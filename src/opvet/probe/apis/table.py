@@ -10,7 +10,7 @@ import yaml
 
 from opvet.probe.apis.surfaces import chains, expanded, surface_calls, surface_of
 from opvet.probe.calls.notation import parse_call
-from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call, family, short_name
+from opvet.probe.model.call import DTYPES, FLOATING_DTYPES, Call, family, is_custom, short_name
 from opvet.probe.model.operator import Hints, Operator, Waiver
 
 DATA_FILE = Path(__file__).with_name("apis.yaml")
@@ -23,7 +23,7 @@ def _data() -> dict[str, Any]:
 
 def _matches(api: str, patterns: str | Iterable[str]) -> bool:
     """A pattern with a dot is for the full name; any other is for the short name or the family."""
-    if not api.startswith("paddle."):
+    if is_custom(api):
         return False
     for pattern in patterns.split() if isinstance(patterns, str) else patterns:
         names = [api] if "." in pattern else [short_name(api), family(api)]
@@ -109,7 +109,7 @@ def has_usable_examples(api: str) -> bool:
 
 def _numpy_name(api: str) -> str:
     """A candidate only: a worker checks that it means the same before relying on it."""
-    if not api.startswith("paddle.") or short_name(api) != family(api) or surface_of(api):
+    if is_custom(api) or short_name(api) != family(api) or surface_of(api):
         return ""
     if ".nn." in api or ".compat." in api:
         return ""

@@ -88,7 +88,7 @@ def released_ids(failure: Failure) -> set[str]:
 def sole_kernel(failure: Failure) -> str:
     """The one forward kernel that does the call's work, if there is one."""
     call = failure.case.program.call
-    if not call.api.startswith("paddle."):
+    if call.is_custom:
         return ""  # a user's op is not among the kernels, and is the first suspect
     working = set(without_plumbing(failure.launched))
     reductions = {"sum"} if call.kwargs.get("reduction") == "sum" else LOSS_REDUCTIONS

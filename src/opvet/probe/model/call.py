@@ -117,13 +117,15 @@ class Call(Storable):
 
     @cached_property
     def tensors(self) -> list[TensorSpec]:
-        return [
-            leaf for leaf in _leaves([self.args, list(self.kwargs.values())]) if isinstance(leaf, TensorSpec)
-        ]
+        return [part for part in _parts([self.args, *self.kwargs.values()]) if isinstance(part, TensorSpec)]
 
     @cached_property
     def size(self) -> int:
         return sum(spec.size for spec in self.tensors)
+
+    @property
+    def is_custom(self) -> bool:
+        return is_custom(self.api)
 
     @property
     def is_subscript(self) -> bool:
@@ -133,7 +135,7 @@ class Call(Storable):
     @cached_property
     def inner_calls(self) -> list[Inner]:
         """The innermost first."""
-        return list(_inner_calls([self.args, list(self.kwargs.values())]))
+        return [part for part in _parts([self.args, *self.kwargs.values()]) if isinstance(part, Inner)]
 
     @property
     def is_sparse(self) -> bool:
@@ -156,7 +158,7 @@ class Call(Storable):
     def is_method(self) -> bool:
         """Whether its API is looked up on its first argument."""
         owner = self.args[0].api if self.args and isinstance(self.args[0], Inner) else ""
-        return self.api.rpartition(".")[0] in ("paddle.Tensor", owner) and ":" not in self.api
+        return self.api.rpartition(".")[0] in ("paddle.Tensor", owner) and not self.is_custom
 
     @property
     def is_complex(self) -> bool:
@@ -225,7 +227,7 @@ class Call(Storable):
         """The smallest size that keeps every index, and every integer tensor's values, in range."""
         indices = [max(t.values or (t.high,)) for t in self.tensors if t.dtype in INTEGER_DTYPES]
         if self.is_subscript:
-            indices += [abs(leaf) for leaf in _leaves(self.args[1]) if type(leaf) is int]
+            indices += [abs(part) for part in _parts(self.args[1]) if type(part) is int]
         return int(max([0, *indices])) + 1
 
 
@@ -239,6 +241,11 @@ def family(api: str) -> str:
     return name if name.endswith("__") else name.removesuffix("_")
 
 
+def is_custom(api: str) -> bool:
+    """A user's own op is named `FILE.py:name`."""
+    return ":" in api
+
+
 def is_layer(api: str) -> bool:
     return bool(_LAYER.fullmatch(api))
 
@@ -248,26 +255,18 @@ def is_optimizer(api: str) -> bool:
 
 
 def holds_tensor(value: Any) -> bool:
-    return any(isinstance(leaf, TensorSpec) for leaf in _leaves(value))
+    return any(isinstance(part, TensorSpec) for part in _parts(value))
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _parts(value: Any) -> Iterator[Any]:
+    """All that it holds, without the lists. An inner call comes after its arguments."""
     if isinstance(value, (list, tuple)):
         for item in value:
-            yield from _leaves(item)
-    elif isinstance(value, Inner):
-        yield from _leaves([value.args, list(value.kwargs.values())])
-    else:
-        yield value
-
-
-def _inner_calls(value: Any) -> Iterator[Inner]:
-    if isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _inner_calls(item)
-    elif isinstance(value, Inner):
-        yield from _inner_calls([value.args, list(value.kwargs.values())])
-        yield value
+            yield from _parts(item)
+        return
+    if isinstance(value, Inner):
+        yield from _parts([value.args, *value.kwargs.values()])
+    yield value
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any], finish: Callable[[Inner], Any] | None = None) -> Any:

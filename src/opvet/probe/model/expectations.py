@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -193,6 +194,11 @@ class LacksOp(Expectation):
         if self.op not in seen.ops:
             return None
         return Violation((self,), f"{self.op} stays whole", "primitive ops in its place")
+
+
+def falls_short(seen: Observation, expect: Iterable[Expectation]) -> bool:
+    """Whether the program raised, or broke an expectation."""
+    return bool(seen.error) or any(expectation.violation(seen) for expectation in expect)
 
 
 def same_results(fault: str, wanted: list[Array], tolerance: float = TOLERANCE) -> list[Expectation]:

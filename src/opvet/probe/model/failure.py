@@ -66,6 +66,10 @@ class Failure(Storable):
         return self.case.program.call.api
 
     @property
+    def is_custom(self) -> bool:
+        return self.case.program.call.is_custom
+
+    @property
     def is_death(self) -> bool:
         return self.kind not in ("wrong", "raises")
 

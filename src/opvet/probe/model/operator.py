@@ -64,7 +64,7 @@ class Variant(Storable):
     @property
     def computes(self) -> bool:
         """False for a query such as `item`. Paddle does not list a custom op among its kernels."""
-        return bool(self.kernels) or not self.call.api.startswith("paddle.")
+        return bool(self.kernels) or self.call.is_custom
 
 
 @dataclass(frozen=True)

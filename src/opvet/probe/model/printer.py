@@ -50,7 +50,7 @@ class Printer:
     def __init__(self, program: Program, device: str) -> None:
         self.program, self.device, self.call = program, device, program.call
         self.synchronize = [] if device == "cpu" else ["paddle.device.synchronize()"]
-        own_op = short_name(self.call.api) if ":" in self.call.api else ""
+        own_op = short_name(self.call.api) if self.call.is_custom else ""
         self.function, *self.names = _free_names([own_op, *(spec.name for spec in self.call.tensors)])
         self.arguments = ["target", *self.names[1:]] if self.call.on_copy else self.names
 

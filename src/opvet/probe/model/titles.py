@@ -39,7 +39,7 @@ def title_of(failure: Failure, distinction: str = "") -> str:
     phrases = sorted(filter(None, said), key=lambda words: words.startswith("when "))
     if not phrases and len(failure.trial.program.wrt) > 1:
         phrases += filter(None, [gradient_words(failure)])
-    title = f"{short_name(failure.api) if ':' in failure.api else failure.api} {failure.fault}"
+    title = f"{short_name(failure.api) if failure.is_custom else failure.api} {failure.fault}"
     if links := failure.case.program.call.apis[1:]:
         phrases.insert(0, f"after {listed([short_name(api) for api in reversed(links)])}")
     last_opening = "when" if failure.fault.endswith("when decomposed") else ""

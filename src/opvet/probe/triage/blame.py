@@ -64,7 +64,7 @@ def _guilty_kernels(build: Build, failure: Failure, launches: dict[str, list[str
         grad_kernels = [f"{name}_grad" for name in forward if f"{name}_grad" in live]
         backward = without_plumbing(logged.get("backward") or grad_kernels)
         suspects = [name for name in backward if "_grad" in name] or backward or suspects
-    if not failure.api.startswith("paddle."):  # a user's C++ op is not in the registry
+    if failure.is_custom:  # a user's C++ op is not in the registry
         return tuple(dict.fromkeys(suspects))
     broke_off = failure.kind != "wrong" and failure.trial.program.static is None
     if broke_off and failure.op in live and without_plumbing([failure.op]):
@@ -96,13 +96,12 @@ def _is_misinferred(worker: Worker, failure: Failure, eager: Inspection) -> bool
 
 
 def _python_place(failure: Failure, seen: Inspection, launched: list[str]) -> Place | None:
-    is_users = not failure.api.startswith("paddle.")
     # Later stages raise in Paddle's machinery, whichever op is at fault.
-    if seen.raised_at and (is_users or (failure.stage == "forward" and not failure.is_decomposed)):
+    if seen.raised_at and (failure.is_custom or (failure.stage == "forward" and not failure.is_decomposed)):
         return seen.raised_at
     if failure.trial.program.to_static and seen.diverter:
         return seen.diverter
-    if is_users:
+    if failure.is_custom:
         return seen.definition
     at_fault = is_python_at_fault(failure, launched, reads_layout=seen.reads_layout)
     return (seen.delegate or seen.definition) if at_fault or has_skipped_kernel(failure, launched) else None

@@ -44,7 +44,7 @@ def culprits(atlas: Atlas, failure: Failure) -> list[Spot]:
     """None at all where the tree lacks the first suspect, since the second would pass for it."""
     failure = _from_words(failure) if failure.steps is not None else failure
     cause, guilty = failure.trial.cause, likeliest_first(failure)
-    if not failure.api.startswith("paddle.") or cause == "to_static":
+    if failure.is_custom or cause == "to_static":
         return []
     if cause in _SHARED_CAUSES:
         return _spots([atlas.defined_in(*_SHARED_CAUSES[cause])])

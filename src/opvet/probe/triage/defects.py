@@ -127,7 +127,7 @@ def _explains(known: _Profile, other: _Profile) -> bool:
         return False
     is_one_api = family(first.api) == family(second.api)
     # A user's op is its own first suspect, whichever kernels it launches.
-    if not is_one_api and not (first.api.startswith("paddle.") and second.api.startswith("paddle.")):
+    if not is_one_api and (first.is_custom or second.is_custom):
         return False
     if is_in_broadcast_loop(first) and is_in_broadcast_loop(second):
         return True
@@ -149,8 +149,7 @@ def _explains(known: _Profile, other: _Profile) -> bool:
 
 def _python_culprits(failure: Failure) -> set[Place]:
     """A user's op has its function as a place whatever is at fault, so only Paddle's own count."""
-    is_paddles = failure.api.startswith("paddle.")
-    return {place for place in failure.places if is_paddles and place.seen_by == "definition"}
+    return {place for place in failure.places if not failure.is_custom and place.seen_by == "definition"}
 
 
 def _mode(profile: _Profile) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opvet.findings import Impact, Severity
+from opvet.probe.model.call import is_custom
 from opvet.probe.model.case import ConditionKind
 from opvet.probe.model.expectations import Allocated, Present, Written
 from opvet.probe.model.failure import Failure
@@ -121,7 +122,7 @@ def harm(failure: Failure, apis: Sequence[str] = ()) -> tuple[int, ...]:
 def _rarity_of_api(api: str) -> int:
     """Models are made of layers and operators, less of other functions, and least of special packages."""
     module, _, name = api.rpartition(".")
-    if name.endswith("__") or not api.startswith("paddle."):
+    if name.endswith("__") or is_custom(api):
         return 0
     rarity = 0 if module.startswith("paddle.nn") else 3 if module in ("paddle", "paddle.Tensor") else 4
     return rarity + name.endswith("_")  # few models call an in-place form

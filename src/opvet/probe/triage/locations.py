@@ -41,6 +41,6 @@ def locations_of(failures: Sequence[Failure], tree: Path | None, device: str) ->
 
 def _spot(failure: Failure, place: Place, tree: Path | None) -> Spot:
     """A line of the installed Paddle's Python moves to the tree, if that has its function."""
-    is_paddles = failure.api.startswith("paddle.") and place.seen_by != "sanitizer"
+    is_paddles = not failure.is_custom and place.seen_by != "sanitizer"
     moved = python_spot(tree, place.path, place.function, place.source) if tree and is_paddles else None
     return moved or Spot(Path(place.path), place.line, place.function, place.source)

@@ -143,7 +143,7 @@ def _own_causes(finding: Finding, failures: dict[str, Failure]) -> list[str]:
 def _call_lines(run: Run) -> Iterator[str]:
     """Each finding's call, in PaddleAPITest's line format, where that can hold it."""
     for evidence in run.evidence():
-        if evidence.failure and evidence.failure.api.startswith("paddle."):
+        if evidence.failure and not evidence.failure.is_custom:
             with contextlib.suppress(OpvetError):
                 yield format_call(replace(evidence.failure.trial.program.call, api=evidence.failure.api))
 

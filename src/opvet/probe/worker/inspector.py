@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from typing import Any, Literal
 
+from opvet.probe.model.expectations import falls_short
 from opvet.probe.model.failure import Place
 from opvet.probe.model.inspection import INSPECTION_MARK, STAGE_MARK, Inspect, Inspection
 from opvet.probe.model.observation import Observation
@@ -58,7 +59,7 @@ def inspect_program(settings: Settings, notes: Notes, request: Inspect) -> None:
         delegate=_place(watch.delegate, "definition"),
         diverter=_place(watch.diverter, "definition"),
         shapes=tuple(seen.shapes),
-        passed=not seen.error and not any(expectation.violation(seen) for expectation in trial.expect),
+        passed=not falls_short(seen, trial.expect),
     )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient
-from opvet.probe.model.call import Call, family, short_name
+from opvet.probe.model.call import Call, family, is_custom, short_name
 from opvet.probe.model.program import Program
 from opvet.probe.worker.numpy_twin import numpy_answer
 from opvet.probe.worker.pools import attributes_of, pool_of
@@ -47,7 +47,7 @@ def judge_for(numpy_name: str, ordinary: Call, lab: Lab) -> NumPyJudge | None:
 
 
 def candidates(numpy_name: str, api: str) -> Iterator[NumPyJudge]:
-    name = family(api) if api.startswith("paddle.") else ""
+    name = "" if is_custom(api) else family(api)
     if numpy_name:
         yield NumPyJudge(partial(numpy_answer, numpy_name), is_twin=True)
     if rule := elementwise_rules().get(name):
@@ -65,7 +65,7 @@ def candidates(numpy_name: str, api: str) -> Iterator[NumPyJudge]:
 def rule_gradients(program: Program, shape: tuple[int, ...]) -> list[Array] | None:
     """By input, where an elementwise rule takes the call. `shape` is the result's."""
     call = program.call
-    if not call.api.startswith("paddle.") or not (rule := elementwise_rules().get(short_name(call.api))):
+    if call.is_custom or not (rule := elementwise_rules().get(short_name(call.api))):
         return None
     incoming = incoming_gradient(shape, "float64", program.backward.varied)
     try:

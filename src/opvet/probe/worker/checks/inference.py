@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import same_results
+from opvet.probe.model.expectations import falls_short, same_results
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Deployment, Program, Static
 from opvet.probe.model.settings import Settings
@@ -28,11 +28,8 @@ if TYPE_CHECKING:
 _FED_DTYPES = {"float32", "float64", "int64", "int32", "bool"}  # what the predictor takes and gives
 _COMPUTES_NOTHING = "the predictor refuses a model that computes nothing"
 _DEFAULT = Deployment()
-_OTHERS: tuple[Deployment, ...] = (
-    Deployment(passes=False),
-    Deployment(onednn=False),
-    Deployment(onednn=False, passes=False),
-)
+_SWEPT: tuple[Deployment, ...] = (Deployment(passes=False),)
+_OTHERS = (*_SWEPT, Deployment(onednn=False), Deployment(onednn=False, passes=False))
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class InPredictor(Check):
                 cls(if_onednn_has_it=not (settings.thorough or (is_first and variant.is_compound))), program
             )
             if is_first:
-                others = _OTHERS if settings.thorough else _OTHERS[:1]
+                others = _OTHERS if settings.thorough else _SWEPT
                 others += (Deployment(weights=False),) if len(variant.call.tensors) > 1 else ()
                 yield from (Case(cls(other, not settings.thorough), program) for other in others)
         for chain in operator.chains:
@@ -83,13 +80,13 @@ class InPredictor(Check):
         expect = same_results("gives a wrong result", eager.results)
         built = replace(program, static=Static(), outputs=eager.outputs)
         native = lab.attempt(built)
-        if native.error or any(expectation.violation(native) for expectation in expect):
+        if falls_short(native, expect):
             raise NotRun("it does not work as a static program")
         if set(native.ops) <= {"data"}:
             raise NotRun(_COMPUTES_NOTHING)
         trial = _trial(replace(built, static=Static(deployment=self.deployment))).expecting(expect)
         if _fails(trial, lab):
-            if any(_fails_alone(link, self.deployment, lab) for link in _heads(program.call)):
+            if program.call.inner_calls and _head_fails_alone(program.call, self.deployment, lab):
                 raise NotRun("the first operator of the chain fails alone")
             trial = _with_least_switched_on(trial, lab)
         if program.call.inner_calls:
@@ -134,24 +131,22 @@ def _cause_in_chain(call: Call) -> str:
 
 
 def _fails(trial: Trial, lab: Lab) -> bool:
-    seen = lab.observe(trial)
-    return bool(seen.error) or any(expectation.violation(seen) for expectation in trial.expect)
+    return falls_short(lab.observe(trial), trial.expect)
 
 
-def _heads(call: Call) -> list[Program]:
-    return [Program(Call(link.api, link.args, link.kwargs, call.seed)) for link in call.inner_calls[-1:]]
-
-
-def _fails_alone(head: Program, deployment: Deployment, lab: Lab) -> bool:
+def _head_fails_alone(chain: Call, deployment: Deployment, lab: Lab) -> bool:
+    link = chain.inner_calls[-1]
+    head = Program(Call(link.api, link.args, link.kwargs, chain.seed))
     eager = lab.reference(head)
     seen = lab.attempt(replace(head, static=Static(deployment=deployment), outputs=eager.outputs))
-    return bool(seen.error) or any(each.violation(seen) for each in same_results("", eager.results))
+    return falls_short(seen, same_results("", eager.results))
 
 
 def _with_least_switched_on(trial: Trial, lab: Lab) -> Trial:
     """So that a finding blames oneDNN only where it takes oneDNN."""
     deployment = trial.program.deployment
-    assert deployment is not None
+    if not (deployment and deployment.onednn):
+        return trial
     plainer = _trial(replace(trial.program, static=Static(deployment=replace(deployment, onednn=False))))
     plainer = plainer.expecting(trial.expect)
-    return plainer if deployment.onednn and _fails(plainer, lab) else trial
+    return plainer if _fails(plainer, lab) else trial

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from opvet.probe.model.call import Call, is_optimizer
+from opvet.probe.model.call import Call, is_custom, is_optimizer
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
 from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator, is_compound
@@ -54,7 +54,7 @@ class Peer(Check):
         own = [v for v in operator.own_variants() if v.kind != "dtype" or v.call.tensors[0].dtype in _DTYPES]
         yield from (Case(cls(), Program(v.call)) for v in own if not v.call.is_complex and dense_twin(v.call))
         dense = [v for v in own if not (v.call.is_sparse or v.call.kwargs.get("sparse"))]
-        if not dense or not operator.api.startswith("paddle.") or (operator.twin and not settings.thorough):
+        if not dense or is_custom(operator.api) or (operator.twin and not settings.thorough):
             return
         operator = replace(operator, variants=tuple(dense))
         examples = [operator.program_of(v).forward for v in dense if v.kind == "example"][:_MOST_EXAMPLES]

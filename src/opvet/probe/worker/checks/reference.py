@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient
-from opvet.probe.model.call import DTYPES, Call, TensorSpec, short_name
+from opvet.probe.model.call import DTYPES, Call, TensorSpec, is_custom, short_name
 from opvet.probe.model.case import Case, Check, Trial
 from opvet.probe.model.expectations import Equals, Expectation, HasShape, same_results
 from opvet.probe.model.observation import Observation, Subject
@@ -65,7 +65,7 @@ class Reference(Check):
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
-        name = short_name(operator.api) if operator.api.startswith("paddle.") else ""
+        name = "" if is_custom(operator.api) else short_name(operator.api)
         chance = random.Random(f"{operator.api} {settings.seed}")
         if pool := pool_of(operator.api, operator.parameters):
             for _ in range(_DRAWS):

@@ -78,8 +78,7 @@ class SecondGradient(Check):
             return
         lab.hold(replace(trial, expect=shapes, when=""))
         # Paddle raises for an op of its own that has none, and gives None for a custom op.
-        is_custom = not program.call.api.startswith("paddle.")
-        if not second.starts_from(seen.outputs) or (is_custom and not seen.gradients):
+        if not second.starts_from(seen.outputs) or (program.call.is_custom and not seen.gradients):
             raise NotRun("it has no second gradient")
         if broken := broken_slopes(lab, second, seen, program.wrt, "gives a wrong second gradient"):
             if broken_slopes(lab, program, first, program.wrt, ""):

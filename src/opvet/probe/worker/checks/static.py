@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING
 
 from opvet.probe.model.call import Dimension, short_name
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import Expectation, HasDtype, HasShape, same_gradients, same_results
+from opvet.probe.model.expectations import (
+    Expectation,
+    HasDtype,
+    HasShape,
+    falls_short,
+    same_gradients,
+    same_results,
+)
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import FORWARD, Program, Static
@@ -28,7 +35,8 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _BATCH = (0, 0)
-_OTHER_DTYPES = ("float64", "complex64", "int64", "int32")
+_SWEPT_DTYPES = ("float64", "complex64", "int64")
+_OTHER_DTYPES = (*_SWEPT_DTYPES, "int32")
 
 
 @dataclass(frozen=True)
@@ -83,8 +91,7 @@ class AsStatic(Check):
             self._judge_backward(trial, program, eager, lab)
 
     def _require_sound(self, trial: Trial, eager: Observation, lab: Lab) -> None:
-        fixed = lab.attempt(trial.program)
-        if fixed.error or any(expectation.violation(fixed) for expectation in _results(eager)):
+        if falls_short(lab.attempt(trial.program), _results(eager)):
             raise NotRun("it does not work as a static program of fixed shape")
 
     def _holds_forward(self, trial: Trial, eager: Observation, lab: Lab) -> bool:
@@ -130,7 +137,7 @@ class AsStatic(Check):
 
 def _is_promised(program: Program, lab: Lab) -> bool:
     """That it can be built. A custom op may be for eager mode alone, and Paddle 2's PIR has gaps."""
-    return program.call.api.startswith("paddle.") and lab.has_static_programs()
+    return not program.call.is_custom and lab.has_static_programs()
 
 
 def _is_right(program: Program, index: int, lab: Lab) -> bool:
@@ -144,7 +151,7 @@ def _is_worth_building(
     """A sweep takes one dtype of each kind, and only the forms of an operator such as `+`."""
     if operator.is_wrapper and not settings.thorough:
         return variant in forms
-    dtypes = _OTHER_DTYPES if settings.thorough else _OTHER_DTYPES[:3]
+    dtypes = _OTHER_DTYPES if settings.thorough else _SWEPT_DTYPES
     return variant.kind != "dtype" or variant.call.tensors[0].dtype in dtypes
 
 
