@@ -63,7 +63,7 @@ def resume_or_start(
         **more,
     }
     stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
-    identity = digest([facts, stamps, catalog.own_fingerprint()])
+    identity = digest([facts, stamps, selection.references, catalog.own_fingerprint()])
     for path in reversed(run_files(out)):
         with contextlib.suppress(OpvetError):  # a file that cannot be opened is not ours to resume
             with Run.open(path) as earlier:

@@ -15,7 +15,7 @@ from opvet.cores import usable_cores
 from opvet.errors import OpvetError
 from opvet.findings import Report, save_report
 from opvet.findings.phrases import DEFAULT_OUT
-from opvet.probe.custom import CustomOp
+from opvet.probe.custom import CustomOp, require_examples_run
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job, Result
@@ -113,6 +113,7 @@ def probe(
     is_focused = choice.is_explicit or bool(files)
     custom = [call for op in ops for call in op.calls]
     selection = Selection(apis, [Path(path) for path in calls], custom, shard)
+    selection.references = {call.api: op.reference for op in ops for call in op.calls if op.reference}
     settings = Settings(
         checks=_chosen_checks(checks, replay=bool(calls)),
         python=str(python or "") if scheduler else str(Interpreter(python).executable),
@@ -121,7 +122,8 @@ def probe(
         timeout=timeout,
         max_memory=max_memory,
         thorough=bool(apis or ops) or is_focused,
-        files=tuple(dict.fromkeys(op.file for op in ops)),
+        files=tuple(dict.fromkeys(file for op in ops for file in op.files)),
+        folder=str(Path.cwd()) if ops else "",
         logs_kernels=is_focused,
         peer=str(peer or "") if scheduler or not peer else checked_peer(peer),
     )
@@ -133,6 +135,7 @@ def probe(
             )
         pool = plain_pool = stack.enter_context(contextlib.closing(_open_pool(settings, jobs, scheduler)))
         build = plain = _describe(pool, settings)
+        pool.run(require_examples_run, ops, lambda _: None)
         facts: dict[str, Any] = {}
         if patch:
             settings = patch.applied_to(settings)

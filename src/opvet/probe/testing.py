@@ -2,11 +2,13 @@
 
 import shutil
 import tempfile
+import warnings
 
 from opvet.findings import Severity, render
 from opvet.findings.formats import Format
 from opvet.probe.custom import CustomOp
 from opvet.probe.run import NothingRan, StrPath, probe
+from opvet.probe.triage.summary import mostly_not_run
 
 
 def assert_sound(
@@ -17,6 +19,8 @@ def assert_sound(
     out: StrPath | None = None,
 ) -> None:
     """Fail the test on an error or a warning from `checks` (default: all), and skip it if no case could run.
+
+    It warns of each check that left out most of its cases. An example that does not run is an error.
 
     The op runs in other processes, so a crash fails this test alone. Repro scripts go under `out`;
     by default, in a temporary folder that is kept when the test fails.
@@ -38,3 +42,7 @@ def assert_sound(
             shutil.rmtree(folder, ignore_errors=True)
     if failed:
         pytest.fail(render(report, Format.TEXT), pytrace=False)
+    if lines := mostly_not_run(report.summary):
+        warnings.warn(
+            "\n  ".join(["opvet passed the op, but some checks were mostly not run:", *lines]), stacklevel=2
+        )

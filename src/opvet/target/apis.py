@@ -41,11 +41,18 @@ def resolve(api: str) -> Any:
     """`paddle.a.b`, or `FILE.py:name` for a user's own op. Raises AttributeError where there is none."""
     if ":" in api:
         path, _, name = api.rpartition(":")
-        return getattr(load_file(path), name)
+        return reduce(getattr, name.split("."), load_file(path))
     found = reduce(_member, api.split(".")[1:], paddle)
     if isinstance(found, property) or (api.startswith("paddle.Tensor.") and not callable(found)):
         return lambda tensor: getattr(tensor, api.rpartition(".")[2])
     return found
+
+
+def exists(api: str) -> bool:
+    try:
+        return callable(resolve(api))
+    except AttributeError:
+        return False
 
 
 def _member(owner: Any, name: str) -> Any:
@@ -61,7 +68,10 @@ def load_file(path: str) -> Any:
     sys.path.insert(0, str(Path(path).parent))
     with Path(path).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # importing may build the op, which two workers must not do at once
-        return importlib.import_module(Path(path).stem)
+        module = importlib.import_module(Path(path).stem)
+    if Path(getattr(module, "__file__", None) or "").resolve() != Path(path).resolve():
+        raise ImportError(f"{path} has the name of another module, {module.__name__}; rename the file")
+    return module
 
 
 def python_paths(api: str) -> tuple[str, ...]:

@@ -13,6 +13,9 @@ _DECLARED_LIMIT = re.compile(r"Unimplemented|not (yet )?(implemented|support)|n'
 _OPERATOR_SOURCE = re.compile(r"\(at (paddle/phi/(?:kernels|infermeta)/\S+):\d+\)$")
 # Such as "CUDA error(9)", "Hip error(1)", "XPU Runtime Error", "CustomDevice error", and Thrust's wording.
 DEVICE_ERROR = r"(\(External\)|ExternalError:)\s+(\w+ ){1,2}[eE]rror\b|\b(cuda|hip)Error[A-Z]"
+# Of a custom op in a static program.
+NO_INFER_FUNCTION = "without setting the Infer"
+NO_OPTIONAL_GRADIENT = "couldn't find custom output for name"
 # How Paddle says that an API, a dtype or an argument is for eager mode alone.
 STATIC_LIMIT = (
     r"(?i)dygraph|dynamic (graph )?mode|static (graph )?mode|data type of|expected_dtype|is not registered"
@@ -44,6 +47,12 @@ def error_summary(error: BaseException) -> str:
     text = " ".join(re.split(r"\s*\[Hint:|\s*\(at \S+:\d+\)", text)[0].split())
     text = text if len(text) <= _LONGEST_SUMMARY else text[: _LONGEST_SUMMARY - 3] + "..."
     return f"{type(error).__name__}: {text}" + (f" (at {place[-1]})" if place else "")
+
+
+def uncaught_error(log: str) -> str:
+    """The message of a C++ exception that has aborted the process."""
+    found = re.findall(r"terminate called after throwing .*\n *what\(\): +(.*)", log)
+    return re.split(r"\s*\(at \S+:\d+\)", found[-1])[0] if found else ""
 
 
 def is_device_error(error: BaseException) -> bool:

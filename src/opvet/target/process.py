@@ -69,6 +69,22 @@ def enter(device: str) -> range:
     return guarded if guarded and eager.tensor_of(np.zeros(1)).data_ptr() in guarded else range(0)
 
 
+@contextlib.contextmanager
+def as_started_in(folder: str) -> Iterator[None]:
+    """For a user's file, which may name its sources by relative paths, and start a compiler."""
+    scratch, preloaded = Path.cwd(), os.environ.get("LD_PRELOAD")
+    if preloaded:
+        os.environ["LD_PRELOAD"] = preloaded.replace(f"./{memory.GUARD_LIBRARY}", "")
+    with contextlib.suppress(OSError):  # another machine of a cluster may lack it
+        os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(scratch)
+        if preloaded:
+            os.environ["LD_PRELOAD"] = preloaded
+
+
 def die_quietly() -> None:
     """From now on a crash prints no stack. Finding its symbols costs five times what a new process does."""
     paddle.disable_signal_handler()

@@ -16,7 +16,7 @@ from opvet.cli.audited import with_audit
 from opvet.cli.output import SourceOption, probing_command
 from opvet.findings import Report, save_report
 from opvet.findings.phrases import DEFAULT_OUT
-from opvet.probe import CHECKS, Progress, probe
+from opvet.probe import CHECKS, CustomOp, Progress, probe
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY
 from opvet.probe.run import PAGE
 
@@ -76,6 +76,17 @@ def command(
     peer: Annotated[
         str | None, typer.Option(metavar="EXE", help="A Python that has PyTorch, for the peer check.")
     ] = None,
+    op: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Check your own op: the Python file that loads it.")
+    ] = None,
+    example: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CALL", help="A call of --op, such as 'relu(float32[3, 40])'. Repeatable."),
+    ] = None,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The function that judges --op. Default: NAME_reference, if any."),
+    ] = None,
 ) -> Report:
     """Run a Paddle build's operators, and report those that crash or compute wrongly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -86,6 +97,7 @@ def command(
                 checks=check or (),
                 python=python,
                 calls=calls or (),
+                ops=_ops(op, example or [], reference),
                 device=device,
                 jobs=jobs,
                 out=out,
@@ -110,6 +122,12 @@ def command(
     if audited.findings != report.findings:
         save_report(audited, out / PAGE)
     return audited
+
+
+def _ops(file: Path | None, examples: list[str], reference: str | None) -> list[CustomOp]:
+    if file is None and (examples or reference):
+        raise OpvetError("--example and --reference need --op FILE, the Python file that loads the op")
+    return [CustomOp(file, *examples, reference=reference)] if file else []
 
 
 def _bytes(text: str) -> int:

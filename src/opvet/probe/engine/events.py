@@ -17,6 +17,7 @@ class Job:
     replay: bool = False
     done: frozenset[str] = frozenset()  # the keys of cases that an interrupted run finished
     plain_programs: tuple[Program, ...] = ()  # those that run on the build without the patch
+    reference: str = ""  # the one that a custom op's author has named
 
 
 @dataclass(frozen=True)

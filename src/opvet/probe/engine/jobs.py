@@ -24,6 +24,7 @@ class Selection:
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
     only: frozenset[str] | None = None  # the usual names of the APIs that launch the chosen kernels
     plain_programs: dict[str, tuple[Program, ...]] = field(default_factory=dict)  # by API, in a patch's trial
+    references: dict[str, str] = field(default_factory=dict)  # by custom op
     line_count: int = 0  # the lines that gave a job, in any shard
     bad_count: int = 0
     bad_lines: list[str] = field(default_factory=list)
@@ -50,7 +51,8 @@ class Selection:
 
     def _all_jobs(self, build: Build) -> Iterator[Job]:
         for api in dict.fromkeys(call.api for call in self.custom):
-            yield Job(api, (api,), tuple(call for call in self.custom if call.api == api))
+            calls = tuple(call for call in self.custom if call.api == api)
+            yield Job(api, (api,), calls, reference=self.references.get(api, ""))
         if self.calls:
             yield from self._line_jobs(build)
         elif self.apis or self.only or not self.custom:

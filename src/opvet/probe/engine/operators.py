@@ -137,11 +137,19 @@ class Search:
             self._worker.refresh()
 
     def discover(
-        self, api: str, recorded: list[Call], supplied: list[Call], *, twin: str = "", vary: bool = True
+        self,
+        api: str,
+        recorded: list[Call],
+        supplied: list[Call],
+        *,
+        twin: str = "",
+        vary: bool = True,
+        reference: str = "",
     ) -> Operator:
         """Ask until no attempt kills the worker, each time without the attempts that did."""
         operator, hints = table.blank_operator(api, twin), table.hints(api, twin, vary=vary)
-        operator = replace(operator, fatal=tuple(f for f in self._fatal if f.program.call.api == api))
+        known = tuple(fatal for fatal in self._fatal if fatal.program.call.api == api)
+        operator = replace(operator, fatal=known, reference=reference)
         for _ in range(_MOST_DEATHS):
             try:
                 return self._worker.ask(Discover(operator, hints, recorded, supplied))

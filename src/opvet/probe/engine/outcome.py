@@ -14,7 +14,7 @@ from opvet.probe.model.program import Program
 from opvet.probe.model.requests import RunCase
 from opvet.probe.model.settings import NEEDS_MEMORY, NEEDS_NAMING, NEEDS_TIME
 from opvet.target.memory import Side
-from opvet.target.messages import Crash, read_crash
+from opvet.target.messages import NO_INFER_FUNCTION, Crash, read_crash, uncaught_error
 from opvet.target.sanitizer import lines_of, read_report
 
 _MOST_TRIES = 5
@@ -76,7 +76,8 @@ def fatal_of(death: Death) -> Fatal | None:
     trial = death.note.trial
     if trial is None or death.kind == "killed":
         return None
-    return Fatal(trial.program, trial.when, Ending(death.kind, death.detail, death.step))
+    thrown = uncaught_error(death.log) if trial.program.call.is_custom else ""
+    return Fatal(trial.program, trial.when, Ending(death.kind, death.detail, death.step, thrown))
 
 
 def outcome_of_death(
@@ -92,6 +93,11 @@ def outcome_of_death(
         return Outcome("not_run", slow if ending.kind == "hang" else NEEDS_MEMORY)
     if ending.kind in BY_LIMIT and trial.may_exhaust:
         return Outcome("not_run", NEEDS_TIME if ending.kind == "hang" else NEEDS_MEMORY)
+    # Paddle does not catch an error of a custom op's shape inference, so an abort is its way to refuse.
+    if NO_INFER_FUNCTION in ending.thrown:
+        return Outcome("not_run", "a static program needs its InferShape and InferDtype functions")
+    if ending.thrown and ending.step.stage == "forward" and _may_refuse_to_build(trial.program):
+        return Outcome("refused", ending.thrown)
     step = ending.step
     failure = Failure(
         case,
@@ -106,5 +112,12 @@ def outcome_of_death(
         crash.op,
         overrun,
         places=places,
+        thrown=ending.thrown,
     )
     return Outcome("failed", failure.fault, failure)
+
+
+def _may_refuse_to_build(program: Program) -> bool:
+    """With a huge size, or with one that is unknown and is not the batch."""
+    static = program.static
+    return static is not None and (bool(program.shapes) or any(axis for _, axis in static.unknown))

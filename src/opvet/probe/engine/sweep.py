@@ -212,7 +212,8 @@ def _gist(death: Failure) -> tuple[object, ...]:
 
 def _seeded(operator: Operator, seed: int) -> Operator:
     variants = (replace(v, call=replace(v.call, seed=seed)) for v in operator.variants)
-    return replace(operator, variants=tuple(variants), fatal=())
+    widths = (replace(program, call=replace(program.call, seed=seed)) for program in operator.widths)
+    return replace(operator, variants=tuple(variants), widths=tuple(widths), fatal=())
 
 
 def _operator(worker: Worker, build: Build, job: Job) -> Operator:
@@ -220,7 +221,9 @@ def _operator(worker: Worker, build: Build, job: Job) -> Operator:
         return operator_for(worker, build, job.names)
     api = job.calls[0].api
     twin = api[:-1] if family(api) != short_name(api) else ""
-    return Search(worker).discover(api, [], list(job.calls), twin=twin, vary=not job.replay)
+    return Search(worker).discover(
+        api, [], list(job.calls), twin=twin, vary=not job.replay, reference=job.reference
+    )
 
 
 def _why_not_replayed(worker: Worker, build: Build, call: Call) -> str:

@@ -70,7 +70,7 @@ def assertion(expectation: kinds.Expectation, value: Spelling) -> str:
         if expectation.mirrored:
             said = f"({said} + np.conj({value.array}{list(expectation.mirror)}))"
         said += f".{expectation.part}" if expectation.part else ""
-        return _close(said, f"{expectation.slope:.5g}", kinds.SLOPE_TOLERANCE, kinds.TOLERANCE)
+        return _close(said, f"{expectation.slope:.5g}", expectation.rtol, expectation.atol)
     if isinstance(expectation, kinds.HasShape):
         return f"assert {_shape_test(expectation, f'{value.name}.shape')}, {value.name}.shape"
     if isinstance(expectation, kinds.HasDtype):

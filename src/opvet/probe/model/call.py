@@ -43,6 +43,7 @@ class TensorSpec(Storable):
     form: str = ""  # a precondition that arrays.py establishes, such as "positive-definite"
     name: str = "x"
     strides: tuple[int, ...] | None = None  # in elements, as a call file has recorded them
+    overwritten: bool = False  # a custom op works in place on it, so the op gets a clone
 
     @property
     def size(self) -> int:
@@ -114,6 +115,7 @@ class Call(Storable):
     on_copy: bool = False  # work on a clone of the first tensor, as an in-place op must to have a gradient
     reseed: bool = False  # seed Paddle first, so that a random op repeats itself
     densified: bool = False  # its result is sparse, and is taken with `to_dense`
+    is_recorded: bool = False  # a user's script has made it
 
     @cached_property
     def tensors(self) -> list[TensorSpec]:
@@ -126,6 +128,11 @@ class Call(Storable):
     @property
     def is_custom(self) -> bool:
         return is_custom(self.api)
+
+    @property
+    def is_users(self) -> bool:
+        """Its shapes and dtypes are those that a user cares about."""
+        return self.is_custom or self.is_recorded
 
     @property
     def is_subscript(self) -> bool:
@@ -167,6 +174,10 @@ class Call(Storable):
     @property
     def has_empty_input(self) -> bool:
         return any(spec.size == 0 for spec in self.tensors)
+
+    @property
+    def cloned_inputs(self) -> list[int]:
+        return [i for i, spec in enumerate(self.tensors) if spec.overwritten or (i == 0 and self.on_copy)]
 
     @property
     def trainable_inputs(self) -> tuple[int, ...]:

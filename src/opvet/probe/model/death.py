@@ -28,6 +28,7 @@ class Ending(Storable):
     kind: DeathKind
     detail: str
     step: Milestone
+    thrown: str = ""  # the uncaught error, where a custom op has aborted it with one
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,11 @@ class Written(Expectation):
             return None
         if first.array.tobytes() == second.array.tobytes():
             return None
-        happened = f"{first.array.ravel()[:3]} or {second.array.ravel()[:3]}, by what fresh memory held"
+        ones, others = first.array.ravel(), second.array.ravel()
+        # Their sizes can differ too.
+        start = int(np.argmax((ones != others) & (ones == ones))) if ones.size == others.size else 0
+        where = f" from {list(_index(start, first.array.shape))} on" if start else ""
+        happened = f"{ones[start:][:3]} or {others[start:][:3]}{where}, by what fresh memory held"
         return Violation((self,), happened, "defined values or a Python error")
 
 
@@ -160,6 +164,9 @@ class HasSlope(Expectation):
     slope: float
     part: Literal["", "real", "imag"] = ""  # of a complex element
     mirrored: bool = False
+    rtol: float = SLOPE_TOLERANCE
+    atol: float = TOLERANCE
+    source: str = "by finite differences"
 
     @property
     def mirror(self) -> Index:
@@ -169,11 +176,11 @@ class HasSlope(Expectation):
         assert value.array is not None
         total = value.array[self.at] + (np.conj(value.array[self.mirror]) if self.mirrored else 0)
         said = total.imag if self.part == "imag" else total.real
-        if np.isclose(said, self.slope, SLOPE_TOLERANCE, TOLERANCE):
+        if np.isclose(said, self.slope, self.rtol, self.atol):
             return None
         where = f"element {list(self.at)}" + (f".{self.part}" if self.part else "")
         where += " with its mirror image" if self.mirrored else ""
-        return Violation((self,), f"{said:.5g} for {where}", f"{self.slope:.5g}, by finite differences")
+        return Violation((self,), f"{said:.5g} for {where}", f"{self.slope:.5g}, {self.source}")
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ class Failure(Storable):
     stack: tuple[str, ...] = ()  # the C++ functions that it died or raised in, the outermost first
     method: str = ""  # the last C++ method of a tensor that the API called
     misinferred: bool = False  # its wrong shape is declared before any kernel runs
+    thrown: str = ""  # as `Ending.thrown`
     # Only from a run of format 1, whose trial has the call alone: what was done to it, in words.
     steps: str | None = None
 

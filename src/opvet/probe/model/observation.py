@@ -34,6 +34,14 @@ class StageError:
     killed: bool = False  # it was not run, being known to kill the process
 
 
+@dataclass(frozen=True)
+class CompiledUse:
+    """Which inputs a custom op's C++ declares so."""
+
+    overwritten: tuple[int, ...]
+    optional: tuple[int, ...]
+
+
 @dataclass
 class Observation:
     """It holds what was reached before `error`, if there was one."""
@@ -45,6 +53,7 @@ class Observation:
     forward_ops: tuple[str, ...] = ()  # of a static program, before any decomposition
     ops: tuple[str, ...] = ()  # of a static program, in the end
     was_decomposed: bool = False  # its forward step
+    compiled: CompiledUse | None = None  # where a custom op has run C++ of its own, eagerly
     again: Observation | None = None  # a second run, on memory that held other bytes
 
     @property

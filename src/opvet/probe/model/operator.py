@@ -17,7 +17,8 @@ _PLUMBING_KERNELS = frozenset(
     ("assign", "cast", "full", "full_like", "reshape", "shape", "shape64", "squeeze", "unsqueeze")
 )
 # "example", or what was changed. An integer becomes a "tensor-argument", and a real number a "scalar-tensor".
-VariantKind = Literal["example", "shape", "option", "tensor-argument", "scalar-tensor", "dtype"]
+# A custom op's example is cut down to be varied, and is then kept as "given" too.
+VariantKind = Literal["example", "given", "shape", "option", "tensor-argument", "scalar-tensor", "dtype"]
 
 
 def without_plumbing(kernels: Iterable[str]) -> list[str]:
@@ -95,6 +96,9 @@ class Operator(Storable):
     arbitrary_phase: tuple[int, ...] = ()  # outputs that are defined only up to a sign or a phase
     numpy: str = ""  # NumPy's function of the same meaning, if any
     chains: tuple[Call, ...] = ()  # those with it that the predictor may fuse
+    is_compiled: bool = False  # a custom op in C++, whose arguments pass through Paddle's binding
+    widths: tuple[Program, ...] = ()  # a custom op at sizes around block widths; none has been run
+    reference: str = ""  # its author's function of the same meaning, as `FILE.py:name`
 
     def paired_variants(self, settings: Settings) -> list[Variant]:
         """Those on which conditions are tried in pairs: the first of each form.

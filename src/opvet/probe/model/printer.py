@@ -23,7 +23,7 @@ from opvet.probe.model.source import arguments_text, expression, filled, literal
 _RESERVED = re.compile(
     r"np|paddle|atexit|ctypes|os|re|resource|signal|subprocess|sys|tempfile|all|complex|int|len|list|open|range|zip"
     r"|self|unittest|outs?|target|feed|got|seen|filler|error|function|host|layer|optimizer|parameter|table|k|folder|config"
-    r"|predictor|executor|slice|(incoming|magnitude)\d+|\w+_(base|values|grad)"
+    r"|predictor|executor|slice|(incoming|magnitude)\d+|\w+_(base|values|grad|copy)"
 )
 _MOST_OUTPUTS_READ = 8
 _MOST_ELEMENTS_COPIED = 1_000_000
@@ -52,7 +52,10 @@ class Printer:
         self.synchronize = [] if device == "cpu" else ["paddle.device.synchronize()"]
         own_op = short_name(self.call.api) if self.call.is_custom else ""
         self.function, *self.names = _free_names([own_op, *(spec.name for spec in self.call.tensors)])
-        self.arguments = ["target", *self.names[1:]] if self.call.on_copy else self.names
+        cloned = self.call.cloned_inputs
+        self.arguments = [f"{name}_copy" if i in cloned else name for i, name in enumerate(self.names)]
+        if self.call.on_copy:
+            self.arguments[0] = "target"
 
     def setting(self) -> list[str]:
         """What is switched on before the first step."""
@@ -77,11 +80,13 @@ class Printer:
     def _at(self, path: tuple[int, ...] | None) -> str:
         return self.arguments[0] if path is None else "out" + "".join(f"[{index}]" for index in path)
 
+    def _cloning(self) -> list[str]:
+        return [f"{self.arguments[i]} = {self.names[i]}.clone()" for i in self.call.cloned_inputs]
+
     def _forward(self, statement: str) -> Iterator[str]:
         if self.call.reseed:
             yield f"paddle.seed({self.call.seed})"
-        if self.call.on_copy:
-            yield f"target = {self.names[0]}.clone()"
+        yield from self._cloning()
         if amp := self.program.amp:
             options = f'level="{amp.level}", dtype="{amp.dtype}"' + (
                 "" if amp.promote else ", use_promote=False"
@@ -148,6 +153,7 @@ class EagerPrinter(Printer):
     def _calling(self) -> Iterator[str]:
         if self.program.to_static:
             names = ", ".join(self.arguments)
+            yield from self._cloning()
             yield f"def function({names}):"
             if self.program.returns:
                 yield f"    return {self._expression()}"
@@ -211,12 +217,12 @@ class EagerPrinter(Printer):
                 base = f"paddle.to_tensor({_base_source('gradient.numpy()', backward.layout)})"
                 view = _view_source(base, backward.layout, len(output.shape))
                 yield f"{self.output(k)}.register_hook(lambda gradient: {view})"
-            if 0 in output.shape or backward.only not in (None, k):
+            if 0 in output.shape or backward.starts_from_zeros(k):
                 incoming.append(f'paddle.zeros({list(output.shape)}, "{output.dtype}")')
             else:
                 values = incoming_values(output.shape, output.dtype, backward.varied)
                 incoming.append(f'paddle.to_tensor({values}, "{output.dtype}")')
-        given = backward.varied or backward.pad
+        given = backward.gives_gradients
         if len(used) == 1:
             yield f"{self.output(used[0])}.backward({incoming[0] if given else ''})"
         elif used:

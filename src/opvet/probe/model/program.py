@@ -79,6 +79,15 @@ class Backward(Storable):
     pad: bool = False  # the other outputs take part, with a gradient of zeros
     varied: bool = True  # or the incoming gradient is all ones
     layout: Layout | None = None  # the incoming gradient is such a view
+    zeroed: tuple[int, ...] = ()  # these outputs take part with a gradient of zeros
+
+    @property
+    def gives_gradients(self) -> bool:
+        """Or Paddle starts from ones by itself."""
+        return self.varied or self.pad or bool(self.zeroed)
+
+    def starts_from_zeros(self, output: int) -> bool:
+        return self.only not in (None, output) or output in self.zeroed
 
 
 @dataclass(frozen=True)
@@ -103,8 +112,13 @@ class Program(Storable):
 
     @property
     def huge(self) -> bool:
-        """Then its memory is not poisoned, which would touch every page, and it may honestly hit a limit."""
+        """Then it may honestly hit a limit."""
         return bool(self.shapes) or self.call.size > _HUGE_SIZE
+
+    @property
+    def can_be_poisoned(self) -> bool:
+        """Poison touches every page, which is worth that only for a call at its user's own size."""
+        return not self.huge or (self.call.is_users and not self.shapes)
 
     @cached_property
     def forward(self) -> Program:

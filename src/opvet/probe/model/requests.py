@@ -84,6 +84,14 @@ class Discover(WorkerRequest[Operator]):
 
 
 @dataclass(frozen=True)
+class TryExample(WorkerRequest[str]):
+    """Gives the reason, if a custom op's example does not run as it is given, or its reference does not."""
+
+    call: Call
+    reference: str  # by default, the one that is named after the op, if its file has one
+
+
+@dataclass(frozen=True)
 class Finished(Storable):
     key: str
     rule: str

@@ -12,7 +12,7 @@ from pathlib import Path
 from string import Template
 
 from opvet.probe.model.assertions import assertion
-from opvet.probe.model.call import is_custom, short_name
+from opvet.probe.model.call import is_custom
 from opvet.probe.model.case import Aids
 from opvet.probe.model.expectations import LacksOp, Present, Written
 from opvet.probe.model.failure import Failure
@@ -185,7 +185,8 @@ def _fill(byte: str) -> str:
 def _own_op(api: str, alias: str) -> list[str]:
     if not is_custom(api):
         return []
-    path, name = Path(api.rpartition(":")[0]), short_name(api)
+    file, _, name = api.rpartition(":")
+    path = Path(file)
     return [f"sys.path.insert(0, {str(path.parent)!r})", f"{alias} = __import__({path.stem!r}).{name}"]
 
 

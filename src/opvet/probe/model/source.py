@@ -62,7 +62,7 @@ def _leaf_literal(value: Any) -> str:
 
 def describe(call: Call) -> str:
     """As calls/notation.py reads it."""
-    return expression(call, [_tensor_text(spec) for spec in call.tensors], lambda api: api)
+    return expression(call, [_tensor_text(spec) for spec in call.tensors], lambda api: api.rpartition(":")[2])
 
 
 def describe_steps(program: Program) -> str:
@@ -109,6 +109,8 @@ def _describe_backward(program: Program, names: list[str]) -> str:
     backward, words = program.backward, []
     if backward.only is not None:
         words.append(f"through output {backward.only} only")
+    if backward.zeroed:
+        words.append(f"with no gradient for output {listed(list(map(str, backward.zeroed)))}")
     if backward.layout:
         words.append(f"from {_with_article(backward.layout)} gradient")
     if program.frozen:

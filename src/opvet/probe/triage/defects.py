@@ -129,6 +129,8 @@ def _explains(known: _Profile, other: _Profile) -> bool:
     # A user's op is its own first suspect, whichever kernels it launches.
     if not is_one_api and (first.is_custom or second.is_custom):
         return False
+    if first.is_custom and first.needs_poison and second.needs_poison:
+        return known.conditions == other.conditions  # the reference, too, sees what was never written
     if is_in_broadcast_loop(first) and is_in_broadcast_loop(second):
         return True
     if not is_one_api and _needs_its_own_input(other, known):

@@ -92,7 +92,12 @@ def _ways_to_show(worker: Worker, build: Build, failure: Failure) -> Iterator[tu
         if failure.overrun
         else [(failure, replace(plain, poison=failure.needs_poison and described.poisons))]
     )
-    if described.poisons and not failure.overrun and not program.huge and worker.settings.device == "cpu":
+    if (
+        described.poisons
+        and not failure.overrun
+        and program.can_be_poisoned
+        and worker.settings.device == "cpu"
+    ):
         attempts.append((failure, replace(plain, poison=True)))
     if failure.kind == "signal" and described.guarded:
         attempts.append((failure, replace(plain, guard_pages=failure.overrun or "end")))

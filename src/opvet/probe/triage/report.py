@@ -191,6 +191,7 @@ def details_of(failure: Failure, apis: list[str]) -> dict[str, str]:
     details = {
         "call": ", ".join(filter(None, [describe(program.call), failure.steps or describe_steps(program)])),
         "happened": " ".join(filter(None, [failure.happened, _place(failure)])),
+        "error": failure.thrown,
         "expected": failure.expected,
         "also": listing([api for api in apis if api != failure.api], _NAMES_SHOWN),
     }

@@ -21,7 +21,8 @@ _SMALL = 2  # size 1 broadcasts, which changes what a call means
 def can_shrink(failure: Failure) -> bool:
     program = failure.trial.program
     is_only_built = program.static is not None and not program.static.runs
-    is_slow = failure.kind in (*BY_LIMIT, "device") or (program.huge and not is_only_built)
+    is_vast = program.huge and not (is_only_built or (program.call.is_users and not program.shapes))
+    is_slow = failure.kind in (*BY_LIMIT, "device") or is_vast
     return failure.recurs and not is_slow and failure.severity != "note"  # a note is about the op
 
 

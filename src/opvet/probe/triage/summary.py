@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from opvet.findings import Finding, Gap, GapKind, Severity
 from opvet.findings.phrases import plural
 from opvet.probe.engine.store import Run
+from opvet.probe.model.call import is_custom, short_name
 from opvet.probe.model.failure import STATUSES
 from opvet.probe.model.settings import NEEDS_PEER, REPLAY
 from opvet.registry.roles import named_backward
@@ -26,6 +27,7 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
     cases: Counter[str] = Counter()
     reasons: dict[str, Counter[str]] = {"refused": Counter(), "not_run": Counter()}
     cells: dict[str, dict[str, dict[str, Any]]] = {}
+    skipped: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     query = f"""SELECT api, rule, {_STATUS} AS shown, status, min(reason), count(*) FROM cases
         WHERE status != 'not_applicable' GROUP BY api, rule, shown, status, substr(reason, 1, 60)"""
     for api, check, status, stored, reason, count in run.query(query):
@@ -37,7 +39,9 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
         if _weight(status) > _weight(cell["status"]):
             cell.update(status=status, reason=reason)
         cell["cases"] += count
-        if status != "not_run":
+        if status == "not_run":
+            skipped[api, check][reason] += count
+        else:
             cell["ran"] += count
     problems = dict(run.query("SELECT api, min(problem) FROM jobs GROUP BY api ORDER BY api").fetchall())
     matrix = {api: _row(cells.get(api, {}), settings["checks"], problem) for api, problem in problems.items()}
@@ -54,6 +58,17 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
         "cases": {status: cases[status] for status in STATUSES},
         "reasons": {status: dict(counts.most_common(_REASONS_KEPT)) for status, counts in reasons.items()},
         "uncovered": {api: problem for api, problem in problems.items() if problem},
+        "mostly_not_run": [
+            {
+                "api": api,
+                "check": check,
+                "reason": why.most_common(1)[0][0],
+                "cases": cell["cases"],
+                "ran": cell["ran"],
+            }
+            for (api, check), why in skipped.items()
+            if is_custom(api) and (cell := cells[api][check])["ran"] < why.total()
+        ],
         "bad_lines": run.fact("bad_lines") or {"count": 0, "first": []},
         "memory_poisoned": build["poisons"] and settings["device"] == "cpu",
         "guard_pages": build.get("guarded", False),
@@ -127,6 +142,15 @@ def _general(status: str, reason: str) -> str:
     return " ".join(filter(None, kind.groups())) if kind else reason
 
 
+def mostly_not_run(summary: Mapping[str, Any]) -> list[str]:
+    """A line for each check that has left out most of its cases for a custom op."""
+    return [
+        f"{each['check']} ran {each['ran']} of {plural(each['cases'], 'case')} "
+        f"for {short_name(each['api'])}: {each['reason']}"
+        for each in summary["mostly_not_run"]
+    ]
+
+
 def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
     def counts(numbers: dict[str, int]) -> str:
         return ", ".join(f"{numbers[status]} {status.replace('_', ' ')}" for status in STATUSES)
@@ -142,6 +166,7 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
             yield f"    {count:>6} {label.replace('_', ' ')}: {reason}"
         if len(reasons) > _REASONS_SHOWN:
             yield f"           and {len(reasons) - _REASONS_SHOWN} more reasons, which --format json lists"
+    yield from (f"  {line}" for line in mostly_not_run(summary))
     if kernels := summary.get("kernels"):
         forward = f"{kernels['forward']['reached']} of the {kernels['forward']['registered']} forward ones"
         launched = f"{kernels['reached']} of {kernels['registered']} launched, {forward}"

@@ -46,8 +46,9 @@ class Discovery:
                 self._add_shapes()
             bases = sorted(self._variants, key=_richness, reverse=True)
             self._add_options(bases)
-            self._add_tensor_arguments()
-            self._add_scalar_tensors()
+            if not self._operator.is_compiled:  # whose attributes are never tensors
+                self._add_tensor_arguments()
+                self._add_scalar_tensors()
             self._add_dtypes()
         return self._result(problem)
 

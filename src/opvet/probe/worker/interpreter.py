@@ -24,11 +24,11 @@ from opvet.probe.model.call import (
     STATIC_SET_ITEM,
     is_layer,
 )
-from opvet.probe.model.observation import Observation, StageError, Subject, Value
+from opvet.probe.model.observation import CompiledUse, Observation, StageError, Subject, Value
 from opvet.probe.model.program import Layout, Output, Program, Stage
 from opvet.probe.worker.invocation import invoke
 from opvet.reference.precision import round_to_dtype
-from opvet.target import compat, eager, memory, static
+from opvet.target import compat, custom_ops, eager, memory, static
 from opvet.target.messages import SPARSE_MARK, DeviceFault, error_summary, is_device_error
 from opvet.target.sparse import sparse_kernels
 
@@ -97,14 +97,29 @@ class Execution:
         outputs = [by_path[path] for path in derivative.paths]
         return eager.flattened(eager.gradients_of_squares(outputs, [inputs[i] for i in derivative.inputs]))
 
+    def _watched_forward(self, inputs: list[Any]) -> dict[Any, Any]:
+        def places(tensors: list[Any]) -> tuple[int, ...]:
+            return tuple(i for i, own in enumerate(inputs) if any(own is tensor for tensor in tensors))
+
+        with custom_ops.launches() as launches:
+            by_path = self._forward(inputs)
+        if launches:
+            self._seen.compiled = CompiledUse(
+                places([tensor for launch in launches for tensor in launch.overwritten]),
+                places([tensor for launch in launches for tensor in launch.optional]),
+            )
+        return by_path
+
     def _results_of_call(self, inputs: list[Any]) -> dict[Any, Any]:
         program, call = self._program, self._call
         if program.static and call.api == SET_ITEM:
             call = replace(call, api=STATIC_SET_ITEM)
         if call.reseed:
             eager.seed(call.seed)
-        if call.on_copy:
-            inputs = [inputs[0].clone(), *inputs[1:]]
+        if (program.static or program.to_static) and any(t.overwritten and not t.shape for t in call.tensors):
+            raise TypeError("Paddle takes a 0-D target of a custom op for a missing one, and would abort")
+        cloned = call.cloned_inputs
+        inputs = [tensor.clone() if i in cloned else tensor for i, tensor in enumerate(inputs)]
         if program.to_static:
 
             def function(*tensors: Any) -> Any:
@@ -135,7 +150,7 @@ class Execution:
         with memory.measured(self._footprint) if self._footprint else _NOTHING:
             self._enter("forward")
             eager.forget_launched_kernels()
-            by_path = self._forward(inputs)
+            by_path = self._watched_forward(inputs) if self._call.is_custom else self._forward(inputs)
             self._seen.kernels = self._launched()
             outputs = self._outputs(by_path)
             self._enter("results")
@@ -194,9 +209,9 @@ class Execution:
             output = self._seen.outputs[k]
             if layout := backward.layout:  # backward() would copy a view; a hook hands it on as it is
                 tensor.register_hook(lambda gradient, layout=layout: _as_view(gradient, layout))
-            if backward.varied or backward.pad:
+            if backward.gives_gradients:
                 values = incoming_gradient(output.shape, output.dtype, backward.varied)
-                is_padding = backward.only not in (None, k)
+                is_padding = backward.starts_from_zeros(k)
                 incoming.append(eager.gradient_for(tensor, np.zeros_like(values) if is_padding else values))
         eager.backward(list(outputs.values()), incoming or None)
 

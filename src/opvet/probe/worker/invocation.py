@@ -24,8 +24,8 @@ from opvet.target.apis import resolve
 
 def invoke(call: Call, tensors: Sequence[Any]) -> Any:
     args, kwargs = call.fill(list(tensors))
-    args = map_leaves(args, _live, _result_of)
-    kwargs = {name: map_leaves(value, _live, _result_of) for name, value in kwargs.items()}
+    args = map_leaves(args, live, _result_of)
+    kwargs = {name: map_leaves(value, live, _result_of) for name, value in kwargs.items()}
     if call.is_sparse:
         eager.forget_launched_kernels()  # making a sparse tensor checks its indices with dense kernels
     if call.is_method:
@@ -46,7 +46,7 @@ def _result_of(inner: Inner) -> Any:
     return resolve(inner.api)(*inner.args, **inner.kwargs)
 
 
-def _live(value: Any) -> Any:
+def live(value: Any) -> Any:
     if isinstance(value, CurrentPlace):
         return eager.current_place()
     return eager.live_dtype(value.name) if isinstance(value, DType) else value

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from opvet.probe.model.arrays import Array
+from opvet.probe.model.call import Call
 from opvet.probe.model.case import Case, NotRun, Trial
 from opvet.probe.model.expectations import Written
 from opvet.probe.model.failure import Failure, Outcome, fault_of
@@ -18,6 +19,7 @@ from opvet.probe.model.program import Program, Stage
 from opvet.probe.model.settings import NEEDS_PEER, Settings
 from opvet.probe.worker.interpreter import Execution
 from opvet.probe.worker.notes import Notes
+from opvet.probe.worker.own_reference import reference_results
 from opvet.probe.worker.peer.line import PeerLine
 from opvet.probe.worker.waivers import why_waived
 from opvet.target import compat, memory, process
@@ -115,6 +117,11 @@ class Lab:
             )
         return self._kept[question.text]
 
+    def ask_reference(self, reference: str, call: Call, arrays: Sequence[Array]) -> list[Array]:
+        """What the function of a custom op's author gives. The op is not blamed if that dies."""
+        self._notes.announce(case=self._case)
+        return reference_results(reference, call, arrays)
+
     def footprint(self, program: Program) -> memory.Footprint | None:
         """What a run costs. None where it raises."""
         if not memory.can_measure():
@@ -130,14 +137,8 @@ class Lab:
     def hold(self, trial: Trial) -> Observation:
         """End the case as failed unless the trial holds. After a refusal, the observation has its error."""
         if any(expectation.subject.kind in ("input", "base") for expectation in trial.expect):
-            seen = self._run(trial, own=True, reads_inputs=True)
-        else:
-            seen = self.observe(trial)
-        if seen.error:
-            self._judge_error(trial, seen, seen.error)
-        else:
-            self._judge_values(trial, seen)
-        return seen
+            return self._judged(trial, self._run(trial, own=True, reads_inputs=True))
+        return self._judged(trial, self.observe(trial))
 
     def insist(self, trial: Trial) -> None:
         """As `hold`, but not even a declared limit excuses an error."""
@@ -145,6 +146,20 @@ class Lab:
         if error := seen.error:
             fault = fault_of("raises", error.stage)
             raise self._failed(trial.expecting(()), seen, error.stage, fault, error.summary, trial.expected)
+
+    def hold_written(self, trial: Trial) -> Observation:
+        """As `hold`, for a trial whose results and gradients must not depend on what fresh memory held."""
+        seen = self.observe(trial)
+        faults = {"result": "returns uninitialised memory", "gradient": "leaves a gradient uninitialised"}
+        written = [Written(faults[subject.kind], subject) for subject in seen.values]
+        return self._judged(trial.expecting([*trial.expect, *written]), seen)
+
+    def _judged(self, trial: Trial, seen: Observation) -> Observation:
+        if seen.error:
+            self._judge_error(trial, seen, seen.error)
+        else:
+            self._judge_values(trial, seen)
+        return seen
 
     def _judge_error(self, trial: Trial, seen: Observation, error: StageError) -> None:
         if reason := _why_no_inputs(error):
@@ -198,7 +213,11 @@ class Lab:
 
     def _depends_on_filler(self, trial: Trial, seen: Observation) -> bool:
         subject = trial.expect[0].subject
-        if trial.program.huge or subject not in seen.values or seen.values[subject].array is None:
+        if (
+            not trial.program.can_be_poisoned
+            or subject not in seen.values
+            or seen.values[subject].array is None
+        ):
             return False
         again = seen.again or self._run(trial, own=True, filler=memory.OTHER_POISON)
         return Written("", subject).violation(replace(seen, again=again)) is not None
@@ -229,8 +248,9 @@ class Lab:
         if self._case is None:  # in discovery, each program stands alone
             self._launched = ()
         self._notes.announce(replace(trial, expect=()) if trial.expect else trial, self._case, own=own)
-        memory.fill_fresh_memory(memory.UNTOUCHED if trial.program.huge else filler)
         program, on_device = trial.program, self.settings.device != "cpu"
+        is_poisoned = program.can_be_poisoned if own else not program.huge
+        memory.fill_fresh_memory(filler if is_poisoned else memory.UNTOUCHED)
         # A static program is slow to run twice, and the eager run before it has shown what it is made of.
         is_logged = bool(program.static and program.static.runs) and self._is_new(program, self._launched)
         with process.kernels_logged() if is_logged else contextlib.nullcontext():

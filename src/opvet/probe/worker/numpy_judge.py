@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 class NumPyJudge:
     compute: Callable[[Call], list[Array]]
     is_twin: bool  # NumPy's own function, which works in the call's dtype; the others work in float64
+    name: str = "NumPy"
 
     def answer(self, call: Call) -> list[Array] | None:
         try:

@@ -10,6 +10,7 @@ import numpy as np
 
 from opvet.probe.model.arrays import Array
 from opvet.probe.model.call import FLOATING_DTYPES, Call, Dimension
+from opvet.probe.model.observation import CompiledUse
 from opvet.probe.model.operator import Variant, VariantKind
 from opvet.probe.model.program import RESIZED, Program
 from opvet.probe.worker.lab import Lab
@@ -34,6 +35,14 @@ class Observer:
             self.problem = seen.error.summary if seen.error else "its result is not a few dense tensors"
             return None
         return seen.results
+
+    def refuses(self, call: Call) -> bool:
+        """With a Python error. A call that kills the process has been accepted."""
+        error = self._lab.attempt(Program(call)).error
+        return error is not None and not error.killed
+
+    def compiled_use(self, call: Call) -> CompiledUse | None:
+        return self._lab.attempt(Program(call)).compiled
 
     def gives_sparse(self, call: Call) -> bool:
         if not (call.is_sparse or "sparse" in call.api):

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from opvet.probe.model import requests
+from opvet.probe.model.call import is_custom
 from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.inspection import Inspect
@@ -18,6 +19,7 @@ from opvet.probe.model.operator import Operator
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.checks import checks_by_name
 from opvet.probe.worker.checks.replay import Replay
+from opvet.probe.worker.custom_discovery import CustomDiscovery, why_example_fails
 from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.examples import run_examples
 from opvet.probe.worker.inspector import inspect_program
@@ -38,7 +40,8 @@ def load(settings: Settings) -> None:
     """Do once what every process would otherwise repeat. Selects no device, so forking stays safe."""
     process.quieten()
     for path in settings.files:
-        apis.load_file(path)
+        with process.as_started_in(settings.folder):
+            apis.load_file(path)
     if settings.device == "cpu":
         compat.kernel_names()
         compat.onednn_kernels()
@@ -67,6 +70,7 @@ class Tasks:
             requests.Describe: self._describe,
             requests.FindMentions: lambda request: likely_launchers(request.apis, request.kernels),
             requests.RunExamples: self._run_examples,
+            requests.TryExample: self._try_example,
             requests.Discover: self._discover,
             requests.RunChecks: self._run_checks,
             requests.RunCase: self._run_case,
@@ -117,13 +121,16 @@ class Tasks:
         memory.use_guard_pages(None)  # an overrun here would only cost the later examples
         run_examples(request.api, request.names, self._stream)
 
+    def _try_example(self, request: requests.TryExample) -> str:
+        process.die_quietly()
+        return why_example_fails(request.call, request.reference, self._lab(request.call.api))
+
     def _discover(self, request: requests.Discover) -> Operator:
         process.die_quietly()
         fatal = [fatal.program for fatal in request.operator.fatal]
         lab = self._lab(request.operator.api, fatal=fatal)
-        return Discovery(request.operator, request.hints, Observer(lab)).run(
-            request.recorded, request.supplied
-        )
+        kind = CustomDiscovery if is_custom(request.operator.api) else Discovery
+        return kind(request.operator, request.hints, Observer(lab)).run(request.recorded, request.supplied)
 
     def _run_checks(self, request: requests.RunChecks) -> None:
         process.die_quietly()
@@ -168,7 +175,7 @@ class Tasks:
         memory.use_guard_pages(request.guarded_side)
         # Zeros are what hides a fault best, so a script that fails on them needs no luck.
         filler = memory.POISON if request.guarded_side else memory.ZEROS
-        memory.fill_fresh_memory(memory.UNTOUCHED if request.trial.program.huge else filler)
+        memory.fill_fresh_memory(filler if request.trial.program.can_be_poisoned else memory.UNTOUCHED)
         os.environ["GLIBC_TUNABLES"] = memory.NO_THREAD_CACHE  # this process fills memory with no restart
         try:
             with contextlib.suppress(SystemExit):

@@ -46,6 +46,8 @@ class Composite(Check):
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         if operator.is_wrapper and (operator.in_place or not settings.thorough):
             return  # a static program holds the ops of the API that it wraps
+        if operator.is_compiled:
+            return  # Paddle never decomposes a custom op
         counts: Counter[tuple[object, ...]] = Counter()
         leads: dict[tuple[object, ...], Program] = {}
         for variant in operator.variants:

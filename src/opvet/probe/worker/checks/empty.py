@@ -187,6 +187,8 @@ def _judge_backward(trial: Trial, wanted: list[int] | None, lab: Lab) -> None:
     used = [seen.outputs[k] for k in program.starts_from(seen.outputs)]
     for i in wanted if used and not seen.error else ():
         gradient, spec = Subject("gradient", i), program.call.tensors[i]
+        if program.call.is_custom and not spec.size and gradient not in seen.values:
+            continue  # Paddle drops the empty gradient of a custom op's optional input
         expect = [
             Present("gives no gradient", gradient),
             HasShape("gives a misshapen gradient", gradient, spec.shape),

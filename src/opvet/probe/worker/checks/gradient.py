@@ -6,6 +6,10 @@ scalar argument as a tensor that wants one. A slope counts only where four one-s
 kinks and ties raise no alarm. A symmetric input is moved symmetrically, and an output of arbitrary sign or
 phase is judged by its magnitude. An input that never gets a gradient, such as a label, is left alone.
 
+A custom op also runs at sizes around block widths, and must write all of its results and gradients. Its
+gradient, and that of a script's call, is taken in the call's own dtype. The differences use float64 if
+forward takes that, and otherwise steps that suit the precision.
+
 A call that kills the process with no check's condition added is reported here too.
 
 Remedy: correct the grad kernel. Any of its outputs may be null, dividing the result by an input is wrong at
@@ -16,15 +20,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from opvet.probe.model import conditions
+from opvet.probe.model.call import is_custom
 from opvet.probe.model.case import Case, Check, NotRun, Trial
-from opvet.probe.model.expectations import HasShape, Present, same_gradients
-from opvet.probe.model.observation import Subject
+from opvet.probe.model.expectations import Present, same_gradients
 from opvet.probe.model.operator import Operator
-from opvet.probe.model.program import ANY_STAGE, ROUNDS_TO_DIE, Program
+from opvet.probe.model.program import ANY_STAGE, FORWARD, ROUNDS_TO_DIE, Program
 from opvet.probe.model.settings import Settings
+from opvet.probe.worker.given_gradient import (
+    incoming_gradients,
+    own_sum,
+    right_shapes,
+    saved_statistics,
+    wrong_slopes,
+)
 from opvet.probe.worker.slopes import broken_slopes, with_zeros
 
 if TYPE_CHECKING:
@@ -39,10 +50,17 @@ class Gradient(Check):
     rank = 50
 
     at_zero: bool = False
+    # In float64, or as it is given. The other two only say what a custom op's cases leave out.
+    ask: Literal["double", "given", "statistics", "no width"] = "double"
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
+        is_own = is_custom(operator.api)
+        if is_own:
+            yield from cls._plan_as_given(operator)
         for variant in operator.variants:
+            if is_own and not variant.call.is_complex:
+                continue
             call = variant.call.in_double
             if not variant.differentiable or not call.trainable_inputs:
                 continue
@@ -56,7 +74,52 @@ class Gradient(Check):
                 Case(cls(), p) for p in conditions.with_some_frozen(replace(program, wrt=variant.gradients))
             )
 
+    @classmethod
+    def _plan_as_given(cls, operator: Operator) -> Iterator[Case]:
+        given = cls(ask="given")
+        for variant in operator.variants:
+            call = variant.call
+            if call.is_complex or (variant.kind == "dtype" and not variant.gradients):
+                continue  # a missing grad kernel is for grad-dtype to report
+            program = Program(call, call.trainable_inputs if variant.differentiable else ())
+            yield Case(given, program)
+            if variant.gradients and variant.kind != "dtype":
+                yield Case(replace(given, at_zero=True), program)
+                yield from (Case(given, each) for each in conditions.with_some_frozen(variant.program))
+        yield from (Case(given, each) for each in operator.widths if not each.call.is_complex)
+        for variant in operator.variants[:1]:
+            yield Case(cls(ask="statistics"), variant.program)
+            if not operator.widths:
+                yield Case(cls(ask="no width"), variant.program)
+
     def examine(self, program: Program, lab: Lab) -> None:
+        if self.ask == "no width":
+            raise NotRun("no size of its example could be changed; give more examples")
+        if self.ask == "statistics":
+            if program.wrt and (saved := saved_statistics(program, lab)):
+                raise NotRun(f"backward ignores output {saved[0]}, which is taken for a saved statistic")
+        elif self.ask == "double":
+            self._examine_in_double(program, lab)
+        else:
+            self._examine_as_given(program, lab)
+
+    def _examine_as_given(self, program: Program, lab: Lab) -> None:
+        when = "at zero" if self.at_zero else ""
+        if self.at_zero:
+            program = replace(program, call=with_zeros(program.call))
+        if program.call.is_custom:  # for a script's call, `replay` asks this
+            rounds = 1 if lab.guarded or program.huge else ROUNDS_TO_DIE
+            forward = Trial(replace(program.forward, rounds=rounds), may_refuse=FORWARD, when=when)
+            if lab.hold_written(forward).error or not program.wrt:
+                return
+            zeroed = saved_statistics(program, lab)
+            program = replace(program, backward=replace(program.backward, zeroed=zeroed))
+        trial = Trial(program, right_shapes(program), when=when, expected="a gradient")
+        seen = lab.hold_written(trial) if program.call.is_custom else lab.hold(trial)
+        if not seen.error and incoming_gradients(program, seen):
+            lab.hold(trial.expecting(wrong_slopes(program, seen, own_sum(program, seen, lab), lab)))
+
+    def _examine_in_double(self, program: Program, lab: Lab) -> None:
         if not (lab.guarded or self.at_zero or program.frozen or program.call.is_complex):
             # Without guard pages, a write past the end of a buffer kills only when that memory is used again.
             lab.hold(Trial(replace(program.forward, rounds=ROUNDS_TO_DIE), may_refuse=ANY_STAGE))
@@ -66,11 +129,9 @@ class Gradient(Check):
             program = replace(program, call=with_zeros(program.call))
         if any(output.dtype in _COARSE for output in lab.reference(program.forward).outputs):
             raise NotRun("its result is too coarse for finite differences")
-        shapes = [
-            HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
-            for i in program.wrt
-        ]
-        trial = Trial(program, shapes, when="at zero" if self.at_zero else "", expected="a gradient")
+        trial = Trial(
+            program, right_shapes(program), when="at zero" if self.at_zero else "", expected="a gradient"
+        )
         seen = lab.hold(trial)
         if seen.error:
             return

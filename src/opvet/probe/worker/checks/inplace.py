@@ -57,7 +57,8 @@ class InPlace(Check):
                 yield from (Case(cls("twin", operator.twin), each) for each in [program, *more])
             if variant.outputs[0].shape != call.tensors[0].shape:
                 continue  # it changes the shape, and writes nothing
-            for layout in LAYOUTS if variant.kind != "dtype" else ():
+            # Paddle hands a C++ custom op a contiguous copy of a view.
+            for layout in LAYOUTS if variant.kind != "dtype" and not operator.is_compiled else ():
                 if conditions.differs_as_view(layout, call.tensors[0].shape):
                     yield Case(cls("view", layout=layout), program.forward)
             if turn == 0:

@@ -6,6 +6,9 @@ and over index expressions that mix slices, None, lists, masks and tensors, whic
 Elementwise operators run on real and complex input. A pool whose last window lies wholly in the padding has
 no right value, so there only the shape is judged, and backward need only be safe.
 
+A custom op is judged by its author's reference, if it has one: on its examples, on their variations and at
+sizes around block widths. Finite differences of the reference judge its gradient.
+
 Remedy: compare with the function in `opvet.reference`.
 """
 
@@ -20,9 +23,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opvet.probe.model import conditions
 from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient
 from opvet.probe.model.call import DTYPES, Call, TensorSpec, is_custom, short_name
-from opvet.probe.model.case import Case, Check, Trial
+from opvet.probe.model.case import Case, Check, NotRun, Trial
 from opvet.probe.model.expectations import Equals, Expectation, HasShape, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
@@ -30,6 +34,7 @@ from opvet.probe.model.program import FORWARD, Program
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.indexing import draw_indexing, feature_of, places_of
 from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
+from opvet.probe.worker.reference_judge import ReferenceJudge
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
 from opvet.reference.lookup import elementwise_rules
 from opvet.reference.pooling import pool_backward, pool_forward, pool_indices
@@ -62,10 +67,15 @@ class Reference(Check):
     rule_name: str = ""  # of an elementwise op
     slicing: dict[str, Any] | None = None  # the attributes of a slice; with neither, it is a pool
     indexing: bool = False  # or a drawn index expression
+    function: str = ""  # or a custom op, with this reference
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
-        name = "" if is_custom(operator.api) else short_name(operator.api)
+        if is_custom(operator.api):
+            programs = _own_programs(operator) if operator.reference else [operator.variants[0].program]
+            yield from (Case(cls(function=operator.reference), program) for program in programs)
+            return
+        name = short_name(operator.api)
         chance = random.Random(f"{operator.api} {settings.seed}")
         if pool := pool_of(operator.api, operator.parameters):
             for _ in range(_DRAWS):
@@ -85,7 +95,11 @@ class Reference(Check):
                     yield Case(cls(name), variant.program)
 
     def examine(self, program: Program, lab: Lab) -> None:
-        if self.indexing:
+        if program.call.is_custom:
+            if not self.function:
+                raise NotRun("it has no reference, so nothing judges its formula")
+            ReferenceJudge(self.function, lab).judge(program)
+        elif self.indexing:
             _judge_indexing(program, lab)
         elif self.slicing is not None:
             _judge_slice(program, self.slicing, lab)
@@ -93,6 +107,17 @@ class Reference(Check):
             _judge_pool(program, pool, lab)
         else:
             _judge_elementwise(program, self.rule_name, lab)
+
+
+def _own_programs(operator: Operator) -> Iterator[Program]:
+    for variant in operator.variants:
+        if variant.kind == "dtype" and not any(spec.floating for spec in variant.call.tensors):
+            continue  # a reference for reals seldom rounds as integers do
+        yield variant.program
+        if variant.kind in ("example", "given"):
+            yield from conditions.with_some_frozen(variant.program)
+            yield from (conditions.resized(variant.program, axes, 0) for axes in variant.call.dimensions)
+    yield from operator.widths
 
 
 def _draw_slice(api: str, dtype: str, chance: random.Random) -> tuple[Call, dict[str, Any]]:

@@ -1,9 +1,9 @@
 """The gradient of a gradient fails, or disagrees with finite differences of the first gradient.
 
-Each call runs in float64, with its broadcast forms, and with each input as the only one that wants a gradient
-and as the only one that is frozen. The first gradient is that of the squared sum of the result, as in a
-gradient penalty. An op that says it has no second gradient is not at fault, and where the first gradient is
-wrong, `gradient` reports that.
+Each call runs in float64, or a custom op's in its own dtype: with its broadcast forms, and with each input as
+the only one that wants a gradient and as the only one that is frozen. The first gradient is that of the
+squared sum of the result, as in a gradient penalty. An op that says it has no second gradient is not at
+fault, and where the first gradient is wrong, `gradient` reports that.
 
 Remedy: correct the double grad kernel or its composite rule. Any of its inputs and outputs may be null, and a
 broadcast operand's gradient must be summed back to its shape.
@@ -17,12 +17,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
+from opvet.probe.model.call import is_custom
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import HasShape
-from opvet.probe.model.observation import Subject
+from opvet.probe.model.expectations import Expectation, HasShape
+from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Derivative, Program
 from opvet.probe.model.settings import Settings
+from opvet.probe.worker.given_gradient import own_sum, wrong_slopes
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.target.messages import NO_SECOND_GRADIENT
 
@@ -42,7 +44,7 @@ class SecondGradient(Check):
             return
         for variant in operator.variants:
             if variant.gradients and variant.kind != "dtype" and not variant.call.is_complex:
-                program = variant.program.in_double
+                program = variant.program if is_custom(operator.api) else variant.program.in_double
                 frozen = conditions.with_some_frozen(program) if variant.is_basic else []
                 yield from (Case(cls(), each) for each in [program, *frozen])
 
@@ -50,7 +52,8 @@ class SecondGradient(Check):
         require_repeatable(program)
         first = lab.reference(program)
         outputs = [output for output in first.outputs if output.differentiable]
-        if {output.dtype for output in outputs} != {"float64"} or not program.wrt:
+        is_precise = {output.dtype for output in outputs} == {"float64"}
+        if not (program.wrt and outputs and (is_precise or program.call.is_custom)):
             return
         second = replace(
             program, derivative=Derivative(program.wrt, tuple(output.path for output in outputs))
@@ -80,10 +83,17 @@ class SecondGradient(Check):
         # Paddle raises for an op of its own that has none, and gives None for a custom op.
         if not second.starts_from(seen.outputs) or (program.call.is_custom and not seen.gradients):
             raise NotRun("it has no second gradient")
-        if broken := broken_slopes(lab, second, seen, program.wrt, "gives a wrong second gradient"):
-            if broken_slopes(lab, program, first, program.wrt, ""):
+        if broken := _broken(second, seen, lab):
+            if _broken(program, first, lab):
                 raise NotRun("its first gradient is wrong")
             lab.hold(replace(trial, expect=broken, when=""))
+
+
+def _broken(program: Program, seen: Observation, lab: Lab) -> list[Expectation]:
+    fault = "gives a wrong second gradient"
+    if program.call.is_custom:
+        return wrong_slopes(program, seen, own_sum(program, seen, lab), lab, fault)
+    return broken_slopes(lab, program, seen, program.wrt, fault)
 
 
 def _lacks_one(second: Program, lab: Lab) -> bool:

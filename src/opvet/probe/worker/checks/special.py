@@ -34,6 +34,7 @@ from opvet.probe.worker.arguments import Argument, arguments_of
 from opvet.probe.worker.differences import WRONG_GRADIENT, WRONG_RESULT, Measure, is_elementwise
 from opvet.probe.worker.long_sums import LENGTHS, sums_accurately
 from opvet.probe.worker.numpy_judge import NumPyJudge, judge_for, rule_gradients
+from opvet.probe.worker.reference_judge import ReferenceJudge
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.probe.worker.specials import Oddity, in_float64, special_integers, special_reals, with_values
 from opvet.reference.lookup import elementwise_rules
@@ -56,6 +57,7 @@ class Special(Check):
     numpy: str = ""
     axes: Dimension = ()  # of a long sum
     scalar: tuple[str, int | None] | None = None  # the argument that is carried; by default, the inputs
+    reference: str = ""  # of a custom op
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -74,7 +76,9 @@ class Special(Check):
         for variant in forms if settings.thorough else forms[:_MOST_FORMS]:
             program = operator.program_of(variant)
             for oddity, call in special_reals(variant.call, operator):
-                yield Case(cls("values", oddity, operator.numpy), replace(program, call=call))
+                reference = "" if oddity.is_extreme else operator.reference
+                check = cls("values", oddity, operator.numpy, reference=reference)
+                yield Case(check, replace(program, call=call))
             first = variant.call.tensors[0]
             if first.dtype in ("float32", "float64") and len(first.shape) > 1 and first.shape[0] > 1:
                 yield Case(cls("batch"), program.forward)
@@ -131,7 +135,12 @@ class Special(Check):
             self._carry(program.call, lab)
         else:
             assert self.oddity is not None
-            _judge_values(program, self.oddity, judge_for(self.numpy, self.oddity.ordinary, lab), lab)
+            _judge_values(program, self.oddity, self._judge(self.oddity.ordinary, lab), lab)
+
+    def _judge(self, ordinary: Call, lab: Lab) -> NumPyJudge | None:
+        if self.reference:
+            return ReferenceJudge(self.reference, lab).for_special_values(ordinary)
+        return judge_for(self.numpy, ordinary, lab)
 
     def _carry(self, call: Call, lab: Lab) -> None:
         if self.scalar:
@@ -197,7 +206,7 @@ def _against_numpy(call: Call, oddity: Oddity, judge: NumPyJudge, seen: Observat
         else:  # inf - inf and inf * 0 are often a formula's doing, and not the function's
             is_moot = np.isnan(wanted) & (np.isinf(value.array) | (not judge.is_twin))
             known = ~is_moot | (oddity.condition == "nan")
-        yield from measure.expectation(WRONG_RESULT, subject, wanted, value, "by NumPy", known)
+        yield from measure.expectation(WRONG_RESULT, subject, wanted, value, f"by {judge.name}", known)
 
 
 def _has_ties(call: Call) -> bool:

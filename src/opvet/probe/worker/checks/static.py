@@ -24,12 +24,12 @@ from opvet.probe.model.expectations import (
     same_gradients,
     same_results,
 )
-from opvet.probe.model.observation import Observation, Subject
+from opvet.probe.model.observation import Observation, StageError, Subject
 from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import FORWARD, Program, Static
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.slopes import broken_slopes
-from opvet.target.messages import STATIC_LIMIT
+from opvet.target.messages import NO_OPTIONAL_GRADIENT, STATIC_LIMIT
 
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
@@ -50,6 +50,7 @@ class AsStatic(Check):
     through_to_static: bool = False
     is_other_dtype: bool = False  # than its examples', which eager mode may take by accident
     may_refuse: bool = False  # nothing promises that it can be built
+    declared_only: bool = False  # it is built and not run
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -71,8 +72,12 @@ class AsStatic(Check):
                 yield Case(cls(axes, may_refuse=not _is_batch(axes, variant)), program)
             if variant is operator.variants[0] and not operator.in_place:
                 yield Case(cls(through_to_static=True), replace(program, magnitudes=()).forward)
+        yield from (Case(cls(declared_only=True), program.forward) for program in operator.widths)
 
     def examine(self, program: Program, lab: Lab) -> None:
+        if self.declared_only:
+            _judge_declarations(program, lab)
+            return
         require_repeatable(program)
         eager = lab.reference(program)
         fixed = replace(program, static=Static(), outputs=eager.outputs)
@@ -98,7 +103,7 @@ class AsStatic(Check):
         seen = lab.observe(trial)
         if seen.error and seen.error.stage == "forward":
             if not _is_promised(trial.program, lab):
-                raise NotRun("it cannot be built as a static program")
+                raise NotRun(_unbuilt("it", trial.program, seen.error))
             if self.may_refuse:
                 trial = replace(trial, may_refuse=FORWARD)
             elif self.unknown or seen.error.summary.endswith(
@@ -125,7 +130,9 @@ class AsStatic(Check):
             return  # the case of fixed shape reports that
         error = lab.observe(trial).error
         if error and error.stage == "backward" and not _is_promised(program, lab):
-            raise NotRun("its backward cannot be built as a static program")
+            raise NotRun(_unbuilt("its backward", program, error))
+        if error and NO_OPTIONAL_GRADIENT in error.message:
+            raise NotRun("Paddle cannot run a custom op's static backward without its optional input")
         seen = lab.hold(trial)
         if seen.error:
             return
@@ -135,12 +142,28 @@ class AsStatic(Check):
                 lab.hold(trial.expecting([expectation]))
 
 
+def _judge_declarations(program: Program, lab: Lab) -> None:
+    built = replace(program, static=Static(runs=False))
+    eager = lab.attempt(program)
+    if not (eager.error or lab.attempt(built).error):  # the example's own case says if it cannot be built
+        lab.hold(Trial(built, list(_declarations(eager)), expected="what eager mode gives"))
+
+
 def _is_promised(program: Program, lab: Lab) -> bool:
     """That it can be built. A custom op may be for eager mode alone, and Paddle 2's PIR has gaps."""
     return not program.call.is_custom and lab.has_static_programs()
 
 
+def _unbuilt(what: str, program: Program, error: StageError) -> str:
+    """A custom op's author can do something about the error."""
+    return f"{what} cannot be built as a static program" + (
+        f": {error.summary}" if program.call.is_custom else ""
+    )
+
+
 def _is_right(program: Program, index: int, lab: Lab) -> bool:
+    if program.call.is_custom:  # one grad kernel serves both modes, so they must agree even at a kink
+        return True
     exact = program.in_double
     return not broken_slopes(lab, exact, lab.reference(exact), [index], "")
 
