@@ -16,6 +16,7 @@ from opvet.probe import probe
 from opvet.probe.engine import operators, supervisor
 from opvet.probe.engine.catalog import describe_build
 from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.operator import Operator
 from opvet.probe.model.settings import Settings
 
 # None of these damages the heap. What such damage kills later depends on where a process was replaced.
@@ -91,7 +92,7 @@ def f(x):
     api = f"{tmp_path}/documented.py:f"
     with Worker(Settings(sys.executable)) as worker:
         search = operators.Search(worker)
-        operator = search.discover(api, search.examples([api], tmp_path), [], vary=False)
+        operator = search.discover(Operator(api), search.examples([api], tmp_path), [], vary=False)
     (fatal,) = operator.fatal
     assert (fatal.program.call.tensors[0].values, fatal.ending.detail) == ((1.0, 7.0), "SIGSEGV")
 

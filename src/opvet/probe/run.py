@@ -31,6 +31,7 @@ from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.patch import compile_patch, require_usable_patch, tree_around
+from opvet.probe.recording import DEFAULT_PATIENCE, UserScript
 from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
@@ -84,6 +85,9 @@ def probe(
     sanitize: bool = False,
     include_dirs: Sequence[StrPath] = (),
     peer: StrPath | None = None,
+    script: StrPath | None = None,
+    script_args: Sequence[str] = (),
+    patience: int = DEFAULT_PATIENCE,
 ) -> Report:
     """Run `checks` (default: all) on the APIs that match the globs in `apis` (default: all).
 
@@ -96,16 +100,23 @@ def probe(
     swap in, with ASan and UBSan if `sanitize`; `summary["patch"]` says what they fixed and broke.
 
     `peer` is a Python that has PyTorch, for the check of that name. By default it is this one, if it does.
+
+    `script` is run with `script_args` until it has made `patience` calls with nothing new. Its calls are then
+    checked as it has made them.
     """
     if any(
         isinstance(one, (str, os.PathLike))
-        for one in (apis, checks, calls, kernels, with_files, include_dirs)
+        for one in (apis, checks, calls, kernels, with_files, include_dirs, script_args)
     ):
-        raise TypeError("apis, checks and calls are lists, even of one item; so are kernels and files")
+        raise TypeError(
+            "apis, checks and calls are lists, even of one item; so are kernels, files and arguments"
+        )
     if timeout is None:
         timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
+    user_script = UserScript(Path(script), script_args, patience) if script else None
+    _require_usable_script(user_script, bool(script_args), spread=bool(shard or scheduler))
     files = [Path(path) for path in with_files]
     require_usable_patch(files, device, sanitize, bool(include_dirs), spread=bool(shard or scheduler))
     tree = source_tree(source) if source else tree_around(files)
@@ -115,7 +126,9 @@ def probe(
     selection = Selection(apis, [Path(path) for path in calls], custom, shard)
     selection.references = {call.api: op.reference for op in ops for call in op.calls if op.reference}
     settings = Settings(
-        checks=_chosen_checks(checks, replay=bool(calls)),
+        checks=_chosen_checks(
+            checks, replay=bool(calls or script), as_made=bool(script) and not (calls or ops)
+        ),
         python=str(python or "") if scheduler else str(Interpreter(python).executable),
         device=device.lower(),
         seed=seed,
@@ -137,16 +150,20 @@ def probe(
         build = plain = _describe(pool, settings)
         pool.run(require_examples_run, ops, lambda _: None)
         facts: dict[str, Any] = {}
+        if user_script:
+            with locked(Path(out)):
+                facts["script"] = user_script.record(settings.python, build, Path(out))
+            selection.calls = [*selection.calls, user_script.call_file(Path(out))]
         if patch:
             settings = patch.applied_to(settings)
             pool = stack.enter_context(contextlib.closing(_open_pool(settings, jobs, None)))
             build = patch.loaded_by(_idle_worker(pool))
             facts["patch"] = patch.fact(build, choice.changed_sources)
         if is_focused:
-            focus = choice.focus(plain_pool, plain, build, apis, has_calls=bool(calls or ops))
+            focus = choice.focus(plain_pool, plain, build, apis, has_calls=bool(selection.calls or ops))
             selection.only, facts["focus"] = focus.apis, focus.fact
         total = selection.count(build)
-        if patch and not calls:
+        if patch and not selection.calls:
             known = (job.names for job in selection.jobs(build) if not job.calls)
             plain_pool.run(partial(list_programs, plain), known, selection.plain_programs.update)
         stack.enter_context(locked(Path(out)))
@@ -170,14 +187,29 @@ def _idle_worker(pool: Pool) -> Worker:
     return pool.idle_worker
 
 
-def _chosen_checks(checks: Sequence[str], *, replay: bool) -> tuple[str, ...]:
+def _require_usable_script(script: UserScript | None, has_arguments: bool, *, spread: bool) -> None:
+    if has_arguments and not script:
+        raise OpvetError("arguments are for a script, which --script names; --api selects an API")
+    if script and spread:
+        raise OpvetError(
+            "--script runs on one machine; record with it, and spread the recording with --calls"
+        )
+
+
+def _chosen_checks(checks: Sequence[str], *, replay: bool, as_made: bool) -> tuple[str, ...]:
+    known = [name for name in CHECKS if not as_made or checks_by_name()[name].has_cases_as_made()]
     for name in checks:
         if name == REPLAY and not replay:
             raise OpvetError("the replay check runs a call file; give one with --calls")
         if name not in (*CHECKS, REPLAY):
             close = "".join(f" did you mean {match}?" for match in difflib.get_close_matches(name, CHECKS, 1))
             raise OpvetError(f"unknown check {name!r};{close} The checks are {', '.join(CHECKS)}")
-    chosen = tuple(name for name in CHECKS if name in checks or not checks)
+        if name not in (*known, REPLAY):
+            others = ", ".join([REPLAY, *known])
+            raise OpvetError(
+                f"{name} changes a call, and --script checks calls as made; choose from {others}"
+            )
+    chosen = tuple(name for name in known if name in checks or not checks)
     return (REPLAY, *chosen) if replay else chosen
 
 
@@ -188,8 +220,8 @@ def _open_pool(settings: Settings, jobs: int | None, scheduler: str | None) -> P
         return ClusterPool(settings, scheduler)
     if jobs is None:
         cores = usable_cores()
-        # Only the large checks come near the bound, and then every worker may at once.
-        need = settings.max_memory if "large-tensor" in settings.checks else 1 << 29
+        # Only the large check and recorded calls come near the bound, and then every worker may at once.
+        need = settings.max_memory if {"large-tensor", REPLAY} & set(settings.checks) else 1 << 29
         jobs = (
             max(1, min(cores, psutil.virtual_memory().available // need)) if settings.device == "cpu" else 1
         )

@@ -22,7 +22,11 @@ def is_tensor(value: Any) -> bool:
 
 
 def is_dtype(value: Any) -> bool:
-    return isinstance(value, type(paddle.float32))
+    return isinstance(value, (type(paddle.float32), paddle.base.core.VarDesc.VarType))
+
+
+def is_place(value: Any) -> bool:
+    return type(value).__name__.endswith("Place") and type(value).__module__.startswith("paddle")
 
 
 def live_dtype(name: str) -> Any:
@@ -94,6 +98,11 @@ def _is_numbers(items: Any) -> bool:
     if isinstance(items, (list, tuple)):
         return bool(items) and all(map(_is_numbers, items))
     return isinstance(items, (int, float, complex))
+
+
+def strides_of(tensor: Tensor) -> tuple[int, ...] | None:
+    """None where it is contiguous."""
+    return None if tensor.is_contiguous() else tuple(tensor.get_strides())
 
 
 def is_allocated(tensor: Tensor) -> bool:

@@ -18,6 +18,7 @@ from opvet.findings import Report, save_report
 from opvet.findings.phrases import DEFAULT_OUT
 from opvet.probe import CHECKS, CustomOp, Progress, probe
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY
+from opvet.probe.recording import DEFAULT_PATIENCE
 from opvet.probe.run import PAGE
 
 
@@ -87,6 +88,16 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="The function that judges --op. Default: NAME_reference, if any."),
     ] = None,
+    script: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Run this Python script, and check the calls that it makes."),
+    ] = None,
+    patience: Annotated[
+        int, typer.Option(metavar="N", help="Stop --script after this many calls with nothing new.")
+    ] = DEFAULT_PATIENCE,
+    script_args: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For --script.", show_default=False)
+    ] = None,
 ) -> Report:
     """Run a Paddle build's operators, and report those that crash or compute wrongly."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -114,6 +125,9 @@ def command(
                 sanitize=sanitize,
                 include_dirs=include_dir or (),
                 peer=peer,
+                script=script,
+                script_args=script_args or (),
+                patience=patience,
             )
     except KeyboardInterrupt:
         typer.echo("opvet: interrupted; the same command resumes the run", err=True)

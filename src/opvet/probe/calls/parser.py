@@ -50,6 +50,10 @@ _DTYPE_ALIASES = {
 
 def parse_line(line: str) -> Call:
     """The call just as the line has it. Raises OpvetError, with the column, for anything else."""
+    return parse_with_comment(line)[0]
+
+
+def parse_with_comment(line: str) -> tuple[Call, str]:
     if len(line) > LONGEST_LINE:
         raise OpvetError(f"the line is over the limit of {LONGEST_LINE:,} characters")
     if not (api := _API.match(line)):
@@ -61,7 +65,7 @@ def parse_line(line: str) -> Call:
     args = parser.items(")", 0, kwargs)
     if (rest := line[parser.position :].strip()) and not rest.startswith("#"):
         raise parser.error("expected the end of the line")
-    return Call(api[1], tuple(args), kwargs)
+    return Call(api[1], tuple(args), kwargs), rest
 
 
 class _Parser:

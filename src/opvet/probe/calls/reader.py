@@ -7,15 +7,18 @@ from pathlib import Path
 
 from opvet.errors import OpvetError
 from opvet.files import open_text
-from opvet.probe.calls.parser import LONGEST_LINE, parse_line
+from opvet.probe.calls.parser import LONGEST_LINE, parse_with_comment
+from opvet.probe.calls.recorded import as_recorded
 from opvet.probe.calls.values import with_valid_values
 from opvet.probe.model.call import Call
+from opvet.probe.model.recording import Usage
 
 
 @dataclass(frozen=True)
 class CallLine:
     number: int  # from 1
     call: Call
+    usage: Usage | None = None  # for a line of a script's recording
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ def read_calls(path: str | os.PathLike[str]) -> Iterator[CallLine | BadLine]:
         if text.lstrip().startswith("#") or (len(text) <= LONGEST_LINE and not text.strip()):
             continue
         try:
-            yield CallLine(number, with_valid_values(parse_line(text)))
+            call, comment = parse_with_comment(text)
+            yield CallLine(number, *as_recorded(with_valid_values(call), comment))
         except OpvetError as error:
             yield BadLine(number, str(error))
 

@@ -74,4 +74,4 @@ class Selection:
                 names = (api, *(name for name in build.aliases.get(api, ()) if name != api))
                 if self._admits(names) and (not self.apis or catalog.matches(names, self.apis)):
                     self.line_count += 1
-                    yield Job(f"{index}:{line.number}", names, (line.call,), replay=True)
+                    yield Job(f"{index}:{line.number}", names, (line.call,), replay=True, usage=line.usage)

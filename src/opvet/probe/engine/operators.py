@@ -23,14 +23,15 @@ from opvet.probe.worker.checks.replay import Replay
 _MOST_DEATHS = 60
 
 
-def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator:
-    """The working calls of the callable with these names."""
+def operator_for(worker: Worker, build: Build, names: Sequence[str], *, vary: bool = True) -> Operator:
+    """The working calls of the callable with these names. Without `vary`, its examples alone."""
     if reason := table.why_not_probed(names[0]):
         return Operator(names[0], problem=reason)
     folder = _cache_folder(worker, build)
     # A patch may add a dtype or end a death, so only the examples are shared with the plain build.
     is_plain = not worker.settings.library
-    if is_plain and isinstance(cached := _read(folder / f"{names[0]}.json"), Operator):
+    path = (folder if vary else folder / "unvaried") / f"{names[0]}.json"
+    if is_plain and isinstance(cached := _read(path), Operator):
         return cached
     known = build.aliases
     lenders = [other for name in names for other in table.borrows_from(name) if other in known]
@@ -39,9 +40,9 @@ def operator_for(worker: Worker, build: Build, names: Sequence[str]) -> Operator
     recorded = [call for source in sources for call in search.examples(source, folder)]
     supplied = table.supplied_calls(name for source in sources for name in source)
     twin = next((name for name in lenders if family(name) == short_name(name)), "")
-    operator = search.discover(names[0], recorded, supplied, twin=twin)
+    operator = search.discover(table.blank_operator(names[0], twin), recorded, supplied, twin=twin, vary=vary)
     if is_plain and search.is_reusable:
-        _write(folder / f"{names[0]}.json", operator)
+        _write(path, operator)
     return operator
 
 
@@ -138,18 +139,16 @@ class Search:
 
     def discover(
         self,
-        api: str,
+        blank: Operator,
         recorded: list[Call],
         supplied: list[Call],
         *,
         twin: str = "",
         vary: bool = True,
-        reference: str = "",
     ) -> Operator:
         """Ask until no attempt kills the worker, each time without the attempts that did."""
-        operator, hints = table.blank_operator(api, twin), table.hints(api, twin, vary=vary)
-        known = tuple(fatal for fatal in self._fatal if fatal.program.call.api == api)
-        operator = replace(operator, fatal=known, reference=reference)
+        hints = table.hints(blank.api, twin, vary=vary)
+        operator = replace(blank, fatal=tuple(f for f in self._fatal if f.program.call.api == blank.api))
         for _ in range(_MOST_DEATHS):
             try:
                 return self._worker.ask(Discover(operator, hints, recorded, supplied))

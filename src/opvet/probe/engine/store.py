@@ -13,6 +13,7 @@ from opvet.probe.engine.events import Evidence, JobDone, Reached, Result
 from opvet.probe.engine.migration import failure_of_format_1, is_format_1
 from opvet.probe.model.codec import dumps, loads
 from opvet.probe.model.failure import Failure
+from opvet.probe.model.recording import Origin
 from opvet.probe.worker import continuity, survival  # noqa: F401 - a stored failure may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 
@@ -182,6 +183,10 @@ class Run:
         elif isinstance(event, JobDone):
             job = (event.key, event.names[0], dumps(event.names), event.problem)
             self._db.execute("REPLACE INTO jobs VALUES (?, ?, ?, ?)", job)
+            if event.origins:
+                self._db.execute(
+                    "REPLACE INTO facts VALUES (?, ?)", (f"origins {event.key}", dumps(event.origins))
+                )
         else:
             outcome = event.outcome
             case = (event.key, event.job, event.api, event.check, outcome.status, outcome.reason)
@@ -207,6 +212,12 @@ class Run:
         query = "SELECT key, failure FROM cases WHERE cause = ? AND failure NOT NULL ORDER BY key LIMIT 500"
         return {key: self.decoded(text) for key, text in self.query(query, cause)}
 
+    def origins(self, cause: str) -> list[Origin]:
+        """The lines of a script whose calls have failed for this cause."""
+        query = """SELECT value FROM facts WHERE name IN (SELECT 'origins ' || job FROM cases WHERE cause = ?)
+            ORDER BY length(name), name"""
+        return [origin for (text,) in self.query(query, cause) for origin in self.decoded(text)]
+
     def evidence(self) -> Iterator[Evidence]:
         for cause, text, script in self.query("SELECT * FROM evidence ORDER BY cause"):
             yield Evidence(cause, self.decoded(text) if text else None, script)
@@ -220,7 +231,10 @@ class Run:
         self._db.execute("ATTACH ? AS other", (str(other.path),))
         for table in ("jobs", "cases"):
             self._db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM other.{table}")
-        self._db.execute("INSERT OR IGNORE INTO facts SELECT * FROM other.facts WHERE name LIKE 'reached %'")
+        for start in ("reached %", "origins %"):
+            self._db.execute(
+                "INSERT OR IGNORE INTO facts SELECT * FROM other.facts WHERE name LIKE ?", (start,)
+            )
         self._db.execute("DETACH other")
 
 

@@ -31,6 +31,30 @@ _USUAL_CHECK = "gradient"  # it also asks that forward works
 
 def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
     cases = _Cases(worker, job, emit)
+    problem = (
+        _check_as_made(cases, build, worker, job) if job.usage else _check_varied(cases, build, worker, job)
+    )
+    cases.emit_launches()
+    emit(JobDone(job.key, job.names, problem, job.usage.origins if job.usage else ()))
+
+
+def _check_as_made(cases: "_Cases", build: Build, worker: Worker, job: Job) -> str:
+    """Gives the reason, where the call does not run."""
+    (call,) = job.calls
+    if reason := _why_not_replayed(worker, build, call):
+        return reason
+    examples: tuple[Program, ...] = ()
+    if "peer" in worker.settings.checks and call.api in build.aliases:
+        ordinary = operator_for(worker, build, build.aliases[call.api], vary=False)
+        examples = tuple(ordinary.program_of(variant).forward for variant in ordinary.variants)
+    worker.refresh()
+    operator = replace(_operator(worker, build, job), examples=examples)
+    cases.run_checks(operator, table.checks_for(call.api, worker.settings.checks, is_own_call=True))
+    return operator.problem
+
+
+def _check_varied(cases: "_Cases", build: Build, worker: Worker, job: Job) -> str:
+    """Gives the reason, where it has no working call."""
     checks = [check for check in worker.settings.checks if check != REPLAY]
     problem = cases.replay(build) if job.replay else ""
     if checks and not problem:
@@ -43,8 +67,7 @@ def sweep(build: Build, worker: Worker, job: Job, emit: Emit) -> None:
         problem = operator.problem
         if applicable := table.checks_for(operator.api, checks, is_own_call=bool(job.calls)):
             cases.run_checks(operator, applicable)
-    cases.emit_launches()
-    emit(JobDone(job.key, job.names, problem))
+    return problem
 
 
 class _Cases:
@@ -221,9 +244,9 @@ def _operator(worker: Worker, build: Build, job: Job) -> Operator:
         return operator_for(worker, build, job.names)
     api = job.calls[0].api
     twin = api[:-1] if family(api) != short_name(api) else ""
-    return Search(worker).discover(
-        api, [], list(job.calls), twin=twin, vary=not job.replay, reference=job.reference
-    )
+    usage = job.usage and replace(job.usage, origins=())  # a worker has no use for those
+    blank = replace(table.blank_operator(api, twin), reference=job.reference, usage=usage)
+    return Search(worker).discover(blank, [], list(job.calls), twin=twin, vary=not job.replay)
 
 
 def _why_not_replayed(worker: Worker, build: Build, call: Call) -> str:

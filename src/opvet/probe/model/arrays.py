@@ -49,6 +49,11 @@ def integer_range(spec: TensorSpec) -> tuple[int, int]:
     return low, max(low, int(spec.high)) + 1
 
 
+def range_around(constant: float) -> tuple[float, float]:
+    """To draw from, in place of a tensor of one value. Ones and zeros hide most faults."""
+    return (min(constant / 2, constant * 1.5), max(constant / 2, constant * 1.5)) if constant else (0.1, 1.0)
+
+
 def _drawn(spec: TensorSpec, seed: int) -> Array:
     """Unlike a Generator, RandomState gives the same numbers in every NumPy, and so in every script."""
     random = np.random.RandomState(seed_of(spec, seed))

@@ -13,7 +13,8 @@ import numpy as np
 
 from opvet.probe.model.codec import Storable
 
-REAL_DTYPES = ("float32", "float64", "float16", "bfloat16")
+HALF_DTYPES = ("float16", "bfloat16")
+REAL_DTYPES = ("float32", "float64", *HALF_DTYPES)
 COMPLEX_DTYPES = ("complex64", "complex128")
 FLOATING_DTYPES = REAL_DTYPES + COMPLEX_DTYPES
 INTEGER_DTYPES = ("int64", "int32", "int16", "int8", "uint8")
@@ -44,6 +45,7 @@ class TensorSpec(Storable):
     name: str = "x"
     strides: tuple[int, ...] | None = None  # in elements, as a call file has recorded them
     overwritten: bool = False  # a custom op works in place on it, so the op gets a clone
+    wants_gradient: bool = False  # in the script that a call was recorded from
 
     @property
     def size(self) -> int:
@@ -174,6 +176,10 @@ class Call(Storable):
     @property
     def has_empty_input(self) -> bool:
         return any(spec.size == 0 for spec in self.tensors)
+
+    @property
+    def contiguous(self) -> Call:
+        return self.with_tensors([replace(spec, strides=None) for spec in self.tensors])
 
     @property
     def cloned_inputs(self) -> list[int]:

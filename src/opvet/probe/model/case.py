@@ -12,6 +12,7 @@ from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Output, Program, Stage
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 from opvet.target.memory import Side
 
@@ -77,6 +78,15 @@ class Check(Storable):
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         """The cases for one API. It runs nothing."""
         return iter(())
+
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        """The cases for a call that a script makes. They add no condition that the script does not meet."""
+        return iter(())
+
+    @classmethod
+    def has_cases_as_made(cls) -> bool:
+        return "plan_as_made" in vars(cls)
 
     def examine(self, program: Program, lab: Lab) -> None:
         """Work out what should hold, and put that to `lab.hold`. Without that, the case does not apply."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import hashlib
 import json
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 _RECORDS: dict[str, type[Storable]] = {}
+_MOST_VALUES_SPELLED = 10_000  # a larger array goes as its bytes, which is far quicker
 _CONSTANTS = {None: "null", True: "true", False: "false", Ellipsis: '{"$":"ellipsis"}'}
 
 
@@ -65,6 +67,8 @@ def dumps(value: Any) -> str:
         return _tagged(kind.__name__, value.start, value.stop, value.step)
     if kind is complex:
         return _tagged("complex", value.real, value.imag)
+    if kind is np.ndarray and value.size > _MOST_VALUES_SPELLED:
+        return _tagged("packed", base64.b64encode(value.tobytes()).decode(), value.dtype.str, value.shape)
     if kind is np.ndarray:
         return _tagged("array", value.ravel().tolist(), value.dtype.name, value.shape)
     return json.dumps(value)
@@ -85,6 +89,7 @@ _BUILDERS: dict[str, Any] = {
     "range": range,
     "complex": complex,
     "array": lambda values, dtype, shape: np.array(values, dtype).reshape(shape),
+    "packed": lambda text, dtype, shape: np.frombuffer(base64.b64decode(text), dtype).reshape(shape),
 }
 
 

@@ -15,6 +15,7 @@ from opvet.probe.model.program import Shape
 
 Index = tuple[int, ...]
 TOLERANCE = 1e-3
+COARSE_TOLERANCE = 0.05  # for half precision
 SLOPE_TOLERANCE = 0.02  # finite differences are rough
 MOST_VALUES_LISTED = 12
 _MOST_VALUES_SHOWN = 4

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from opvet.probe.model.call import Call
 from opvet.probe.model.codec import Storable
 from opvet.probe.model.death import Fatal
-from opvet.probe.model.program import Output, Program
+from opvet.probe.model.program import Backward, Output, Program
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 
 # Kernels that carry data to the one that does the work.
@@ -99,6 +100,8 @@ class Operator(Storable):
     is_compiled: bool = False  # a custom op in C++, whose arguments pass through Paddle's binding
     widths: tuple[Program, ...] = ()  # a custom op at sizes around block widths; none has been run
     reference: str = ""  # its author's function of the same meaning, as `FILE.py:name`
+    usage: Usage | None = None  # then its one variant is a call that a script has made, and is not varied
+    examples: tuple[Program, ...] = ()  # for such a call, the API's ordinary ones
 
     def paired_variants(self, settings: Settings) -> list[Variant]:
         """Those on which conditions are tried in pairs: the first of each form.
@@ -136,6 +139,15 @@ class Operator(Storable):
     def program_of(self, variant: Variant) -> Program:
         """With its outputs of arbitrary phase taken by magnitude."""
         return replace(variant.program, magnitudes=self.magnitudes_of(variant))
+
+    @property
+    def as_made(self) -> Program:
+        """A script's call, with its strides, its frozen inputs and its unused outputs."""
+        assert self.usage is not None
+        (variant,) = self.variants
+        wrt = tuple(i for i, spec in enumerate(variant.call.tensors) if spec.wants_gradient)
+        backward = Backward(zeroed=self.usage.unused if wrt else ())
+        return replace(self.program_of(variant), wrt=wrt, backward=backward)
 
     def magnitudes_of(self, variant: Variant) -> tuple[int, ...]:
         return tuple(k for k in self.arbitrary_phase if k < len(variant.outputs) and len(variant.outputs) > 1)

@@ -129,8 +129,13 @@ class EagerPrinter(Printer):
             view = _view_source(f"{name}_base", layout, len(spec.shape))
             yield f"{name} = {view}.detach()" if wants else f"{name} = {view}"
         elif spec.strides is not None:
-            memory = array_literal(laid_out(array_for(spec, self.call.seed), spec.strides))
-            view = f"as_strided({list(spec.shape)}, {list(spec.strides)})"
+            memory = f"{name}_values"
+            if is_drawn(spec):
+                yield f"{memory} = np.zeros({spec.extent})"
+                yield f"{memory}[np.tensordot({list(spec.strides)}, np.indices({spec.shape}), 1)] = {values}"
+            else:
+                memory = array_literal(laid_out(array_for(spec, self.call.seed), spec.strides))
+            view = f"as_strided({list(spec.shape)}, {list(spec.strides)})" + (".detach()" if wants else "")
             yield f'{name} = paddle.to_tensor({memory}, "{spec.dtype}").{view}'
         else:
             option = ", stop_gradient=False" if wants else ""

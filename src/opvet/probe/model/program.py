@@ -132,6 +132,10 @@ class Program(Storable):
         return replace(forward, call=replace(self.call, on_copy=False)) if self.call.on_copy else forward
 
     @property
+    def contiguous(self) -> Program:
+        return replace(self, call=self.call.contiguous)
+
+    @property
     def in_double(self) -> Program:
         return replace(self, call=self.call.in_double)
 

@@ -12,6 +12,7 @@ from opvet.probe.engine.store import Run
 from opvet.probe.model.call import is_custom, short_name
 from opvet.probe.model.failure import STATUSES
 from opvet.probe.model.settings import NEEDS_PEER, REPLAY
+from opvet.probe.triage.origins import script_gaps, script_lines
 from opvet.registry.roles import named_backward
 
 _REASONS_SHOWN = 4
@@ -74,6 +75,7 @@ def summary_of(run: Run, findings: tuple[Finding, ...]) -> dict[str, Any]:
         "guard_pages": build.get("guarded", False),
         "matrix": matrix,
         **_reach(run),
+        **({"script": script} if (script := run.fact("script")) else {}),
     }
 
 
@@ -108,6 +110,8 @@ def gaps_of(run: Run, summary: dict[str, Any]) -> tuple[Gap, ...]:
         GROUP BY api, rule, status, substr(reason, 1, 60) ORDER BY api, rule"""
     for api, check, stored, reason in run.query(query):
         gaps.append(Gap(GapKind.NOT_RUN, reason if stored == "not_run" else _UNSHOWN, rule=check, api=api))
+    if script := summary.get("script"):
+        gaps += script_gaps(script, summary["device"])
     return tuple(gaps)
 
 
@@ -185,4 +189,6 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
             else ""
         )
         yield f"  tensors had no guard pages, so a read or a write past their end may go unseen{cure}"
+    if script := summary.get("script"):
+        yield from (f"  {line}" for line in script_lines(script, summary["device"]))
     yield f"  run    {summary['run']}"

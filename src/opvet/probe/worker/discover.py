@@ -82,8 +82,7 @@ class Discovery:
 
     def _add_example(self, example: Call) -> bool:
         in_place = self._operator.in_place and bool(example.tensors)
-        example = example.with_tensors([replace(spec, strides=None) for spec in example.tensors])
-        example = replace(example, api=self._operator.api, on_copy=in_place)
+        example = replace(example.contiguous, api=self._operator.api, on_copy=in_place)
         for form, by_keyword in itertools.product(variations.smaller_first(example), (True, False)):
             call = self._with_forms(variations.named(form, self._parameters_of, by_keyword))
             call = replace(call, densified=self._observer.gives_sparse(call))

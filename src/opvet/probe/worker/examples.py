@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from opvet.probe.model.call import DTYPES, MOST_LITERAL_VALUES, Call, DType, TensorSpec, map_leaves
+from opvet.probe.model.arrays import range_around
+from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, TensorSpec, map_leaves
+from opvet.probe.worker.live_values import bare_spec, plain
 from opvet.target import eager
 from opvet.target.apis import example_scope, resolve
 
@@ -76,29 +78,18 @@ def _plain_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if eager.is_tensor(value):
-        return _spec_of(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or value is Ellipsis or type(value) in (bool, int, float, complex, str):
-        return value
-    if eager.is_dtype(value):
-        return DType(eager.dtype_name(value))
-    raise TypeError(f"a {type(value).__name__} is not plain data")
+    return plain(value, _spec_of)
 
 
 def _spec_of(tensor: Any) -> TensorSpec:
-    dtype = eager.dtype_name(tensor.dtype)
-    if dtype not in DTYPES or not tensor.is_dense():
-        raise TypeError(f"a {dtype} or sparse tensor is not supported")
-    spec = TensorSpec(tuple(tensor.shape), dtype)
+    spec = bare_spec(tensor)
     if not 0 < spec.size <= _SMALL_ENOUGH_TO_READ:
         return spec
     values = np.real(eager.values_of(tensor)).ravel()
     finite = values[np.isfinite(values)].astype("float64")
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (-1.0, 1.0)
     if spec.floating and low == high:
-        low, high = sorted((low / 2, low * 1.5)) if low else (0.1, 1.0)
+        low, high = range_around(low)
     if spec.floating and spec.size > MOST_LITERAL_VALUES:
         return replace(spec, low=low, high=high)
     kept = values[:MOST_LITERAL_VALUES]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opvet.probe.model.arrays import Array, arrays_for
-from opvet.probe.model.call import GET_ITEM, Call, TensorSpec
+from opvet.probe.model.call import GET_ITEM, HALF_DTYPES, Call, TensorSpec
 
 _KINDS = ("slice", "slice", "whole", "integer", "list", "tensor", "tensor", "matrix", "0-D", "mask")
 
@@ -57,9 +57,22 @@ def places_of(call: Call) -> Array:
     return np.asarray(np.arange(x.size).reshape(x.shape)[index])
 
 
+def is_judged_by_numpy(call: Call) -> bool:
+    """Whether NumPy takes the index, and an assignment writes each element once and in its own dtype."""
+    try:
+        places = places_of(call)
+    except (IndexError, TypeError, ValueError):
+        return False
+    if call.api == GET_ITEM:
+        return True
+    value, dtype = call.args[2], call.tensors[0].dtype
+    is_exact = value.dtype == dtype if isinstance(value, TensorSpec) else dtype not in HALF_DTYPES
+    return is_exact and len(np.unique(places)) == places.size
+
+
 def feature_of(call: Call) -> str:
     """The first of these that the index has. Each takes its own path through Paddle's indexing code."""
-    parts = call.args[1]
+    parts = call.args[1] if isinstance(call.args[1], tuple) else (call.args[1],)
     is_array = [isinstance(p, list) or (isinstance(p, TensorSpec) and bool(p.shape)) for p in parts]
     selects = [array or isinstance(p, (int, TensorSpec)) for p, array in zip(parts, is_array)]
     if not any(is_array):

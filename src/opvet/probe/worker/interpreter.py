@@ -193,7 +193,8 @@ class Execution:
         layout = dict(program.views).get(i)
         if layout is None and spec.strides is not None:
             flat = eager.tensor_of(eager.stored(laid_out(array, spec.strides), dtype))
-            return flat.as_strided(spec.shape, spec.strides)
+            view = flat.as_strided(spec.shape, spec.strides)
+            return eager.leaf(view) if wants else view
         if layout is None:
             return eager.tensor_of(eager.stored(array, dtype), wants)
         bases[i] = eager.tensor_of(eager.stored(base_of(array, layout), dtype))

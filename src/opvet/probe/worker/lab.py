@@ -66,6 +66,7 @@ class Lab:
         self._notes, self._waivers = notes, waivers
         self._fatal = {program.text for program in fatal}
         self._kept = {} if kept is None else kept
+        self._latest: dict[str, Observation] = {}  # the last two of a user's large calls
         self._peer = peer
         self._case: Case | None = None
         self._launched: tuple[str, ...] = ()
@@ -111,11 +112,10 @@ class Lab:
         """What PyTorch makes of a program. Where it has no counterpart or refuses, that is the error."""
         if self._peer is None:
             raise NotRun(NEEDS_PEER)
-        if question.text not in self._kept:
-            self._kept[question.text] = self._peer.ask(
-                question, lambda: self._notes.announce(case=self._case)
-            )
-        return self._kept[question.text]
+        if (reply := self._kept.get(question.text) or self._latest.get(question.text)) is None:
+            reply = self._peer.ask(question, lambda: self._notes.announce(case=self._case))
+            self._keep(question.text, question.program, reply)
+        return reply
 
     def ask_reference(self, reference: str, call: Call, arrays: Sequence[Array]) -> list[Array]:
         """What the function of a custom op's author gives. The op is not blamed if that dies."""
@@ -151,7 +151,10 @@ class Lab:
         """As `hold`, for a trial whose results and gradients must not depend on what fresh memory held."""
         seen = self.observe(trial)
         faults = {"result": "returns uninitialised memory", "gradient": "leaves a gradient uninitialised"}
-        written = [Written(faults[subject.kind], subject) for subject in seen.values]
+        # The later outputs of a raw op are for its own backward, and some stay unwritten by design.
+        is_raw = trial.program.call.api.startswith("paddle._")
+        subjects = [each for each in seen.values if not (is_raw and each.kind == "result" and each.index)]
+        written = [Written(faults[subject.kind], subject) for subject in subjects]
         return self._judged(trial.expecting([*trial.expect, *written]), seen)
 
     def _judged(self, trial: Trial, seen: Observation) -> Observation:
@@ -231,7 +234,7 @@ class Lab:
         return Failed(Failure(self._case, shown, kind, stage, fault, happened, expected, self._launched))
 
     def _kept_for(self, program: Program) -> Observation | None:
-        if seen := self._kept.get(program.text):
+        if seen := self._kept.get(program.text) or self._latest.get(program.text):
             self._launched = self._launched or seen.kernels
             self._log_again(program, seen)  # discovery may have run it, and logs nothing
         return seen
@@ -240,9 +243,16 @@ class Lab:
         program = trial.program
         if (seen := self._kept_for(program)) is None:
             seen = self._run(trial, own=own)
-            if program.call.size <= _LARGEST_KEPT and (program.static or not program.shapes):
-                self._kept[program.text] = seen
+            self._keep(program.text, program, seen)
         return seen
+
+    def _keep(self, key: str, program: Program, seen: Observation) -> None:
+        if program.shapes and not program.static:
+            return
+        if program.call.size <= _LARGEST_KEPT:
+            self._kept[key] = seen
+        elif program.call.is_users:
+            self._latest = {**dict(list(self._latest.items())[-1:]), key: seen}
 
     def _run(self, trial: Trial, *, own: bool, filler: int = memory.POISON, **options: Any) -> Observation:
         if self._case is None:  # in discovery, each program stands alone

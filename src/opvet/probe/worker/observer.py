@@ -54,7 +54,7 @@ class Observer:
         results = self.results(call, when=RESIZED)
         return results is not None and all(array.size for array in results)
 
-    def variant(self, call: Call, kind: VariantKind) -> Variant | None:
+    def variant(self, call: Call, kind: VariantKind, *, tries_backward: bool = True) -> Variant | None:
         results = self.results(call)
         if results is None:
             return None
@@ -62,7 +62,7 @@ class Observer:
             self.problem = "its result is not a few dense tensors"
             return None
         forward = self._lab.attempt(Program(call))
-        wrt = call.trainable_inputs
+        wrt = call.trainable_inputs if tries_backward else ()
         # A backward that fails leaves the variant without gradients, and the gradient checks report it.
         trained = self._lab.attempt(Program(call, wrt))
         if trained.error and trained.error.stage == "forward" and not trained.error.killed:

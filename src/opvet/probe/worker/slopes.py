@@ -82,6 +82,7 @@ class _Loss:
         self._weights = {
             k: incoming_gradient(outputs[k].shape, outputs[k].dtype, program.backward.varied)
             for k in program.starts_from(outputs)
+            if not program.backward.starts_from_zeros(k)
         }
         self.centre = self._sum(lab.attempt(self._forward))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opvet.probe.model.arrays import Array, arrays_for
+from opvet.probe.model.arrays import Array, arrays_for, is_drawn
 from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, TensorSpec
 from opvet.probe.model.case import ConditionKind
 from opvet.probe.model.codec import Storable
@@ -54,14 +54,22 @@ def with_values(call: Call, arrays: dict[int, Array]) -> Call:
 
 def in_float64(call: Call) -> Call:
     """Its real data, with the very same values."""
-    return call.with_tensors(
-        [
-            replace(spec, dtype="float64", values=tuple(np.ravel(array).tolist()), form="special")
-            if i in call.data_inputs and spec.size and array.dtype.kind in "fi" and spec.dtype != "float64"
-            else spec
-            for i, (spec, array) in enumerate(zip(call.tensors, arrays_for(call)))
-        ]
-    )
+    tensors = list(call.tensors)
+    for i, (spec, array) in enumerate(zip(call.tensors, arrays_for(call))):
+        if (
+            i not in call.data_inputs
+            or not spec.size
+            or array.dtype.kind not in "fi"
+            or spec.dtype == "float64"
+        ):
+            continue
+        if spec.floating and is_drawn(spec) and spec.size > MOST_LITERAL_VALUES:
+            tensors[i] = replace(spec, dtype="float64")  # too many to list; they differ only by rounding
+        else:
+            tensors[i] = replace(
+                spec, dtype="float64", values=tuple(np.ravel(array).tolist()), form="special"
+            )
+    return call.with_tensors(tensors)
 
 
 def _is_free(spec: TensorSpec) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from opvet.probe.model import requests
 from opvet.probe.model.call import is_custom
+from opvet.probe.model.case import Case, Check
 from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.failure import Outcome
 from opvet.probe.model.inspection import Inspect
@@ -27,6 +28,7 @@ from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.notes import Notes
 from opvet.probe.worker.observer import Observer
 from opvet.probe.worker.peer.line import PeerLine
+from opvet.probe.worker.recorded_discovery import RecordedDiscovery
 from opvet.target import apis, compat, memory, process
 from opvet.target.mentions import likely_launchers
 from opvet.target.messages import error_summary
@@ -129,7 +131,8 @@ class Tasks:
         process.die_quietly()
         fatal = [fatal.program for fatal in request.operator.fatal]
         lab = self._lab(request.operator.api, fatal=fatal)
-        kind = CustomDiscovery if is_custom(request.operator.api) else Discovery
+        kind: type[Discovery] = CustomDiscovery if is_custom(request.operator.api) else Discovery
+        kind = RecordedDiscovery if request.operator.usage else kind
         return kind(request.operator, request.hints, Observer(lab)).run(request.recorded, request.supplied)
 
     def _run_checks(self, request: requests.RunChecks) -> None:
@@ -143,7 +146,7 @@ class Tasks:
         for name in request.checks:
             self._notes.announce()
             try:
-                cases = list(checks_by_name()[name].plan(request.operator, self._settings))
+                cases = list(self._plan(checks_by_name()[name], request.operator))
             except Exception as error:
                 cases, reason = [], f"its cases could not be planned: {error_summary(error)}"
                 self._stream(
@@ -153,6 +156,11 @@ class Tasks:
                 if case.key not in done:
                     done.add(case.key)
                     self._stream(requests.Finished(case.key, name, lab.examine(case)))
+
+    def _plan(self, check: type[Check], operator: Operator) -> Iterator[Case]:
+        if operator.usage:
+            return check.plan_as_made(operator, operator.usage)
+        return check.plan(operator, self._settings)
 
     def _run_case(self, request: requests.RunCase) -> Outcome:
         if not request.traced:

@@ -25,6 +25,7 @@ from opvet.probe.model.expectations import Equals, Expectation, HasDtype, same_r
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Amp, Program, Static
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 from opvet.reference.precision import round_to_dtype
 from opvet.target.messages import is_foreign_exception, lacks_static_kernel
@@ -46,6 +47,7 @@ class MixedPrecision(Check):
     level: str
     dtype: str
     low: int | None = None  # for an in-place op: the input that comes in the low precision
+    only_eagerly: bool = False  # a script that builds no static program never meets static AMP
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
@@ -68,9 +70,21 @@ class MixedPrecision(Check):
             lows = [None] if not operator.in_place else floats[:2] if floats[0] == 0 else []
             yield from (Case(cls(level, dtype, low), program) for level, dtype in _MODES for low in lows)
 
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        program = operator.as_made.contiguous
+        call = program.call
+        if usage.amp and not (operator.in_place or call.is_complex) and any(t.floating for t in call.tensors):
+            program = replace(
+                program.forward if usage.unused else program, call=conditions.with_dtype(call, "float32")
+            )
+            yield Case(cls(usage.amp.level, usage.amp.dtype, only_eagerly=not usage.to_static), program)
+
     def examine(self, program: Program, lab: Lab) -> None:
         require_repeatable(program)
         is_eager = lab.eager_amp_engages(self.level, self.dtype)
+        if not is_eager and self.only_eagerly:
+            raise NotRun("eager AMP does nothing on this device, so the call is not cast")
         if not is_eager and self.low is not None and program.call.api != SET_ITEM:
             raise NotRun("eager AMP does nothing on this device, and a static program has no in-place form")
         plain = replace(program, call=_representable(program.call, self.dtype))

@@ -23,11 +23,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from opvet.probe.model import conditions
+from opvet.probe.model.arrays import SYMMETRIC_FORMS
 from opvet.probe.model.call import is_custom
 from opvet.probe.model.case import Case, Check, NotRun, Trial
 from opvet.probe.model.expectations import Present, same_gradients
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import ANY_STAGE, FORWARD, ROUNDS_TO_DIE, Program
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.given_gradient import (
     incoming_gradients,
@@ -73,6 +75,13 @@ class Gradient(Check):
             yield from (
                 Case(cls(), p) for p in conditions.with_some_frozen(replace(program, wrt=variant.gradients))
             )
+
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        program = operator.as_made.contiguous  # `replay` holds a view to what a copy gives
+        is_special = program.call.is_complex or any(t.form in SYMMETRIC_FORMS for t in program.call.tensors)
+        if program.wrt:
+            yield Case(cls(), program.in_double) if is_special else Case(cls(ask="given"), program)
 
     @classmethod
     def _plan_as_given(cls, operator: Operator) -> Iterator[Case]:

@@ -18,8 +18,16 @@ import numpy as np
 
 from opvet.probe.model import conditions
 from opvet.probe.model.arrays import arrays_for, base_of, part_of
+from opvet.probe.model.call import HALF_DTYPES
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import TOLERANCE, Equals, HasDtype, same_gradients, same_results
+from opvet.probe.model.expectations import (
+    COARSE_TOLERANCE,
+    TOLERANCE,
+    Equals,
+    HasDtype,
+    same_gradients,
+    same_results,
+)
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import FORWARD, LAYOUTS, Layout, Program
@@ -31,7 +39,6 @@ if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
 _TARGET = Subject("result")
-_COARSE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class InPlace(Check):
         if seen.error:
             return
         dtype = seen.outputs[0].dtype
-        tolerance = _COARSE_TOLERANCE if dtype in ("float16", "bfloat16") else TOLERANCE
+        tolerance = COARSE_TOLERANCE if dtype in HALF_DTYPES else TOLERANCE
         expect = same_results("differs from its twin", [round_to_dtype(wanted.results[0], dtype)], tolerance)
         lab.hold(replace(trial, expect=expect))
         if program.wrt:

@@ -22,6 +22,7 @@ from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator, is_compound
 from opvet.probe.model.peer import ApiSignature
 from opvet.probe.model.program import ANY_STAGE, RESIZED, Program
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import grids
 from opvet.probe.worker.dense_twin import dense_twin
@@ -65,6 +66,12 @@ class Peer(Check):
         if settings.peer and (settings.thorough or not operator.is_wrapper):
             yield from check._around(operator, settings)
 
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        signature = ApiSignature(operator.parameters, operator.defaults)
+        check = cls(signature, operator.examples[:_MOST_EXAMPLES], operator.numpy)
+        yield Case(check, operator.as_made.forward.contiguous)
+
     def _around(self, operator: Operator, settings: Settings) -> Iterator[Case]:
         """The calls near those that discovery has found."""
         lead, forms = operator.program_of(operator.variants[0]), operator.distinct_variants()
@@ -89,6 +96,9 @@ class Peer(Check):
             _against_dense(program, lab)
             return
         arbiter, forward = Arbiter(lab, self.signature, self.oddity), program.forward
+        if program.call.is_recorded:
+            self._examine_as_made(program, arbiter)
+            return
         if not self._is_mapped(forward, replace(arbiter, oddity=None)) or arbiter.theirs(forward).error:
             return
         if self.when and not self.oddity and lab.attempt(forward, RESIZED).error:
@@ -105,6 +115,17 @@ class Peer(Check):
             arbiter.judge_results(trial, judge_for(self.numpy, ordinary, lab))
         elif program.wrt:
             arbiter.judge_gradients(trial.of(program))
+
+    def _examine_as_made(self, program: Program, arbiter: Arbiter) -> None:
+        """No other check judges most of these values, so a call that is not judged must say so."""
+        if program.call.api.startswith("paddle._") or arbiter.theirs(program).error:
+            raise NotRun("PyTorch has no function that takes this call")
+        trial = Trial(program, may_refuse=ANY_STAGE, expected="what PyTorch gives")
+        if arbiter.lab.hold(trial).error or not arbiter.differences(program):
+            return
+        if not self._is_mapped(program, arbiter):
+            raise NotRun("PyTorch's function of that name means something else")
+        arbiter.judge_results(trial, judge_for(self.numpy, self.examples[0].call, arbiter.lab))
 
     def _is_mapped(self, program: Program, arbiter: Arbiter) -> bool:
         known = [example for example in self.examples if arbiter.both_run(example)]

@@ -31,8 +31,9 @@ from opvet.probe.model.expectations import Equals, Expectation, HasShape, same_r
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import FORWARD, Program
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
-from opvet.probe.worker.indexing import draw_indexing, feature_of, places_of
+from opvet.probe.worker.indexing import draw_indexing, feature_of, is_judged_by_numpy, places_of
 from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
 from opvet.probe.worker.reference_judge import ReferenceJudge
 from opvet.reference.elementwise import elementwise_backward, elementwise_forward
@@ -93,6 +94,18 @@ class Reference(Check):
             for variant in operator.variants:
                 if all(spec.dtype in _WITH_GRADIENT for spec in variant.call.tensors):
                     yield Case(cls(name), variant.program)
+
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        program, name = operator.as_made.forward.contiguous, short_name(operator.api)
+        call = program.call
+        is_precise = all(spec.dtype in _WITH_GRADIENT for spec in call.tensors)
+        if call.is_subscript and is_judged_by_numpy(call):
+            yield Case(cls(indexing=True), program)
+        elif is_precise and pool_of(operator.api):
+            yield Case(cls(), program)
+        elif is_precise and name in elementwise_rules() and not operator.api.startswith("paddle._"):
+            yield Case(cls(name), program)
 
     def examine(self, program: Program, lab: Lab) -> None:
         if program.call.is_custom:
@@ -228,7 +241,7 @@ def _judge_pool(program: Program, pool: PoolingApi, lab: Lab) -> None:
         program.forward, expect, FORWARD, expected=_EXPECTED, cause=" ".join([pool.kind, *options[:1]])
     )
     seen = lab.hold(trial)
-    if not seen.error:
+    if program.wrt and not seen.error:
         wanted = [pool_backward(x, _incoming(program, seen), pool.kind, **attributes)] if is_defined else []
         lab.hold(replace(trial, program=program, expect=_gradients(wanted, program) if wanted else []))
 

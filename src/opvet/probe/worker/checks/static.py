@@ -27,6 +27,7 @@ from opvet.probe.model.expectations import (
 from opvet.probe.model.observation import Observation, StageError, Subject
 from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import FORWARD, Program, Static
+from opvet.probe.model.recording import Usage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.target.messages import NO_OPTIONAL_GRADIENT, STATIC_LIMIT
@@ -73,6 +74,13 @@ class AsStatic(Check):
             if variant is operator.variants[0] and not operator.in_place:
                 yield Case(cls(through_to_static=True), replace(program, magnitudes=()).forward)
         yield from (Case(cls(declared_only=True), program.forward) for program in operator.widths)
+
+    @classmethod
+    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+        program = operator.as_made.contiguous
+        has_static_form = not operator.in_place or operator.api.endswith("__")
+        if usage.to_static and has_static_form and operator.variants[0].computes:
+            yield Case(cls(), program.forward if usage.unused else program)
 
     def examine(self, program: Program, lab: Lab) -> None:
         if self.declared_only:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.call import Call, short_name
 from opvet.probe.model.case import Level, NotRun, Trial
 from opvet.probe.model.observation import Observation, Subject, Value
@@ -47,15 +48,20 @@ class Arbiter:
             if subject.kind == kind
             and subject in theirs
             and value.array is not None
-            and not self._may_break_ties(program.call, subject, theirs[subject])
             and not self._measure(program).agrees(theirs[subject].array, value)
+            and not self._may_break_ties(program.call, subject, theirs[subject])
         ]
 
     def _may_break_ties(self, call: Call, subject: Subject, theirs: Value) -> bool:
         """Whether this may hold the indices of equal elements, which either side may order as it likes."""
         has_floats = any(spec.floating for spec in call.tensors)
         is_index = has_floats or subject.index > 0 or short_name(call.api).startswith("arg")
-        return (self.oddity is not None or not has_floats) and is_index and theirs.dtype.startswith("int")
+        if not (is_index and theirs.dtype.startswith("int")):
+            return False
+        if call.is_recorded and has_floats:  # enough drawn values hold some equal ones
+            first = arrays_for(call)[0]
+            return bool(len(np.unique(first)) < first.size)
+        return self.oddity is not None or not has_floats
 
     def _measure(self, program: Program) -> Measure:
         is_exact = is_elementwise(program.call, self.lab.attempt(program)) and not program.wrt

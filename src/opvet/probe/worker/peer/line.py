@@ -52,15 +52,17 @@ class PeerLine:
             self._process.stdin.flush()
         except BrokenPipeError:
             return self._give_up("has ended")
-        unread = b""
+        unread = bytearray()
         for _ in range(_MOST_WAITS):
             while select.select([replies], [], [], _WAIT_SECONDS)[0]:
                 if not (chunk := os.read(replies, 1 << 20)):
                     return self._give_up("has ended")
                 unread += chunk
+                if b"\n" not in chunk:
+                    continue
                 text, is_whole, _ = unread.partition(token + b" ")[2].partition(b"\n")
                 if is_whole:
-                    reply: PeerReply = loads(text)
+                    reply: PeerReply = loads(bytes(text))
                     return reply
             on_wait()
         return self._give_up("does not answer")

@@ -1,0 +1,161 @@
+"""Collect the distinct calls of a running script."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from opvet.probe.model.call import Call
+from opvet.probe.model.program import Amp
+from opvet.probe.model.recording import Origin, Recording, Usage, Watch
+from opvet.probe.worker.script_calls import form_of, with_values
+from opvet.probe.worker.user_code import origin_at, users_line
+from opvet.target import custom_ops, eager, watch
+
+# From one line and layer, for one API. A step count, or a batch's length, would otherwise be new for ever.
+MOST_FORMS, MOST_NUMBERS = 64, 4
+_MOST_ORIGINS = 200
+_TOO_MANY_FORMS = f"one line calls it with more than {MOST_FORMS} sets of shapes, and the rest are left out"
+_TOO_MANY_NUMBERS = (
+    f"one line calls it with more than {MOST_NUMBERS} sets of options, and the rest are left out"
+)
+_CUSTOM = "it is a custom op; check it with --op"
+
+Line = tuple[str, int]
+
+
+@dataclass
+class _Entry:
+    call: Call
+    usage: Usage
+    origins: dict[object, list[Origin]] = field(default_factory=dict)  # by site
+    outputs: int = 0
+    reached: set[int] = field(default_factory=set)  # the outputs that have had a gradient
+
+
+class Recorder:
+    def __init__(self, request: Watch, stop: Callable[[Recording], None]) -> None:
+        """`stop` ends the process, once the script has run out of new calls."""
+        self._patience, self._stop, self._process = request.patience, stop, os.getpid()
+        self._scene, self._lock = watch.Scene(), threading.RLock()
+        self._entries: dict[object, _Entry] = {}
+        self._forms: dict[object, Counter[object]] = {}  # by site: how many calls each set of tensors has
+        self._makers: dict[int, Line | None] = {}  # by the id of each layer
+        self._left_out: dict[tuple[str, str], None] = {}
+        self._devices: set[str] = set()
+        self._made = self._made_at_news = 0
+        watch.watch(request.apis, self._scene, self)
+
+    def recording(self, stopped_at: Origin | None = None) -> Recording:
+        with self._lock:
+            entries = list(self._entries.values())
+            # A script that is stopped before its first backward step may still have one.
+            knows_backward = stopped_at is None or any(entry.reached for entry in entries)
+            calls = [_finished(entry, knows_backward) for entry in entries]
+            return Recording(calls, self._made, sorted(self._devices), list(self._left_out), stopped_at)
+
+    def on_new_layer(self, layer: watch.Layer) -> None:
+        self._makers[id(layer)] = users_line()
+        weakref.finalize(layer, self._makers.pop, id(layer), None)
+
+    def on_call(
+        self, api: str, args: tuple[Any, ...], kwargs: dict[str, Any], make: Callable[[], Any]
+    ) -> Any:
+        given = list(filter(eager.is_tensor, eager.flattened([args, list(kwargs.values())]).values()))
+        only_creates = not any(eager.is_allocated(tensor) or 0 in tensor.shape for tensor in given)
+        if only_creates or os.getpid() != self._process:  # a data loader's processes have nowhere to report
+            return make()
+        try:
+            if api == custom_ops.RUNNER:
+                api = args[0]
+                raise TypeError(_CUSTOM)
+            call, tensors = form_of(api, args, kwargs)
+        except TypeError as reason:
+            result = make()
+            with self._lock:
+                self._left_out[api, str(reason)] = None
+                self._count(is_new=False)
+            return result
+        amp = self._scene.amp
+        usage = Usage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
+        line, layers = users_line(), self._scene.layers
+        key, site = (call.text, usage.text), (api, line, id(layers[-1]) if layers else 0)
+        entry = self._entries.get(key)
+        if entry is None and self._has_room(site, call):
+            entry = _Entry(with_values(call, tensors), usage)  # now, since the call may overwrite them
+        result = make()  # a call that raises is not recorded
+        outputs = list(eager.flattened(given[0] if result is None else result).values())
+        with self._lock:
+            is_new = False
+            if entry and any(map(eager.is_tensor, outputs)):
+                if key not in self._entries:
+                    self._forms[site][tuple(call.tensors)] += 1
+                entry = self._entries.setdefault(key, entry)
+                is_new = self._note_site(entry, site, line)
+                self._devices.update(map(watch.device_of, given[:1] if is_new else ()))
+                _follow_gradients(entry, outputs)
+            self._count(is_new=is_new)
+        return result
+
+    def _has_room(self, site: object, call: Call) -> bool:
+        with self._lock:
+            forms, form = self._forms.setdefault(site, Counter()), tuple(call.tensors)
+            if form not in forms and len(forms) >= MOST_FORMS:
+                self._left_out[call.api, _TOO_MANY_FORMS] = None
+            elif forms[form] >= MOST_NUMBERS:
+                self._left_out[call.api, _TOO_MANY_NUMBERS] = None
+            else:
+                return True
+            return False
+
+    def _note_site(self, entry: _Entry, site: object, line: Line | None) -> bool:
+        """Whether it is new for this call. Each layer of a deep model is, however alike they are."""
+        if site in entry.origins:
+            return False
+        layers = self._scene.layers
+        name = watch.layer_name(layers) if layers and len(entry.origins) < _MOST_ORIGINS else ""
+        maker = self._makers.get(id(layers[-1])) if layers else None
+        entry.origins[site] = [
+            *([origin_at(line, name)] if line else []),
+            *([origin_at(maker, name, makes_layer=True)] if maker else []),
+        ]
+        return True
+
+    def _count(self, *, is_new: bool) -> None:
+        self._made += 1
+        if is_new:
+            self._made_at_news = self._made
+        elif self._made - self._made_at_news >= self._patience:
+            self._stop(self.recording(origin_at(users_line() or ("", 0))))
+
+
+def _follow_gradients(entry: _Entry, outputs: list[Any]) -> None:
+    """A gradient that the script never takes cannot harm it."""
+    entry.outputs = len(outputs)
+    for k, output in enumerate(outputs):
+        if (
+            k not in entry.reached
+            and eager.is_tensor(output)
+            and not (output.stop_gradient or output.is_leaf)
+        ):
+            output.register_hook(partial(_note_gradient, entry, k))
+
+
+def _note_gradient(entry: _Entry, output: int, gradient: Any) -> None:
+    if gradient is not None:
+        entry.reached.add(output)
+
+
+def _finished(entry: _Entry, knows_backward: bool) -> tuple[Call, Usage]:
+    call = entry.call
+    if knows_backward and not entry.reached:
+        call = call.with_tensors([replace(spec, wants_gradient=False) for spec in call.tensors])
+    origins = dict.fromkeys(origin for at_site in entry.origins.values() for origin in at_site)
+    unused = [k for k in range(entry.outputs) if entry.reached and k not in entry.reached]
+    return call, replace(entry.usage, origins=tuple(origins)[:_MOST_ORIGINS], unused=tuple(unused))
