@@ -21,7 +21,7 @@ from opvet.probe.model.recording import Recording, Watch
 from opvet.probe.worker import script_host
 from opvet.target.interpreter import launch_command
 
-DEFAULT_PATIENCE = 2000
+DEFAULT_PATIENCE = 1000
 _LOG_TAIL_BYTES, _LOG_LINES_SHOWN = 1 << 14, 40
 
 

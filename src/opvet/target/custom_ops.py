@@ -11,8 +11,12 @@ from typing import Any
 import paddle
 
 from opvet.target import eager
+from opvet.target.apis import resolve
 
-RUNNER = "_run_custom_op"  # takes the op's name, its inputs and its attributes
+_RUNNER = "_run_custom_op"  # takes the op's name, its inputs and its attributes
+# Paddle 2's generated functions find it in the first, and later ones in the second.
+_HOMES = ("paddle.base.core.eager", "paddle._C_ops")
+RUNNERS = [f"{home}.{_RUNNER}" for home in _HOMES]
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,6 @@ class CustomLaunch:
 
     overwritten: list[eager.Tensor]  # by its `SetInplaceMap`
     optional: list[eager.Tensor]
-
-
-def runner_homes() -> list[Any]:
-    """Paddle 2's generated functions find the runner in the first, and later ones in the second."""
-    return [home for home in (paddle.base.core.eager, paddle._C_ops) if hasattr(home, RUNNER)]
 
 
 @contextlib.contextmanager
@@ -37,14 +36,14 @@ def launches() -> Iterator[list[CustomLaunch]]:
         seen.append(_launch_of(name, arguments))
         return runner(name, *arguments)
 
-    runners = [(home, getattr(home, RUNNER)) for home in runner_homes()]
+    runners = [(home, getattr(home, _RUNNER)) for home in map(resolve, _HOMES) if hasattr(home, _RUNNER)]
     for home, runner in runners:
-        setattr(home, RUNNER, partial(watched, runner))
+        setattr(home, _RUNNER, partial(watched, runner))
     try:
         yield seen
     finally:
         for home, runner in runners:
-            setattr(home, RUNNER, runner)
+            setattr(home, _RUNNER, runner)
 
 
 def _launch_of(name: str, arguments: tuple[Any, ...]) -> CustomLaunch:

@@ -18,6 +18,7 @@ from opvet.target.apis import exists, resolve
 
 Function = Callable[..., Any]
 Layer = Any
+CUSTOM_OP = "custom op"  # stands for an API; the first argument is the op's name
 
 # These make, move or store weights. What they call on the way is not the model's work.
 _OPAQUE = (
@@ -81,14 +82,9 @@ def watch(apis: Iterable[str], scene: Scene, listener: Listener) -> None:
         wrap(api, functools.partial(_opaque, scene))
     for api in filter(exists, apis):
         wrap(api, functools.partial(_seen, scene, listener, api))
-    wrap(
-        f"paddle.base.core.eager.{custom_ops.RUNNER}",
-        functools.partial(_seen, scene, listener, custom_ops.RUNNER),
-    )
-    if hasattr(paddle._C_ops, custom_ops.RUNNER):
-        wrap(
-            f"paddle._C_ops.{custom_ops.RUNNER}", functools.partial(_seen, scene, listener, custom_ops.RUNNER)
-        )
+    for api in filter(exists, custom_ops.RUNNERS):
+        wrap(api, functools.partial(_seen, scene, listener, CUSTOM_OP))
+    wrap("paddle.nn.functional.conv._conv_nd", functools.partial(_seen_as_convolution, scene, listener))
     wrap("paddle.amp.amp_guard", functools.partial(_noting_amp, scene))
     wrap("paddle.nn.Layer.__init__", functools.partial(_noting_new_layer, listener))
     wrap("paddle.nn.Layer.__call__", functools.partial(_noting_layer, scene))
@@ -129,13 +125,35 @@ def _seen(scene: Scene, listener: Listener, api: str, function: Function) -> Fun
     return seen
 
 
+def _seen_as_convolution(scene: Scene, listener: Listener, function: Function) -> Function:
+    """The layers pass the public functions by, and only those have a peer and keep their arguments."""
+
+    def seen(*args: Any, **kwargs: Any) -> Any:
+        given = _arguments(function, args, kwargs)
+        options = {
+            name: given[name] for name in ("bias", "stride", "padding", "dilation", "groups", "data_format")
+        }
+        if given["padding_algorithm"] in ("SAME", "VALID"):
+            options["padding"] = given["padding_algorithm"]
+        api = f"paddle.nn.functional.conv{given['x'].ndim - 2}d"
+        as_public = _seen(scene, listener, api, lambda *_, **__: function(*args, **kwargs))
+        return as_public(given["x"], given["weight"], **options)
+
+    return seen
+
+
+def _arguments(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
 def _noting_amp(scene: Scene, guard: Function) -> Function:
     @contextlib.contextmanager
     def noting(*args: Any, **kwargs: Any) -> Iterator[None]:
-        bound = inspect.signature(guard).bind(*args, **kwargs)
-        bound.apply_defaults()
-        level, dtype = bound.arguments["level"].upper(), bound.arguments["dtype"].lower()
-        is_on = bound.arguments["enable"] and level != "O0"
+        given = _arguments(guard, args, kwargs)
+        level, dtype = given["level"].upper(), given["dtype"].lower()
+        is_on = given["enable"] and level != "O0"
         with guard(*args, **kwargs), scene.having("amp", (level, dtype) if is_on else None):
             yield
 

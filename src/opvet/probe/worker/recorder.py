@@ -16,7 +16,7 @@ from opvet.probe.model.program import Amp
 from opvet.probe.model.recording import Origin, Recording, Usage, Watch
 from opvet.probe.worker.script_calls import form_of, with_values
 from opvet.probe.worker.user_code import origin_at, users_line
-from opvet.target import custom_ops, eager, watch
+from opvet.target import eager, watch
 
 # From one line and layer, for one API. A step count, or a batch's length, would otherwise be new for ever.
 MOST_FORMS, MOST_NUMBERS = 64, 4
@@ -72,7 +72,7 @@ class Recorder:
         if only_creates or os.getpid() != self._process:  # a data loader's processes have nowhere to report
             return make()
         try:
-            if api == custom_ops.RUNNER:
+            if api == watch.CUSTOM_OP:
                 api = args[0]
                 raise TypeError(_CUSTOM)
             call, tensors = form_of(api, args, kwargs)

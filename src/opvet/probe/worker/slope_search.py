@@ -40,6 +40,7 @@ _PRECISIONS = {
 }
 _LEAST_ERROR = 0.01  # of a typical element; anything less is no finding
 _CLEAR_SHARE, _DECIDED_SHARE = 0.25, 0.6  # of a typical element: the error that could still hide
+_LEAST_SUSPICION = 1e-3  # of a block that is too noisy to be cleared
 _FEWEST_TRIES, _MOST_TRIES = 40, 240  # blocks and elements, for one input
 _ELEMENTS_WORKED = 20_000_000  # in all, unless that leaves fewer tries
 
@@ -164,13 +165,14 @@ class SlopeSearch:
             return np.inf
         if end - start == self._array.size and moves.any():
             self._typical = max(self._typical, seen.terms / float(np.linalg.norm(moves)))
-        allowance = seen.noise + self._gradient_noise * (seen.terms + float(np.linalg.norm(said)))
         error, unit = abs(said.sum() - seen.total), self._typical * _typical(moves)
-        if error <= max(allowance, _LEAST_ERROR * unit / 2) and (
-            allowance <= _CLEAR_SHARE * unit or not self._typical
+        rounding = self._gradient_noise * (seen.terms + float(np.linalg.norm(said)))
+        could_show = seen.noise <= _CLEAR_SHARE * unit or not self._typical
+        if could_show and error <= seen.noise + np.clip(
+            rounding, _LEAST_ERROR * unit / 2, _CLEAR_SHARE * unit
         ):
             return 0
-        return float(max(error / allowance, 1e-3)) if allowance else np.inf
+        return float(max(error / (seen.noise + rounding), _LEAST_SUSPICION))
 
     def _judge(self, flat: int, fault: str) -> HasSlope | None:
         slopes, noises, said = [], [], self._gradient[flat]

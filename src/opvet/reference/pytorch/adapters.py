@@ -53,6 +53,13 @@ def _median(name: str, x: Any, axis: int | None = None, keepdim: bool = False) -
     return getattr(torch, name.replace("median", "quantile"))(x, 0.5, axis, keepdim, interpolation="midpoint")
 
 
+@_adapts("reshape")
+def _reshape(x: Any, shape: Any, *more: int) -> Any:
+    """A 0 keeps the size of that axis."""
+    sizes = [shape, *more] if isinstance(shape, int) else list(map(int, shape))
+    return x.reshape([x.shape[axis] if size == 0 and x.numel() else size for axis, size in enumerate(sizes)])
+
+
 @_adapts("sort")
 def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
     return torch.sort(x, axis, descending).values

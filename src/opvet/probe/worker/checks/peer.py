@@ -118,7 +118,7 @@ class Peer(Check):
 
     def _examine_as_made(self, program: Program, arbiter: Arbiter) -> None:
         """No other check judges most of these values, so a call that is not judged must say so."""
-        if program.call.api.startswith("paddle._") or arbiter.theirs(program).error:
+        if arbiter.theirs(program).error:
             raise NotRun("PyTorch has no function that takes this call")
         trial = Trial(program, may_refuse=ANY_STAGE, expected="what PyTorch gives")
         if arbiter.lab.hold(trial).error or not arbiter.differences(program):
