@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -12,17 +13,22 @@ from typing import Any
 
 from opvet.errors import OpvetError
 from opvet.files import write_atomically
+from opvet.findings import Impact, Report
 from opvet.probe.apis import table
 from opvet.probe.calls.recorded import format_recorded
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
+from opvet.probe.model.call import Call
 from opvet.probe.model.codec import loads
-from opvet.probe.model.recording import Recording, Watch
+from opvet.probe.model.recording import Recording, Usage, Watch
 from opvet.probe.worker import script_host
 from opvet.target.interpreter import launch_command
 
 DEFAULT_PATIENCE = 1000
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _LOG_TAIL_BYTES, _LOG_LINES_SHOWN = 1 << 14, 40
+# In Python's report of a crash.
+_NOISE = re.compile(rf'Extension modules:|  File "(<frozen |{re.escape(script_host.OPVET_FOLDER)})')
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class UserScript:
             "distinct": len(lines),
             "patience": self.patience,
             "stopped_at": stop and {"path": os.path.relpath(stop.path), "line": stop.line},
+            "death": recording.death or None,
             "devices": recording.devices,
             "left_out": [{"api": api, "reason": reason} for api, reason in dict.fromkeys(left_out)],
         }
@@ -77,8 +84,10 @@ class UserScript:
             (folder / script_host.REQUEST).write_text(request.text)
             arguments = (name, str(self.path.absolute()), *self.arguments)
             code = _run_to_end(launch_command(python, script_host.__name__, *arguments), log)
+            if -code in _CRASHES and (calls := _journalled(folder / script_host.JOURNAL)):
+                return Recording(calls, len(calls), [], death=self._failure(code, folder, log))
             if code:
-                raise OpvetError(self._failure(code, folder / script_host.TRACEBACK, log))
+                raise OpvetError(self._failure(code, folder, log))
             if not (folder / script_host.RECORDING).exists():
                 raise OpvetError(
                     f"{self.path} never imported Paddle, or left by os._exit; nothing was recorded"
@@ -86,14 +95,25 @@ class UserScript:
             recording: Recording = loads((folder / script_host.RECORDING).read_bytes())
             return recording
 
-    def _failure(self, code: int, traceback: Path, log: Path) -> str:
-        if traceback.exists():
+    def _failure(self, code: int, folder: Path, log: Path) -> str:
+        if (traceback := folder / script_host.TRACEBACK).exists():
             how, words = "raised an error", traceback.read_text("utf-8")
         else:
             how = f"exited with code {code}" if code > 0 else f"died ({signal.Signals(-code).name})"
             words = _last_lines(log)
-        headline = f"the script {self.path} itself {how}, so nothing was checked; its output is in {log}"
-        return f"{headline}\n{words}".rstrip()
+        return f"the script {self.path} itself {how}; its output is in {log}\n{words}".rstrip()
+
+
+def require_death_explained(report: Report) -> None:
+    """An operator may have killed the script. If no finding says so, the failure is the script's own."""
+    death = report.summary.get("script", {}).get("death")
+    if death and not any(each.impact in (Impact.CRASH, Impact.MEMORY) for each in report.findings):
+        raise OpvetError(f"{death}\nNone of the calls that it had made dies alone.")
+
+
+def _journalled(path: Path) -> list[tuple[Call, Usage]]:
+    """A death may have cut the last line short."""
+    return [loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
 def _watched(build: Build) -> list[str]:
@@ -120,4 +140,5 @@ def _run_to_end(command: list[str], log: Path) -> int:
 def _last_lines(log: Path) -> str:
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
-        return "\n".join(file.read().decode(errors="replace").splitlines()[-_LOG_LINES_SHOWN:])
+        lines = file.read().decode(errors="replace").splitlines()
+    return "\n".join([line for line in lines if not _NOISE.match(line)][-_LOG_LINES_SHOWN:])

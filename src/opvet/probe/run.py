@@ -31,7 +31,7 @@ from opvet.probe.folder import locked, plain_disk_errors, resume_or_start
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.settings import DEFAULT_MAX_MEMORY, DEFAULT_TIMEOUT, DEVICE_TIMEOUT, REPLAY, Settings
 from opvet.probe.patch import compile_patch, require_usable_patch, tree_around
-from opvet.probe.recording import DEFAULT_PATIENCE, UserScript
+from opvet.probe.recording import DEFAULT_PATIENCE, UserScript, require_death_explained
 from opvet.probe.replay import Bench
 from opvet.probe.triage.evidence import investigate
 from opvet.probe.triage.focused import require_kernels, touches_no_kernel, with_focus
@@ -295,6 +295,7 @@ def conclude(run: Run, out: Path, source: Path | None = None) -> Report:
 
 def require_checked(report: Report, run: Run) -> None:
     """Raise if the run checked nothing of what was asked for, since its report would read as clean."""
+    require_death_explained(report)
     # One shard of many may well be empty, but not all of them.
     is_whole = not run.fact("selection")["shard"] or run.fact("no_line_selected")
     if is_whole and not touches_no_kernel(report.summary):

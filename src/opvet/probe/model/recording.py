@@ -45,3 +45,4 @@ class Recording(Storable):
     devices: list[str]
     left_out: list[tuple[str, str]] = field(default_factory=list)  # APIs, each with the reason
     stopped_at: Origin | None = None  # where it was stopped, if it did not end by itself
+    death: str = ""  # how it has died, in full; its calls are then only those of the journal

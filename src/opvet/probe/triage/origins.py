@@ -29,12 +29,19 @@ def with_origins(finding: Finding, origins: Sequence[Origin]) -> Finding:
 def script_gaps(script: Mapping[str, Any], device: str) -> Iterator[Gap]:
     for each in script["left_out"]:
         yield Gap(GapKind.NOT_RUN, f"not recorded: {each['reason']}", api=each["api"])
+    if script["death"]:
+        yield Gap(GapKind.NOT_RUN, "the script has died, so its later calls were not recorded")
     if warning := _other_device(script, device):
         yield Gap(GapKind.NOT_RUN, warning)
 
 
 def script_lines(script: Mapping[str, Any], device: str) -> Iterator[str]:
-    yield f"script  {script['path']} made {plural(script['calls'], 'call')}, {script['distinct']} distinct"
+    if script["death"]:
+        yield f"script  {script['path']} died after {plural(script['distinct'], 'distinct call')}"
+        yield f"  only those were checked; its output and its stack are in {script['log']}"
+    else:
+        made = plural(script["calls"], "call")
+        yield f"script  {script['path']} made {made}, {script['distinct']} distinct"
     if stop := script["stopped_at"]:
         place = f" at {stop['path']}:{stop['line']}" if stop["line"] else ""
         idle = plural(script["patience"], "call")

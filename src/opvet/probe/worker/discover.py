@@ -26,6 +26,8 @@ _UNWIELDY_SIZE = 1500
 
 
 class Discovery:
+    _REFUSAL = "its example does not run"
+
     def __init__(self, operator: Operator, hints: Hints, observer: Observer) -> None:
         self._operator = operator
         self._hints = hints
@@ -40,7 +42,7 @@ class Discovery:
             if count >= len(supplied) and len(self._variants) >= len(supplied) + _MOST_RECORDED_EXAMPLES:
                 break
             if not self._add_example(call) and count == 0:
-                problem = f"its example does not run: {self._observer.problem}"
+                problem = f"{self._REFUSAL}: {self._observer.problem}"
         if self._variants and self._hints.vary:
             if self._hints.resizes:
                 self._add_shapes()

@@ -97,6 +97,8 @@ def wrong_slopes(
             continue
         search = SlopeSearch(loss, i, gradient, dtype)
         if wrong := search.first_wrong(fault):
+            if not all(np.isfinite(result).all() for result in seen.results if result is not None):
+                raise NotRun("its result has an infinity, whose gradient no difference shows")
             return [wrong if i in seen.gradients else Present("gives no gradient", wrong.subject)]
         if not search.is_decided:
             undecided.append(call.tensors[i].name)

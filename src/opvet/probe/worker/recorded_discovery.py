@@ -11,6 +11,8 @@ from opvet.probe.worker.discover import Discovery
 
 
 class RecordedDiscovery(Discovery):
+    _REFUSAL = "the recorded call does not run"
+
     def _add_example(self, example: Call) -> bool:
         assert self._operator.usage is not None
         example = replace(example, on_copy=self._operator.in_place)

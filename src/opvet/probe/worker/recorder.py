@@ -19,7 +19,7 @@ from opvet.probe.worker.user_code import origin_at, users_line
 from opvet.target import eager, watch
 
 # From one line and layer, for one API. A step count, or a batch's length, would otherwise be new for ever.
-MOST_FORMS, MOST_NUMBERS = 64, 4
+MOST_FORMS, MOST_NUMBERS = 64, 16
 _MOST_ORIGINS = 200
 _TOO_MANY_FORMS = f"one line calls it with more than {MOST_FORMS} sets of shapes, and the rest are left out"
 _TOO_MANY_NUMBERS = (
@@ -35,13 +35,16 @@ class _Entry:
     call: Call
     usage: Usage
     origins: dict[object, list[Origin]] = field(default_factory=dict)  # by site
-    outputs: int = 0
+    outputs: int = 0  # none for a call that has only raised, or a query such as `item`
     reached: set[int] = field(default_factory=set)  # the outputs that have had a gradient
 
 
 class Recorder:
-    def __init__(self, request: Watch, stop: Callable[[Recording], None]) -> None:
-        """`stop` ends the process, once the script has run out of new calls."""
+    def __init__(
+        self, request: Watch, announce: Callable[[Call, Usage], None], stop: Callable[[Recording], None]
+    ) -> None:
+        """`announce` hears of each new call before it is made. `stop` ends the process."""
+        self._announce = announce
         self._patience, self._stop, self._process = request.patience, stop, os.getpid()
         self._scene, self._lock = watch.Scene(), threading.RLock()
         self._entries: dict[object, _Entry] = {}
@@ -54,11 +57,13 @@ class Recorder:
 
     def recording(self, stopped_at: Origin | None = None) -> Recording:
         with self._lock:
-            entries = list(self._entries.values())
+            entries = [entry for entry in self._entries.values() if entry.outputs]
             # A script that is stopped before its first backward step may still have one.
             knows_backward = stopped_at is None or any(entry.reached for entry in entries)
             calls = [_finished(entry, knows_backward) for entry in entries]
-            return Recording(calls, self._made, sorted(self._devices), list(self._left_out), stopped_at)
+            queries = {entry.call.api for entry in self._entries.values()} - {call.api for call, _ in calls}
+            left_out = [(api, reason) for api, reason in self._left_out if api not in queries]
+            return Recording(calls, self._made, sorted(self._devices), left_out, stopped_at)
 
     def on_new_layer(self, layer: watch.Layer) -> None:
         self._makers[id(layer)] = users_line()
@@ -71,73 +76,69 @@ class Recorder:
         only_creates = not any(eager.is_allocated(tensor) or 0 in tensor.shape for tensor in given)
         if only_creates or os.getpid() != self._process:  # a data loader's processes have nowhere to report
             return make()
-        try:
-            if api == watch.CUSTOM_OP:
-                api = args[0]
-                raise TypeError(_CUSTOM)
-            call, tensors = form_of(api, args, kwargs)
-        except TypeError as reason:
-            result = make()
-            with self._lock:
-                self._left_out[api, str(reason)] = None
-                self._count(is_new=False)
-            return result
-        amp = self._scene.amp
-        usage = Usage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
-        line, layers = users_line(), self._scene.layers
-        key, site = (call.text, usage.text), (api, line, id(layers[-1]) if layers else 0)
-        entry = self._entries.get(key)
-        if entry is None and self._has_room(site, call):
-            entry = _Entry(with_values(call, tensors), usage)  # now, since the call may overwrite them
-        result = make()  # a call that raises is not recorded
-        outputs = list(eager.flattened(given[0] if result is None else result).values())
         with self._lock:
-            is_new = False
-            if entry and any(map(eager.is_tensor, outputs)):
-                if key not in self._entries:
-                    self._forms[site][tuple(call.tensors)] += 1
-                entry = self._entries.setdefault(key, entry)
-                is_new = self._note_site(entry, site, line)
-                self._devices.update(map(watch.device_of, given[:1] if is_new else ()))
-                _follow_gradients(entry, outputs)
-            self._count(is_new=is_new)
+            entry = self._note(api, args, kwargs)
+        result = make()
+        with self._lock:
+            if entry:
+                self._devices.add(watch.device_of(given[0]))
+                _follow_gradients(
+                    entry, list(eager.flattened(given[0] if result is None else result).values())
+                )
+            self._made += 1
+            if self._made - self._made_at_news >= self._patience:
+                self._stop(self.recording(origin_at(users_line() or ("", 0))))
         return result
 
-    def _has_room(self, site: object, call: Call) -> bool:
-        with self._lock:
-            forms, form = self._forms.setdefault(site, Counter()), tuple(call.tensors)
-            if form not in forms and len(forms) >= MOST_FORMS:
-                self._left_out[call.api, _TOO_MANY_FORMS] = None
-            elif forms[form] >= MOST_NUMBERS:
-                self._left_out[call.api, _TOO_MANY_NUMBERS] = None
-            else:
-                return True
-            return False
+    def _note(self, api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Entry | None:
+        """Before the call is made, since it may overwrite its tensors or kill the process."""
+        if api == watch.CUSTOM_OP:
+            self._left_out[args[0], _CUSTOM] = None
+            return None
+        try:
+            call, tensors = form_of(api, args, kwargs)
+        except TypeError as reason:
+            self._left_out[api, str(reason)] = None
+            return None
+        amp, layers, line = self._scene.amp, self._scene.layers, users_line()
+        usage = Usage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
+        # Each layer of a deep model is a site of its own, and so news, however alike they are.
+        key, site = (call.text, usage.text), (api, line, id(layers[-1]) if layers else 0)
+        if key not in self._entries:
+            if not self._take_room(site, call):
+                return None
+            self._entries[key] = _Entry(with_values(call, tensors), usage)
+            self._announce(self._entries[key].call, replace(usage, origins=tuple(self._origins(line))))
+        entry = self._entries[key]
+        if site not in entry.origins:
+            entry.origins[site] = self._origins(line) if len(entry.origins) < _MOST_ORIGINS else []
+            self._made_at_news = self._made + 1
+        return entry
 
-    def _note_site(self, entry: _Entry, site: object, line: Line | None) -> bool:
-        """Whether it is new for this call. Each layer of a deep model is, however alike they are."""
-        if site in entry.origins:
-            return False
+    def _take_room(self, site: object, call: Call) -> bool:
+        forms, form = self._forms.setdefault(site, Counter()), tuple(call.tensors)
+        if form not in forms and len(forms) >= MOST_FORMS:
+            self._left_out[call.api, _TOO_MANY_FORMS] = None
+        elif forms[form] >= MOST_NUMBERS:
+            self._left_out[call.api, _TOO_MANY_NUMBERS] = None
+        else:
+            forms[form] += 1
+            return True
+        return False
+
+    def _origins(self, line: Line | None) -> list[Origin]:
         layers = self._scene.layers
-        name = watch.layer_name(layers) if layers and len(entry.origins) < _MOST_ORIGINS else ""
+        name = watch.layer_name(layers) if layers else ""
         maker = self._makers.get(id(layers[-1])) if layers else None
-        entry.origins[site] = [
+        return [
             *([origin_at(line, name)] if line else []),
             *([origin_at(maker, name, makes_layer=True)] if maker else []),
         ]
-        return True
-
-    def _count(self, *, is_new: bool) -> None:
-        self._made += 1
-        if is_new:
-            self._made_at_news = self._made
-        elif self._made - self._made_at_news >= self._patience:
-            self._stop(self.recording(origin_at(users_line() or ("", 0))))
 
 
 def _follow_gradients(entry: _Entry, outputs: list[Any]) -> None:
     """A gradient that the script never takes cannot harm it."""
-    entry.outputs = len(outputs)
+    entry.outputs = len(outputs) if any(map(eager.is_tensor, outputs)) else 0
     for k, output in enumerate(outputs):
         if (
             k not in entry.reached

@@ -21,9 +21,9 @@ def form_of(api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Ca
 
     def spec_of(tensor: Any) -> TensorSpec:
         spec = bare_spec(tensor)
-        if spec.size and not eager.is_allocated(tensor):
-            raise TypeError("one of its tensors has no memory yet")
         tensors.append(tensor)
+        if spec.size and not eager.is_allocated(tensor):  # such as the state that an RNN is about to fill
+            return replace(spec, shape=(0,))
         wants = is_tracked and spec.floating and not tensor.stop_gradient
         return replace(spec, strides=eager.strides_of(tensor) if spec.size else None, wants_gradient=wants)
 

@@ -6,12 +6,15 @@ the script to import, since it may set their environment variables first.
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import importlib.abc
 import importlib.machinery
 import importlib.util
+import multiprocessing
 import os
 import runpy
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -19,7 +22,8 @@ from pathlib import Path
 from typing import Any
 
 REQUEST, RECORDING, TRACEBACK = "request.json", "recording.json", "traceback.txt"
-_OPVET = str(Path(__file__).parents[2]) + os.sep
+JOURNAL = "journal.jsonl"  # each new call as it is about to be made, in case the script dies
+OPVET_FOLDER = str(Path(__file__).parents[2]) + os.sep
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
@@ -56,14 +60,21 @@ def main() -> None:
         """At once: a `finally` of the script could save a half-trained model over a good one."""
         (folder / RECORDING).write_text(recording.text)
         sys.stdout.flush()
+        _free_unread_batches()
         os._exit(0)
 
     def start_recording() -> None:
-        from opvet.probe.model.codec import loads
+        from opvet.probe.model.codec import dumps, loads
         from opvet.probe.worker.recorder import Recorder
+        from opvet.target.process import die_quietly
 
-        faulthandler.enable()  # after Paddle's own handler, so that both report a crash
-        recorders.append(Recorder(loads((folder / REQUEST).read_bytes()), stop))
+        def announce(*call_and_usage: Any) -> None:
+            with (folder / JOURNAL).open("a") as journal:
+                print(dumps(call_and_usage), file=journal)
+
+        die_quietly()  # Paddle's own handler hangs on a damaged heap
+        faulthandler.enable()
+        recorders.append(Recorder(loads((folder / REQUEST).read_bytes()), announce, stop))
 
     sys.meta_path.insert(0, _AfterImport("paddle", start_recording))
     try:
@@ -76,6 +87,15 @@ def main() -> None:
             (folder / RECORDING).write_text(recorders[0].recording().text)
 
 
+def _free_unread_batches() -> None:
+    """A data loader's processes hand them over as files in shared memory, which outlast them."""
+    for pid in filter(None, (child.pid for child in multiprocessing.active_children())):
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGSTOP)  # the loader would raise if it saw one end
+            for path in Path("/dev/shm").glob(f"paddle_{pid}_*"):
+                path.unlink()
+
+
 def _traceback_of(error: BaseException) -> str:
     """As Python would print it without opvet."""
     whole = traceback.TracebackException.from_exception(error)
@@ -85,7 +105,10 @@ def _traceback_of(error: BaseException) -> str:
         part.stack[:] = [
             frame
             for frame in part.stack
-            if not (frame.filename.startswith(_OPVET) or frame.filename in (runpy.__file__, "<frozen runpy>"))
+            if not (
+                frame.filename.startswith(OPVET_FOLDER)
+                or frame.filename in (runpy.__file__, "<frozen runpy>")
+            )
         ]
         parts += filter(None, [part.__cause__, part.__context__])
     return "".join(whole.format())

@@ -17,7 +17,7 @@ from opvet.probe.model.arrays import Array
 from opvet.probe.model.case import NotRun
 from opvet.probe.model.expectations import HasSlope
 from opvet.probe.model.observation import Subject
-from opvet.reference.precision import round_to_dtype
+from opvet.reference.precision import round_to_dtype, to_double
 
 # The results for these inputs, or None where there are none.
 Function = Callable[[Sequence[Array]], "list[Array] | None"]
@@ -38,7 +38,9 @@ _PRECISIONS = {
     "float16": _Precision(2**-10, 2**-8, (2**-4,), (2**-5, 2**-4)),
     "bfloat16": _Precision(2**-8, 2**-5, (2**-3,), (2**-3, 2**-2)),
 }
+_REAL_PARTS = {"complex64": "float32", "complex128": "float64"}
 _LEAST_ERROR = 0.01  # of a typical element; anything less is no finding
+_NEGLIGIBLE = 1e-12  # a gradient that should be zero is seldom exactly so
 _CLEAR_SHARE, _DECIDED_SHARE = 0.25, 0.6  # of a typical element: the error that could still hide
 _LEAST_SUSPICION = 1e-3  # of a block that is too noisy to be cleared
 _FEWEST_TRIES, _MOST_TRIES = 40, 240  # blocks and elements, for one input
@@ -46,7 +48,8 @@ _ELEMENTS_WORKED = 20_000_000  # in all, unless that leaves fewer tries
 
 
 def coarsest(dtypes: Sequence[str]) -> str:
-    return max((dtype for dtype in dtypes if dtype in _PRECISIONS), key=list(_PRECISIONS).index)
+    reals = (_REAL_PARTS.get(dtype, dtype) for dtype in dtypes)
+    return max((dtype for dtype in reals if dtype in _PRECISIONS), key=list(_PRECISIONS).index)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,6 @@ class WeightedSum:
         if any(np.isnan(result).any() for result in centre.values()):
             raise NotRun("its result has a NaN, so it needs values from a narrower range")
         self.centre = centre
-        self.is_finite = all(np.isfinite(result).all() for result in centre.values())
         self._sizes = {k: self._rounded_sizes(k) for k in weights}
 
     def _rounded_sizes(self, k: int) -> Array:
@@ -95,7 +97,7 @@ class WeightedSum:
         shapes = {k: weights.shape for k, weights in self._weights.items()}
         if found is None or any(k >= len(found) or np.shape(found[k]) != shapes[k] for k in shapes):
             return None
-        return {k: np.asarray(found[k], "float64") for k in shapes}
+        return {k: to_double(found[k]) for k in shapes}
 
     def change(self, before: dict[int, Array] | None, after: dict[int, Array] | None) -> _Change:
         """Results that stay the same cancel exactly, and add no noise."""
@@ -104,7 +106,7 @@ class WeightedSum:
         total = squares = noise = 0.0
         for k, weights in self._weights.items():
             moved = before[k] != after[k]
-            terms = np.where(moved, after[k] - before[k], 0) * weights
+            terms = (np.where(moved, after[k] - before[k], 0) * np.conj(weights)).real
             total, squares = total + terms.sum(), squares + np.vdot(terms, terms)
             sizes = self._sizes[k]
             noise += np.vdot(sizes, sizes * moved) + sizes.max(initial=0) ** 2
@@ -186,12 +188,13 @@ class SlopeSearch:
         scale = max(abs(slope), self._typical)
         # At a kink the slopes of the two sides differ, and anything between them is right.
         tolerance = 2 * np.ptp(slopes) + max(noises) + max(_LEAST_ERROR, self._gradient_noise) * scale
+        tolerance = max(tolerance, _NEGLIGIBLE)
         if not np.isfinite(tolerance):
             return None
         if abs(said - slope) <= tolerance * 1.1:
             self.is_decided |= bool(tolerance <= _DECIDED_SHARE * scale)
             return None
-        if not np.isfinite(said) and not (self._loss.is_finite and tolerance <= _DECIDED_SHARE * scale):
+        if not np.isfinite(said) and tolerance > _DECIDED_SHARE * scale:
             return None  # the slope may be infinite
         at = tuple(int(index) for index in np.unravel_index(flat, self._array.shape))
         subject = Subject("gradient", self._i)
