@@ -4,7 +4,7 @@ import pytest
 
 from opvet.probe import CHECKS, CustomOp, assert_sound
 
-LEAKY = CustomOp(Path(__file__).with_name("leaky_op.py"), "leaky(float32[3, 4], 0.1)")
+LEAKY = CustomOp(Path(__file__).with_name("leaky_op.py"), "leaky(float32[3, 40], 0.1)")
 
 
 @pytest.mark.parametrize("check", CHECKS)

@@ -2,15 +2,16 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opvet.errors import OpvetError
+from opvet.probe.apis import table
 from opvet.probe.calls import BadLine, read_calls
 from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.engine.events import Job
-from opvet.probe.model.call import Call
+from opvet.probe.model.call import Call, short_name
 from opvet.probe.model.program import Program
 
 _BAD_LINES_KEPT = 100
@@ -70,8 +71,16 @@ class Selection:
                     if len(self.bad_lines) < _BAD_LINES_KEPT:
                         self.bad_lines.append(f"{path}:{line.number}: {line.reason}")
                     continue
-                api = line.call.api
+                call = _under_known_name(line.call, build) if line.usage else line.call
+                api = call.api
                 names = (api, *(name for name in build.aliases.get(api, ()) if name != api))
                 if self._admits(names) and (not self.apis or catalog.matches(names, self.apis)):
                     self.line_count += 1
-                    yield Job(f"{index}:{line.number}", names, (line.call,), replay=True, usage=line.usage)
+                    yield Job(f"{index}:{line.number}", names, (call,), replay=True, usage=line.usage)
+
+
+def _under_known_name(call: Call, build: Build) -> Call:
+    """Another build may have the function in one module only, as `paddle.matmul` and not in `linalg`."""
+    others = (api for api in table.borrows_from(call.api) if short_name(api) == short_name(call.api))
+    known = (api for api in [call.api, *others] if api in build.aliases)
+    return replace(call, api=next(known, call.api))
