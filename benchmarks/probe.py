@@ -108,9 +108,8 @@ def models(python, out):
         unit = statistics.median(imports + [import_seconds(python) for _ in range(2)])
         found = json.loads(report.read_text())
         summary = found["summary"]
-        print(
-            f"{script}: {summary['script']['distinct']} calls, {summary['cases']}, {len(found['findings'])} findings"
-        )
+        print(f"{script}: {summary['script']['distinct']} calls, {len(found['findings'])} findings")
+        print(f"  cases: {summary['cases']}")
         print(f"  {seconds:.0f} s against {unit:.2f} s: ratio {seconds / unit:.0f} (target: at most 60)")
         print(f"  largest process: {peak / 2**30:.2f} GB of {DEFAULT_MAX_MEMORY >> 30}")
 

@@ -8,6 +8,25 @@ from pathlib import Path
 from opvet.probe import CustomOp
 
 FIXTURES = Path(__file__).parent / "probe" / "fixtures"
+BUILD = """
+import sys
+from paddle.utils.cpp_extension import load
+load(sys.argv[1], [sys.argv[2]], build_directory=sys.argv[3], extra_cxx_cflags=["-O0", "-g0"])
+"""
+# What `load` does once the library is built, which spares each process seconds.
+LOAD = """
+from paddle.utils.cpp_extension.extension_utils import _import_module_from_library
+ops = vars(_import_module_from_library({!r}, {!r}))
+globals().update((name, op) for name, op in ops.items() if not name.startswith("_"))
+"""
+
+
+def built_ops(name, folder):
+    """Compiles a C++ fixture, and gives the Python file that loads its ops."""
+    command = [sys.executable, "-c", BUILD, name, FIXTURES / f"{name}.cc", folder]
+    subprocess.run(command, check=True, capture_output=True)
+    (folder / "loader.py").write_text(LOAD.format(name, str(next(folder.rglob(f"{name}.so")).parent)))
+    return folder / "loader.py"
 
 
 def python_op(*examples):

@@ -1,26 +1,13 @@
 """Each check against a defect planted in a real C++ custom op, and against the mended op."""
 
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from probing import FIXTURES, findings, run_script, status
+from probing import built_ops, findings, run_script, status
 
 from opvet.probe import CustomOp, probe
 
-BUILD = """
-import sys
-from paddle.utils.cpp_extension import load
-load("planted_ops", [sys.argv[1]], build_directory=sys.argv[2], extra_cxx_cflags=["-O0", "-g0"])
-"""
-# What `load` does once the library is built, which spares each process seconds.
-LOAD = """
-from paddle.utils.cpp_extension.extension_utils import _import_module_from_library
-ops = vars(_import_module_from_library("planted_ops", {!r}))
-globals().update((name, op) for name, op in ops.items() if not name.startswith("_"))
-"""
 PLANTED = [
     ("empty", "tail_planted", "tail_mended", "dies in backward when its result is empty (SIGFPE)"),
     ("strided", "copy_planted", "copy_mended", "gives a wrong result on a view"),
@@ -32,11 +19,7 @@ PLANTED = [
 
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ops")
-    command = [sys.executable, "-c", BUILD, FIXTURES / "planted_ops.cc", folder]
-    subprocess.run(command, check=True, capture_output=True)
-    (folder / "loader.py").write_text(LOAD.format(str(next(folder.rglob("planted_ops.so")).parent)))
-    return folder / "loader.py"
+    return built_ops("planted_ops", tmp_path_factory.mktemp("ops"))
 
 
 @pytest.fixture(scope="module")

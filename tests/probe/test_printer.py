@@ -62,6 +62,7 @@ def other_programs():
     chain = "paddle.tanh(paddle.matmul(float32[2, 3], float32[3, 4]))"
     sparse = of("paddle.sparse.sin(coo[3, 4])", wrt=(1,))
     (spec,) = (strided := of("paddle.cos(float32[2, 3])")).call.tensors
+    in_place = of("paddle.Tensor.add_(float32[2], float32[2])").call
     return [
         of(chain, static=Static(deployment=Deployment())),
         of(chain, static=Static(deployment=Deployment(False, False, False))),
@@ -72,6 +73,9 @@ def other_programs():
         of("paddle.distribution.Normal(float32[3], float32[3](1, 2)).variance()"),
         replace(sparse, call=replace(sparse.call, densified=True)),
         replace(strided, call=strided.call.with_tensors([replace(spec, strides=(1, 4))])),
+        Program(strided.call.with_tensors([replace(spec, strides=(0, 2), form="drawn")]), (0,)),
+        Program(in_place.with_tensors([replace(t, overwritten=True) for t in in_place.tensors]), (0, 1)),
+        of("paddle.unbind(float32[3, 2])", wrt=(0,), backward=Backward(varied=False, zeroed=(1,))),
     ]
 
 

@@ -99,6 +99,7 @@ class Operator(Storable):
     chains: tuple[Call, ...] = ()  # those with it that the predictor may fuse
     is_compiled: bool = False  # a custom op in C++, whose arguments pass through Paddle's binding
     widths: tuple[Program, ...] = ()  # a custom op at sizes around block widths; none has been run
+    statistics: tuple[int, ...] = ()  # its outputs that are only saved for backward, and have no gradient
     reference: str = ""  # its author's function of the same meaning, as `FILE.py:name`
     usage: Usage | None = None  # then its one variant is a call that a script has made, and is not varied
     examples: tuple[Program, ...] = ()  # for such a call, the API's ordinary ones
@@ -139,6 +140,11 @@ class Operator(Storable):
     def program_of(self, variant: Variant) -> Program:
         """With its outputs of arbitrary phase taken by magnitude."""
         return replace(variant.program, magnitudes=self.magnitudes_of(variant))
+
+    def without_statistics(self, program: Program) -> Program:
+        return replace(
+            program, backward=replace(program.backward, zeroed=self.statistics if program.wrt else ())
+        )
 
     @property
     def as_made(self) -> Program:

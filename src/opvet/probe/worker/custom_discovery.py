@@ -94,8 +94,16 @@ class CustomDiscovery(Discovery):
         return replace(
             super()._result(problem),
             widths=tuple(sorted(widths.values(), key=lambda program: program.call.size)),
+            statistics=self._statistics(self._variants[0]) if self._variants else (),
             reference=reference_of(self._operator.api, self._operator.reference),
         )
+
+    def _statistics(self, variant: Variant) -> tuple[int, ...]:
+        """The outputs that backward ignores and whose shape is their own, such as a norm's variance."""
+        outputs = variant.differentiable if len(variant.differentiable) > 1 else []
+        ignored = [k for k in outputs if self._observer.ignores(variant, k)]
+        used_shapes = {variant.outputs[k].shape for k in outputs if k not in ignored}
+        return tuple(k for k in ignored if used_shapes and variant.outputs[k].shape not in used_shapes)
 
     def _add_given(self, given: Call) -> None:
         if any(replace(v.call, dimensions=(), reseed=False) == given for v in self._variants):

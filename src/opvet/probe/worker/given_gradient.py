@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opvet.probe.model.arrays import Array, arrays_for, incoming_gradient
-from opvet.probe.model.call import REAL_DTYPES
 from opvet.probe.model.case import NotRun
 from opvet.probe.model.expectations import Expectation, HasShape, Present
 from opvet.probe.model.observation import Observation, Subject
@@ -27,24 +26,6 @@ def right_shapes(program: Program) -> list[Expectation]:
         HasShape("gives a misshapen gradient", Subject("gradient", i), program.call.tensors[i].shape)
         for i in program.wrt
     ]
-
-
-def saved_statistics(program: Program, lab: Lab) -> tuple[int, ...]:
-    """The outputs that backward ignores, and whose shape is their own. Fused ops save those for backward."""
-    outputs = lab.reference(program.forward).outputs
-    real = [k for k, output in enumerate(outputs) if output.dtype in REAL_DTYPES]
-    if len(real) < 2 or not program.call.is_custom:
-        return ()
-
-    def is_ignored(k: int) -> bool:
-        alone = replace(program.backward, only=k, pad=True)
-        seen = lab.attempt(replace(program, wrt=program.call.trainable_inputs, backward=alone))
-        gradients = [value.array for value in seen.gradients.values() if value.array is not None]
-        return bool(gradients) and not any(gradient.any() for gradient in gradients)
-
-    ignored = list(filter(is_ignored, real))
-    used_shapes = {outputs[k].shape for k in real if k not in ignored}
-    return tuple(k for k in ignored if used_shapes and outputs[k].shape not in used_shapes)
 
 
 def incoming_gradients(program: Program, seen: Observation) -> dict[int, Array]:

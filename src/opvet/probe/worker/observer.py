@@ -12,7 +12,7 @@ from opvet.probe.model.arrays import Array
 from opvet.probe.model.call import FLOATING_DTYPES, Call, Dimension
 from opvet.probe.model.observation import CompiledUse
 from opvet.probe.model.operator import Variant, VariantKind
-from opvet.probe.model.program import RESIZED, Program
+from opvet.probe.model.program import RESIZED, Backward, Program
 from opvet.probe.worker.lab import Lab
 from opvet.target import eager
 
@@ -43,6 +43,12 @@ class Observer:
 
     def compiled_use(self, call: Call) -> CompiledUse | None:
         return self._lab.attempt(Program(call)).compiled
+
+    def ignores(self, variant: Variant, output: int) -> bool:
+        """Whether backward makes nothing of that output's gradient."""
+        seen = self._lab.attempt(replace(variant.program, backward=Backward(only=output, pad=True)))
+        gradients = [value.array for value in seen.gradients.values() if value.array is not None]
+        return bool(gradients) and not any(gradient.any() for gradient in gradients)
 
     def gives_sparse(self, call: Call) -> bool:
         if not (call.is_sparse or "sparse" in call.api):

@@ -149,7 +149,10 @@ def _follow_gradients(entry: _Entry, outputs: list[Any]) -> None:
 
 
 def _note_gradient(entry: _Entry, output: int, gradient: Any) -> None:
-    if gradient is not None:
+    if gradient is None or not eager.is_allocated(gradient):
+        return
+    # Where another output is used, Paddle may fill this one's gradient with zeros.
+    if entry.outputs == 1 or eager.values_of(gradient).any():
         entry.reached.add(output)
 
 

@@ -15,7 +15,7 @@ from opvet.probe.model.expectations import Expectation, Present
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.program import Program
 from opvet.probe.worker.differences import WRONG_RESULT, Measure
-from opvet.probe.worker.given_gradient import incoming_gradients, saved_statistics, wrong_slopes
+from opvet.probe.worker.given_gradient import incoming_gradients, wrong_slopes
 from opvet.probe.worker.numpy_judge import NumPyJudge
 from opvet.probe.worker.slope_search import WeightedSum, coarsest
 from opvet.reference.precision import to_double
@@ -60,7 +60,7 @@ class ReferenceJudge:
         trial = Trial(program.forward, expected=f"what {self._name} gives")
         self.lab.hold(trial.expecting(list(self._wrong_results(call, seen, wanted))))
         if program.wrt and not call.is_complex and not call.has_empty_input:
-            unjudged = {*range(len(wanted), len(seen.outputs)), *saved_statistics(program, self.lab)}
+            unjudged = {*range(len(wanted), len(seen.outputs)), *program.backward.zeroed}
             backward = replace(program.backward, zeroed=tuple(sorted(unjudged)))
             self._judge_backward(trial.of(replace(program, backward=backward)), wanted)
 

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from opvet.probe.model import conditions
 from opvet.probe.model.arrays import SYMMETRIC_FORMS
@@ -35,7 +35,6 @@ from opvet.probe.worker.given_gradient import (
     incoming_gradients,
     own_sum,
     right_shapes,
-    saved_statistics,
     wrong_slopes,
 )
 from opvet.probe.worker.slopes import broken_slopes, with_zeros
@@ -52,14 +51,15 @@ class Gradient(Check):
     rank = 50
 
     at_zero: bool = False
-    # In float64, or as it is given. The other two only say what a custom op's cases leave out.
-    ask: Literal["double", "given", "statistics", "no width"] = "double"
+    as_given: bool = False  # in the call's own dtype, and not in float64
+    left_out: str = ""  # such a case only says what a custom op's other cases do not cover
 
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         is_own = is_custom(operator.api)
         if is_own:
-            yield from cls._plan_as_given(operator)
+            for case in cls._plan_as_given(operator):
+                yield replace(case, program=operator.without_statistics(case.program))
         for variant in operator.variants:
             if is_own and not variant.call.is_complex:
                 continue
@@ -81,11 +81,11 @@ class Gradient(Check):
         program = operator.as_made.contiguous  # `replay` holds a view to what a copy gives
         is_special = program.call.is_complex or any(t.form in SYMMETRIC_FORMS for t in program.call.tensors)
         if program.wrt:
-            yield Case(cls(), program.in_double) if is_special else Case(cls(ask="given"), program)
+            yield Case(cls(), program.in_double) if is_special else Case(cls(as_given=True), program)
 
     @classmethod
     def _plan_as_given(cls, operator: Operator) -> Iterator[Case]:
-        given = cls(ask="given")
+        given = cls(as_given=True)
         for variant in operator.variants:
             call = variant.call
             if call.is_complex or (variant.kind == "dtype" and not variant.gradients):
@@ -96,21 +96,19 @@ class Gradient(Check):
                 yield Case(replace(given, at_zero=True), program)
                 yield from (Case(given, each) for each in conditions.with_some_frozen(variant.program))
         yield from (Case(given, each) for each in operator.widths if not each.call.is_complex)
-        for variant in operator.variants[:1]:
-            yield Case(cls(ask="statistics"), variant.program)
-            if not operator.widths:
-                yield Case(cls(ask="no width"), variant.program)
+        reasons = [
+            f"backward ignores output {k}, which is taken for a statistic" for k in operator.statistics
+        ]
+        reasons += [] if operator.widths else ["no size of its example could be changed; give more examples"]
+        yield from (Case(cls(left_out=reason), operator.variants[0].program) for reason in reasons)
 
     def examine(self, program: Program, lab: Lab) -> None:
-        if self.ask == "no width":
-            raise NotRun("no size of its example could be changed; give more examples")
-        if self.ask == "statistics":
-            if program.wrt and (saved := saved_statistics(program, lab)):
-                raise NotRun(f"backward ignores output {saved[0]}, which is taken for a saved statistic")
-        elif self.ask == "double":
-            self._examine_in_double(program, lab)
-        else:
+        if self.left_out:
+            raise NotRun(self.left_out)
+        if self.as_given:
             self._examine_as_given(program, lab)
+        else:
+            self._examine_in_double(program, lab)
 
     def _examine_as_given(self, program: Program, lab: Lab) -> None:
         when = "at zero" if self.at_zero else ""
@@ -121,8 +119,6 @@ class Gradient(Check):
             forward = Trial(replace(program.forward, rounds=rounds), may_refuse=FORWARD, when=when)
             if lab.hold_written(forward).error or not program.wrt:
                 return
-            zeroed = saved_statistics(program, lab)
-            program = replace(program, backward=replace(program.backward, zeroed=zeroed))
         trial = Trial(program, right_shapes(program), when=when, expected="a gradient")
         seen = lab.hold_written(trial) if program.call.is_custom else lab.hold(trial)
         if not seen.error and incoming_gradients(program, seen):

@@ -73,8 +73,9 @@ class Reference(Check):
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         if is_custom(operator.api):
+            check = cls(function=operator.reference)
             programs = _own_programs(operator) if operator.reference else [operator.variants[0].program]
-            yield from (Case(cls(function=operator.reference), program) for program in programs)
+            yield from (Case(check, operator.without_statistics(program)) for program in programs)
             return
         name = short_name(operator.api)
         chance = random.Random(f"{operator.api} {settings.seed}")
