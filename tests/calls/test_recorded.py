@@ -16,7 +16,7 @@ from opvet.probe.calls.recorded import as_recorded, format_recorded
 from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.call import Call, TensorSpec
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import Origin, Usage
+from opvet.probe.model.recording import CallSite, CallUsage
 
 EXP = 'paddle.exp(Tensor([2, 3],"float32"), )'
 # Every later release must open this.
@@ -27,9 +27,9 @@ FORMAT_1 = (
     '"origins":[{"path":"/a/train.py","line":7,"source":"e(x)","layer":"e (Embedding)","makes_layer":true}]}'
 )
 
-origins = st.builds(Origin, st.text(min_size=1), st.integers(1, 9999), st.text(), st.text(), st.booleans())
+origins = st.builds(CallSite, st.text(min_size=1), st.integers(1, 9999), st.text(), st.text(), st.booleans())
 usages = st.builds(
-    Usage,
+    CallUsage,
     st.lists(origins, max_size=3).map(tuple),
     st.lists(st.integers(0, 5), max_size=2).map(tuple),
     st.sampled_from([None, Amp("O2", "bfloat16")]),
@@ -73,8 +73,8 @@ def test_format_1_opens_whole():
     call, usage = read(FORMAT_1)
     ids, weight = call.tensors
     assert (ids.values, weight.low, weight.high, weight.wants_gradient) == ((4, 0), -0.5, 0.25, True)
-    origin = Origin("/a/train.py", 7, "e(x)", "e (Embedding)", makes_layer=True)
-    assert usage == Usage((origin,), (1,), Amp("O1", "float16"), to_static=True)
+    origin = CallSite("/a/train.py", 7, "e(x)", "e (Embedding)", makes_layer=True)
+    assert usage == CallUsage((origin,), (1,), Amp("O1", "float16"), to_static=True)
 
 
 def test_a_newer_format_is_refused_and_another_comment_is_passed_over(tmp_path):

@@ -20,7 +20,7 @@ from opvet.probe.engine import catalog
 from opvet.probe.engine.catalog import Build
 from opvet.probe.model.call import Call
 from opvet.probe.model.codec import loads
-from opvet.probe.model.recording import Recording, Usage, Watch
+from opvet.probe.model.recording import CallUsage, Recording, Watch
 from opvet.probe.worker import script_host
 from opvet.target.interpreter import launch_command
 
@@ -111,7 +111,7 @@ def require_death_explained(report: Report) -> None:
         raise OpvetError(f"{death}\nNone of the calls that it had made dies alone.")
 
 
-def _journalled(path: Path) -> list[tuple[Call, Usage]]:
+def _journalled(path: Path) -> list[tuple[Call, CallUsage]]:
     """A death may have cut the last line short."""
     return [loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 

@@ -11,14 +11,14 @@ from opvet.probe.calls.parser import LONGEST_LINE, parse_with_comment
 from opvet.probe.calls.recorded import as_recorded
 from opvet.probe.calls.values import with_valid_values
 from opvet.probe.model.call import Call
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 
 
 @dataclass(frozen=True)
 class CallLine:
     number: int  # from 1
     call: Call
-    usage: Usage | None = None  # for a line of a script's recording
+    usage: CallUsage | None = None  # for a line of a script's recording
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from opvet.probe.calls.writer import format_call
 from opvet.probe.model.arrays import range_around
 from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, TensorSpec
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import Origin, Usage
+from opvet.probe.model.recording import CallSite, CallUsage
 
 FORMAT_VERSION = 1
 _MARK = re.compile(r"#\s*opvet (\d{1,9}) (\{.*)")
 _AMP_LEVELS, _AMP_DTYPES = ("O1", "O2", "OD"), ("float16", "bfloat16")
 
 
-def format_recorded(call: Call, usage: Usage) -> str:
+def format_recorded(call: Call, usage: CallUsage) -> str:
     facts = {
         "tensors": list(map(_facts_of, call.tensors)),
         "unused": list(usage.unused),
@@ -38,7 +38,7 @@ def _facts_of(spec: TensorSpec) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value}
 
 
-def as_recorded(call: Call, comment: str) -> tuple[Call, Usage | None]:
+def as_recorded(call: Call, comment: str) -> tuple[Call, CallUsage | None]:
     """`call` has valid values. Where the comment is a recording's, those that were seen replace them."""
     if not (mark := _MARK.fullmatch(comment)):
         return call, None
@@ -52,12 +52,12 @@ def as_recorded(call: Call, comment: str) -> tuple[Call, Usage | None]:
         raise OpvetError(f"its recorded facts do not fit the call: {error!r:.100}") from error
 
 
-def _usage(facts: dict[str, Any]) -> Usage:
+def _usage(facts: dict[str, Any]) -> CallUsage:
     amp = Amp(*facts["amp"]) if "amp" in facts else None
     if amp and not (amp.level in _AMP_LEVELS and amp.dtype in _AMP_DTYPES):
         raise ValueError(f"{facts['amp']} is no mode of AMP")
     origins = tuple(
-        Origin(
+        CallSite(
             str(at["path"]),
             int(at["line"]),
             str(at.get("source", "")),
@@ -66,7 +66,7 @@ def _usage(facts: dict[str, Any]) -> Usage:
         )
         for at in facts.get("origins", ())
     )
-    return Usage(origins, tuple(map(int, facts.get("unused", ()))), amp, bool(facts.get("to_static")))
+    return CallUsage(origins, tuple(map(int, facts.get("unused", ()))), amp, bool(facts.get("to_static")))
 
 
 def _as_seen(valid: TensorSpec, seen: dict[str, Any]) -> TensorSpec:

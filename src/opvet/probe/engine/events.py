@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opvet.probe.model.call import Call
 from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.program import Program
-from opvet.probe.model.recording import Origin, Usage
+from opvet.probe.model.recording import CallSite, CallUsage
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Job:
     done: frozenset[str] = frozenset()  # the keys of cases that an interrupted run finished
     plain_programs: tuple[Program, ...] = ()  # those that run on the build without the patch
     reference: str = ""  # the one that a custom op's author has named
-    usage: Usage | None = None  # for a line of a script's recording
+    usage: CallUsage | None = None  # for a line of a script's recording
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class JobDone:
     key: str
     names: tuple[str, ...]
     problem: str  # why it has no working call
-    origins: tuple[Origin, ...] = ()  # where a script makes its call
+    origins: tuple[CallSite, ...] = ()  # where a script makes its call
 
 
 @dataclass(frozen=True)

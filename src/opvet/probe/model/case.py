@@ -12,7 +12,7 @@ from opvet.probe.model.codec import Storable, digest
 from opvet.probe.model.expectations import Expectation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Output, Program, Stage
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.target.memory import Side
 
@@ -80,7 +80,7 @@ class Check(Storable):
         return iter(())
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         """The cases for a call that a script makes. They add no condition that the script does not meet."""
         return iter(())
 

@@ -10,7 +10,7 @@ from opvet.probe.model.call import Call
 from opvet.probe.model.codec import Storable
 from opvet.probe.model.death import Fatal
 from opvet.probe.model.program import Backward, Output, Program
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 
 # Kernels that carry data to the one that does the work.
@@ -101,7 +101,7 @@ class Operator(Storable):
     widths: tuple[Program, ...] = ()  # a custom op at sizes around block widths; none has been run
     statistics: tuple[int, ...] = ()  # its outputs that are only saved for backward, and have no gradient
     reference: str = ""  # its author's function of the same meaning, as `FILE.py:name`
-    usage: Usage | None = None  # then its one variant is a call that a script has made, and is not varied
+    usage: CallUsage | None = None  # then its one variant is a call that a script has made, and is not varied
     examples: tuple[Program, ...] = ()  # for such a call, the API's ordinary ones
 
     def paired_variants(self, settings: Settings) -> list[Variant]:

@@ -10,7 +10,7 @@ from opvet.probe.model.program import Amp
 
 
 @dataclass(frozen=True)
-class Origin(Storable):
+class CallSite(Storable):
     """A line of the user's own code that leads to a call."""
 
     path: str  # absolute
@@ -21,10 +21,10 @@ class Origin(Storable):
 
 
 @dataclass(frozen=True)
-class Usage(Storable):
+class CallUsage(Storable):
     """How a script makes a call. Its tensors say which of them want a gradient."""
 
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[CallSite, ...] = ()
     unused: tuple[int, ...] = ()  # the outputs that backward does not reach
     amp: Amp | None = None
     to_static: bool = False
@@ -40,9 +40,9 @@ class Watch(Storable):
 
 @dataclass(frozen=True)
 class Recording(Storable):
-    calls: list[tuple[Call, Usage]]  # the distinct ones, in the order of their first use
+    calls: list[tuple[Call, CallUsage]]  # the distinct ones, in the order of their first use
     made: int  # in all
     devices: list[str]
     left_out: list[tuple[str, str]] = field(default_factory=list)  # APIs, each with the reason
-    stopped_at: Origin | None = None  # where it was stopped, if it did not end by itself
+    stopped_at: CallSite | None = None  # where it was stopped, if it did not end by itself
     death: str = ""  # how it has died, in full; its calls are then only those of the journal

@@ -13,7 +13,7 @@ from typing import Any
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import Origin, Recording, Usage, Watch
+from opvet.probe.model.recording import CallSite, CallUsage, Recording, Watch
 from opvet.probe.worker.script_calls import form_of, with_values
 from opvet.probe.worker.user_code import origin_at, users_line
 from opvet.target import eager, watch
@@ -31,23 +31,23 @@ Line = tuple[str, int]
 
 
 @dataclass
-class _Entry:
+class _SeenCall:
     call: Call
-    usage: Usage
-    origins: dict[object, list[Origin]] = field(default_factory=dict)  # by site
+    usage: CallUsage
+    origins: dict[object, list[CallSite]] = field(default_factory=dict)  # by site
     outputs: int = 0  # none for a call that has only raised, or a query such as `item`
     reached: set[int] = field(default_factory=set)  # the outputs that have had a gradient
 
 
 class Recorder:
     def __init__(
-        self, request: Watch, announce: Callable[[Call, Usage], None], stop: Callable[[Recording], None]
+        self, request: Watch, announce: Callable[[Call, CallUsage], None], stop: Callable[[Recording], None]
     ) -> None:
         """`announce` hears of each new call before it is made. `stop` ends the process."""
         self._announce = announce
         self._patience, self._stop, self._process = request.patience, stop, os.getpid()
         self._scene, self._lock = watch.Scene(), threading.RLock()
-        self._entries: dict[object, _Entry] = {}
+        self._entries: dict[object, _SeenCall] = {}
         self._forms: dict[object, Counter[object]] = {}  # by site: how many calls each set of tensors has
         self._makers: dict[int, Line | None] = {}  # by the id of each layer
         self._left_out: dict[tuple[str, str], None] = {}
@@ -55,7 +55,7 @@ class Recorder:
         self._made = self._made_at_news = 0
         watch.watch(request.apis, self._scene, self)
 
-    def recording(self, stopped_at: Origin | None = None) -> Recording:
+    def recording(self, stopped_at: CallSite | None = None) -> Recording:
         with self._lock:
             entries = [entry for entry in self._entries.values() if entry.outputs]
             # A script that is stopped before its first backward step may still have one.
@@ -90,7 +90,7 @@ class Recorder:
                 self._stop(self.recording(origin_at(users_line() or ("", 0))))
         return result
 
-    def _note(self, api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Entry | None:
+    def _note(self, api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _SeenCall | None:
         """Before the call is made, since it may overwrite its tensors or kill the process."""
         if api == watch.CUSTOM_OP:
             self._left_out[args[0], _CUSTOM] = None
@@ -101,13 +101,13 @@ class Recorder:
             self._left_out[api, str(reason)] = None
             return None
         amp, layers, line = self._scene.amp, self._scene.layers, users_line()
-        usage = Usage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
+        usage = CallUsage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
         # Each layer of a deep model is a site of its own, and so news, however alike they are.
         key, site = (call.text, usage.text), (api, line, id(layers[-1]) if layers else 0)
         if key not in self._entries:
             if not self._take_room(site, call):
                 return None
-            self._entries[key] = _Entry(with_values(call, tensors), usage)
+            self._entries[key] = _SeenCall(with_values(call, tensors), usage)
             self._announce(self._entries[key].call, replace(usage, origins=tuple(self._origins(line))))
         entry = self._entries[key]
         if site not in entry.origins:
@@ -126,7 +126,7 @@ class Recorder:
             return True
         return False
 
-    def _origins(self, line: Line | None) -> list[Origin]:
+    def _origins(self, line: Line | None) -> list[CallSite]:
         layers = self._scene.layers
         name = watch.layer_name(layers) if layers else ""
         maker = self._makers.get(id(layers[-1])) if layers else None
@@ -136,7 +136,7 @@ class Recorder:
         ]
 
 
-def _follow_gradients(entry: _Entry, outputs: list[Any]) -> None:
+def _follow_gradients(entry: _SeenCall, outputs: list[Any]) -> None:
     """A gradient that the script never takes cannot harm it."""
     entry.outputs = len(outputs) if any(map(eager.is_tensor, outputs)) else 0
     for k, output in enumerate(outputs):
@@ -148,7 +148,7 @@ def _follow_gradients(entry: _Entry, outputs: list[Any]) -> None:
             output.register_hook(partial(_note_gradient, entry, k))
 
 
-def _note_gradient(entry: _Entry, output: int, gradient: Any) -> None:
+def _note_gradient(entry: _SeenCall, output: int, gradient: Any) -> None:
     if gradient is None or not eager.is_allocated(gradient):
         return
     # Where another output is used, Paddle may fill this one's gradient with zeros.
@@ -156,7 +156,7 @@ def _note_gradient(entry: _Entry, output: int, gradient: Any) -> None:
         entry.reached.add(output)
 
 
-def _finished(entry: _Entry, knows_backward: bool) -> tuple[Call, Usage]:
+def _finished(entry: _SeenCall, knows_backward: bool) -> tuple[Call, CallUsage]:
     call = entry.call
     if knows_backward and not entry.reached:
         call = call.with_tensors([replace(spec, wants_gradient=False) for spec in call.tensors])

@@ -25,7 +25,7 @@ from opvet.probe.model.expectations import Equals, Expectation, HasDtype, same_r
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Amp, Program, Static
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.reference.precision import round_to_dtype
 from opvet.target.messages import is_foreign_exception, lacks_static_kernel
@@ -71,7 +71,7 @@ class MixedPrecision(Check):
             yield from (Case(cls(level, dtype, low), program) for level, dtype in _MODES for low in lows)
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         program = operator.as_made.contiguous
         call = program.call
         if usage.amp and not (operator.in_place or call.is_complex) and any(t.floating for t in call.tensors):

@@ -29,7 +29,7 @@ from opvet.probe.model.case import Case, Check, NotRun, Trial
 from opvet.probe.model.expectations import Present, same_gradients
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import ANY_STAGE, FORWARD, ROUNDS_TO_DIE, Program
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.given_gradient import (
     incoming_gradients,
@@ -77,7 +77,7 @@ class Gradient(Check):
             )
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         program = operator.as_made.contiguous  # `replay` holds a view to what a copy gives
         is_special = program.call.is_complex or any(t.form in SYMMETRIC_FORMS for t in program.call.tensors)
         if program.wrt:

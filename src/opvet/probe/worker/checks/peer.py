@@ -22,7 +22,7 @@ from opvet.probe.model.expectations import same_results
 from opvet.probe.model.operator import Operator, is_compound
 from opvet.probe.model.peer import ApiSignature
 from opvet.probe.model.program import ANY_STAGE, RESIZED, Program
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker import grids
 from opvet.probe.worker.dense_twin import dense_twin
@@ -67,7 +67,7 @@ class Peer(Check):
             yield from check._around(operator, settings)
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         signature = ApiSignature(operator.parameters, operator.defaults)
         check = cls(signature, operator.examples[:_MOST_EXAMPLES], operator.numpy)
         yield Case(check, operator.as_made.forward.contiguous)

@@ -31,7 +31,7 @@ from opvet.probe.model.expectations import Equals, Expectation, HasShape, same_r
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import FORWARD, Program
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.indexing import draw_indexing, feature_of, is_judged_by_numpy, places_of
 from opvet.probe.worker.pools import PoolingApi, attributes_of, pool_of
@@ -97,7 +97,7 @@ class Reference(Check):
                     yield Case(cls(name), variant.program)
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         program, name = operator.as_made.forward.contiguous, short_name(operator.api)
         call = program.call
         is_precise = all(spec.dtype in _WITH_GRADIENT for spec in call.tensors)

@@ -26,7 +26,7 @@ from opvet.probe.model.expectations import (
 from opvet.probe.model.observation import Observation
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import ANY_STAGE, Program
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import REPLAY
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Replay(Check):
     rank = 0
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         yield Case(cls(), operator.as_made)
 
     def examine(self, program: Program, lab: Lab) -> None:

@@ -27,7 +27,7 @@ from opvet.probe.model.expectations import (
 from opvet.probe.model.observation import Observation, StageError, Subject
 from opvet.probe.model.operator import Operator, Variant
 from opvet.probe.model.program import FORWARD, Program, Static
-from opvet.probe.model.recording import Usage
+from opvet.probe.model.recording import CallUsage
 from opvet.probe.model.settings import Settings
 from opvet.probe.worker.slopes import broken_slopes
 from opvet.target.messages import NO_OPTIONAL_GRADIENT, STATIC_LIMIT
@@ -76,7 +76,7 @@ class AsStatic(Check):
         yield from (Case(cls(declared_only=True), program.forward) for program in operator.widths)
 
     @classmethod
-    def plan_as_made(cls, operator: Operator, usage: Usage) -> Iterator[Case]:
+    def plan_as_made(cls, operator: Operator, usage: CallUsage) -> Iterator[Case]:
         program = operator.as_made.contiguous
         has_static_form = not operator.in_place or operator.api.endswith("__")
         if usage.to_static and has_static_form and operator.variants[0].computes:
