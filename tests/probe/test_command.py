@@ -67,7 +67,7 @@ def test_an_interpreter_without_paddle_is_told_how_to_get_it(tmp_path):
 
 def test_a_custom_op_that_is_not_there_is_named(tmp_path):
     (tmp_path / "mine.py").write_text("def f(x):\n    return x\n")
-    with pytest.raises(OpvetError, match="mine.py has no function g"):
+    with pytest.raises(OpvetError, match="has no function g"):
         probe(ops=[CustomOp(tmp_path / "mine.py", "g(float32[2])")], checks=["empty"], out=tmp_path)
 
 

@@ -18,6 +18,10 @@ EXAMPLES = [
     "gated(float32[2, 16], float32[8], 8)",
     "rounds(float32([[0.7, 0.9, -0.1]]))",  # float32 and float64 fall on two sides of a jump
     "centre(float32[3, 4])",
+    "rotates(float32[2, 3], int64[2](0, 4096))",
+    "picks(float32[40, 2], int64[3](0, 39))",
+    "segments(float32[5, 2], int64([0, 2, 5]))",
+    "pair(float32[()])",
 ]
 
 
@@ -36,6 +40,8 @@ def report(tmp_path_factory):
         ("coarse_wrong", "gradient", "bfloat16["),
         ("coarse_nearly", "reference", "by finite differences of coarse_nearly_reference"),
         ("naive_softplus", "special", "by naive_softplus_reference"),
+        ("rotates", "reference", "float32[2, 17]"),
+        ("picks", "reference", "float32[9, 2]"),
         ("gated", "reference", "float32[2, 72], float32[36], width=36"),
     ],
 )
@@ -46,7 +52,14 @@ def test_a_defect_is_found_where_alone_it_shows(report, name, check, words):
 
 @pytest.mark.parametrize(
     ("name", "check"),
-    [("coarse", "gradient"), ("coarse", "reference"), ("rounds", "reference"), ("centre", "gradient")],
+    [
+        ("coarse", "gradient"),
+        ("coarse", "reference"),
+        ("rounds", "reference"),
+        ("centre", "gradient"),
+        ("segments", "gradient"),
+        ("pair", "reference"),
+    ],
 )
 def test_rounding_a_jump_and_a_saved_statistic_are_no_defects(report, name, check):
     assert status(report, check, name) == "passed"
@@ -59,9 +72,12 @@ def test_a_saved_statistic_is_a_gap(report):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--example", "coarse(float32[2, 3])"], "coarse(float32[2, 3]) does not run: TypeError: a matrix"),
+        (
+            ["--example", "coarse(float32[2, 3])"],
+            "coarse(float32[2, 3]): it does not run: TypeError: a matrix",
+        ),
         (["--example", "missing(float32[2])"], "has no function missing"),
-        (["--reference", "broken"], "broken refuses the call: with NumPy arrays, NameError"),
+        (["--reference", "broken"], "its reference does not run: broken raises NameError"),
     ],
 )
 def test_an_example_that_does_not_run_is_an_error_even_beside_one_that_does(opvet, arguments, words):
@@ -99,6 +115,16 @@ def test_the_command_loads_an_op_from_the_users_folder(opvet, tmp_path):
 def test_options_that_belong_together_are_asked_for(opvet, arguments, words):
     result = opvet("probe", *arguments)
     assert (result.returncode, words in result.stderr) == (2, True)
+
+
+def test_an_approximation_passes_at_the_tolerance_that_its_author_gives(tmp_path):
+    op = CustomOp(OPS, "coarse_nearly(bfloat16[2, 3])")
+    assert not probe(ops=[op], checks=["reference"], tolerance=0.2, out=tmp_path, jobs=1).findings
+
+
+def test_an_unreadable_argument_is_named():
+    with pytest.raises(OpvetError, match=r"fp32\[4\] is no tensor"):
+        CustomOp(OPS, "coarse(fp32[4])")
 
 
 def test_a_reference_is_a_name():

@@ -12,6 +12,7 @@ from opvet.probe import compare, probe
 from opvet.probe.calls import read_calls
 from opvet.probe.engine.catalog import describe_build
 from opvet.probe.engine.supervisor import Worker
+from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.program import Amp
 from opvet.probe.model.settings import Settings
 from opvet.probe.recording import UserScript
@@ -94,6 +95,7 @@ def test_a_recording_has_strides_and_the_gradients_that_are_taken(modes):
     assert first["sin"].call.tensors[0].strides == (1, 4)
     assert first["chunk"].usage.unused == (0,)
     assert first["__getitem__"].call.tensors[1].values == (2, 0)
+    assert not arrays_for(first["maximum"].call)[1].any()  # a constant that is no weight stays as it is
     assert not {"numpy", "reshape", "randn"} & first.keys()
 
 
@@ -112,10 +114,10 @@ def test_amp_and_to_static_are_checked_only_where_the_script_uses_them(modes):
     assert not report.findings
 
 
-def test_a_number_that_changes_every_step_is_cut_off_with_a_word(modes):
+def test_a_number_that_changes_every_step_and_a_backward_of_its_own_are_gaps(modes):
     report, lines = modes
     assert len(lines["scale"]) == 16
-    assert [short(gap.api) for gap in report.gaps if "not recorded" in gap.reason] == ["scale"]
+    assert [short(gap.api) for gap in report.gaps if "not recorded" in gap.reason] == ["scale", "Doubles"]
 
 
 def test_a_view_a_pool_and_a_crash_are_found_as_the_script_meets_them(tmp_path):

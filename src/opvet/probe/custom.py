@@ -71,7 +71,7 @@ def require_examples_run(worker: Worker, op: CustomOp, emit: Callable[[Any], Non
         except Death as death:
             problem = _problem_in(death)
         if problem:
-            raise OpvetError(f"the example {example} does not run: {problem}")
+            raise OpvetError(f"cannot check the example {example}: {problem}")
 
 
 def _problem_in(death: Death) -> str:

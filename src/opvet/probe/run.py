@@ -85,6 +85,7 @@ def probe(
     sanitize: bool = False,
     include_dirs: Sequence[StrPath] = (),
     peer: StrPath | None = None,
+    tolerance: float = 0,
     script: StrPath | None = None,
     script_args: Sequence[str] = (),
     patience: int = DEFAULT_PATIENCE,
@@ -100,6 +101,7 @@ def probe(
     swap in, with ASan and UBSan if `sanitize`; `summary["patch"]` says what they fixed and broke.
 
     `peer` is a Python that has PyTorch, for the check of that name. By default it is this one, if it does.
+    `tolerance` is the relative error that the references of `ops` allow, for an op that approximates.
 
     `script` is run with `script_args` until it has made `patience` calls with nothing new. Its calls are then
     checked as it has made them.
@@ -115,6 +117,8 @@ def probe(
         timeout = DEFAULT_TIMEOUT if device.lower() == "cpu" else DEVICE_TIMEOUT
     if seed < 0 or timeout <= 0 or max_memory <= 0 or (jobs is not None and jobs < 1):
         raise OpvetError("--jobs, --timeout and --max-memory must be positive, and --seed not negative")
+    if not 0 <= tolerance < 1:
+        raise OpvetError("--tolerance is a share from 0 to 1, such as 0.01")
     user_script = UserScript(Path(script), script_args, patience) if script else None
     _require_usable_script(user_script, bool(script_args), spread=bool(shard or scheduler))
     files = [Path(path) for path in with_files]
@@ -137,6 +141,7 @@ def probe(
         thorough=bool(apis or ops) or is_focused,
         files=tuple(dict.fromkeys(file for op in ops for file in op.files)),
         folder=str(Path.cwd()) if ops else "",
+        tolerance=tolerance,
         logs_kernels=is_focused,
         peer=str(peer or "") if scheduler or not peer else checked_peer(peer),
     )

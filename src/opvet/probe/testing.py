@@ -17,6 +17,7 @@ def assert_sound(
     python: StrPath | None = None,
     device: str = "cpu",
     out: StrPath | None = None,
+    tolerance: float = 0,
 ) -> None:
     """Fail the test on an error or a warning from `checks` (default: all), and skip it if no case could run.
 
@@ -31,7 +32,9 @@ def assert_sound(
     folder = out or tempfile.mkdtemp(prefix="opvet-")
     failed = False
     try:
-        report = probe(ops=[op], checks=checks, python=python, device=device, out=folder, jobs=1)
+        report = probe(
+            ops=[op], checks=checks, python=python, device=device, out=folder, jobs=1, tolerance=tolerance
+        )
         failed = any(finding.severity is not Severity.NOTE for finding in report.findings)
     except NothingRan as reason:
         if reason.uncovered:

@@ -64,6 +64,9 @@ class Listener(Protocol):
 
     def on_new_layer(self, layer: Layer) -> None: ...
 
+    def on_own_backward(self, name: str) -> None:
+        """A `PyLayer` of that name is used."""
+
 
 def watch(apis: Iterable[str], scene: Scene, listener: Listener) -> None:
     """For the rest of the process."""
@@ -91,7 +94,19 @@ def watch(apis: Iterable[str], scene: Scene, listener: Listener) -> None:
     wrap(
         "paddle.jit.dy2static.program_translator.StaticFunction.__call__", functools.partial(_eagerly, scene)
     )
+    _note_own_backwards(listener)
     _replace_everywhere(wrappers)
+
+
+def _note_own_backwards(listener: Listener) -> None:
+    base = paddle.autograd.PyLayer
+
+    def apply(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        if not kind.__module__.startswith("paddle."):
+            listener.on_own_backward(kind.__name__)
+        return super(base, kind).apply(*args, **kwargs)
+
+    base.apply = classmethod(apply)
 
 
 def _binds(member: Any) -> bool:
@@ -192,6 +207,10 @@ def _eagerly(scene: Scene, call: Function) -> Function:
             return compiled._call_dygraph_function(*args, **kwargs)
 
     return eagerly
+
+
+def is_weight(tensor: Any) -> bool:
+    return isinstance(tensor, paddle.base.framework.EagerParamBase)
 
 
 def tracks_gradients() -> bool:

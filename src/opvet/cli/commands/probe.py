@@ -88,6 +88,12 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="The function that judges --op. Default: NAME_reference, if any."),
     ] = None,
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", help="The error that the reference allows, such as 0.01.", show_default=False
+        ),
+    ] = 0,
     script: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Run this Python script, and check the calls that it makes."),
@@ -125,6 +131,7 @@ def command(
                 sanitize=sanitize,
                 include_dirs=include_dir or (),
                 peer=peer,
+                tolerance=tolerance,
                 script=script,
                 script_args=script_args or (),
                 patience=patience,

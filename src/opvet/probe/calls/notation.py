@@ -96,7 +96,12 @@ def _value(node: ast.expr | None, turn: int = 0) -> Any:
             return TensorSpec(spec.shape, spec.dtype, None, float(_value(low)), float(_value(high)))
         case ast.Call(func=ast.Name(id=dtype), args=[values], keywords=[]) if dtype in DTYPES:
             return spec_of_array(np.array(_value(values), float if dtype in FLOATING_DTYPES else int), dtype)
-    value = ast.literal_eval(node)
+    try:
+        value = ast.literal_eval(node)
+    except ValueError:
+        raise ValueError(
+            f"{ast.unparse(node)[:60]} is no tensor such as float32[2], and no plain value"
+        ) from None
     if isinstance(value, (dict, set, bytes)):
         raise ValueError(f"a {type(value).__name__} cannot be an argument")
     return value

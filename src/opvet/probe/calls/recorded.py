@@ -78,6 +78,8 @@ def _as_seen(valid: TensorSpec, seen: dict[str, Any]) -> TensorSpec:
     spec = replace(valid, wants_gradient=valid.floating and bool(seen.get("gradient")))
     if values and len(values) == spec.size:
         return replace(spec, values=values, low=low, high=high, form="exact")
+    if spec.floating and len(values) == 1 and math.isfinite(values[0]):
+        return replace(spec, values=None, low=values[0], high=values[0], form="filled")
     if spec.form or spec.values:
         return spec  # a range cannot say that a matrix is invertible, or that indices are distinct
     if not spec.floating:

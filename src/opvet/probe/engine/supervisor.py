@@ -211,8 +211,9 @@ class Worker:
             if "Traceback" in log or message is None:
                 break
         reason = "\n".join(log.strip().splitlines()[-6:]) or "it gave no answer"
+        step = f"import {' and '.join(self.settings.files)}" if self.settings.files else "start"
         raise OpvetError(
-            f"a worker could not start in {self._command[0]} on device {self.settings.device}:\n{reason}"
+            f"a worker could not {step} in {self._command[0]} on device {self.settings.device}:\n{reason}"
         )
 
     def _await_answer(self) -> Iterator[Any]:

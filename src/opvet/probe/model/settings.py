@@ -27,6 +27,7 @@ class Settings(Storable):
     thorough: bool = True  # false for a sweep of the whole build, which leaves out the slowest cases
     files: tuple[str, ...] = ()  # the modules that hold custom ops
     folder: str = ""  # the working directory in which they are imported
+    tolerance: float = 0  # the relative error that their references allow, where it is more than the usual
     logs_kernels: bool = False  # a single case logs its kernels too, and those of discovery do not count
     library: str = ""  # its kernels replace the build's
     library_files: tuple[str, ...] = ()  # what it was built from, less Paddle's general headers

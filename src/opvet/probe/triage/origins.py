@@ -1,6 +1,7 @@
 """A script in the report: the lines and layers that meet a finding, and what was recorded."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -52,7 +53,7 @@ def script_lines(script: Mapping[str, Any], device: str) -> Iterator[str]:
     if len(script["left_out"]) > _MOST_LINES:
         yield f"  and {len(script['left_out']) - _MOST_LINES} more, which --format json lists"
     yield from (f"  {line}" for line in filter(None, [_other_device(script, device)]))
-    yield f"  --calls {script['recording']} checks the same calls on another build"
+    yield f"  --calls {shlex.quote(script['recording'])} checks the same calls on another build"
 
 
 def _other_device(script: Mapping[str, Any], device: str) -> str:

@@ -15,7 +15,7 @@ from opvet.probe.model.settings import NEEDS_PEER, REPLAY
 from opvet.probe.triage.origins import script_gaps, script_lines
 from opvet.registry.roles import named_backward
 
-_REASONS_SHOWN = 4
+_REASONS_SHOWN, _OWN_REASONS_SHOWN = 4, 12
 _REASONS_KEPT = 50
 _UNSHOWN = "it failed, but not again in a script of its own"
 _BAD_LINE = re.compile(r"(.*?):(\d+): (.*)", re.DOTALL)
@@ -165,11 +165,15 @@ def summary_lines(summary: dict[str, Any]) -> Iterable[str]:
     yield f"  APIs   {counts(summary['apis'])}" + (f"; the checks do not apply to {idle}" if idle else "")
     yield f"  cases  {counts(summary['cases'])}"
     uncovered = Counter(reason.partition(":")[0] for reason in summary["uncovered"].values())
-    for label, reasons in {**summary["reasons"], "APIs with no case": dict(uncovered.most_common())}.items():
-        for reason, count in list(reasons.items())[:_REASONS_SHOWN]:
+    said_below = {each["reason"] for each in summary["mostly_not_run"]}
+    # An author can act on most of the reasons for an op of their own.
+    shown = _OWN_REASONS_SHOWN if any(map(is_custom, summary["matrix"])) else _REASONS_SHOWN
+    for label, counted in {**summary["reasons"], "APIs with no case": dict(uncovered.most_common())}.items():
+        reasons = {reason: count for reason, count in counted.items() if reason not in said_below}
+        for reason, count in list(reasons.items())[:shown]:
             yield f"    {count:>6} {label.replace('_', ' ')}: {reason}"
-        if len(reasons) > _REASONS_SHOWN:
-            yield f"           and {len(reasons) - _REASONS_SHOWN} more reasons, which --format json lists"
+        if len(reasons) > shown:
+            yield f"           and {len(reasons) - shown} more reasons, which --format json lists"
     yield from (f"  {line}" for line in mostly_not_run(summary))
     if kernels := summary.get("kernels"):
         forward = f"{kernels['forward']['reached']} of the {kernels['forward']['registered']} forward ones"

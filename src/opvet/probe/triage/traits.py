@@ -46,7 +46,12 @@ def _experiments(failure: Failure) -> Iterator[tuple[Trait, Case]]:
     if case.check == Gradient(at_zero=True) and len(call.tensors) > 1:
         yield from _without_each_zero(case.program, trial.program)
     batch = next((axes for axes in call.dimensions if (0, 0) in axes), None)
-    if batch and len(call.tensors[0].shape) > 2 and not conditions_of(failure).keys() - {"complex"}:
+    if (
+        batch
+        and len(call.tensors[0].shape) > 2
+        and not call.is_custom
+        and not conditions_of(failure).keys() - {"complex"}
+    ):
         yield Trait("batch"), replace(case, program=resized(case.program, batch, 1))
 
 

@@ -14,7 +14,7 @@ from opvet.probe.worker.discover import Discovery
 from opvet.probe.worker.lab import Lab
 from opvet.probe.worker.observer import Observer
 from opvet.probe.worker.widths import width_calls
-from opvet.target.apis import exists, parameters_of
+from opvet.target.apis import exists, load_file, parameters_of
 
 _LARGEST_MEASURED = 100_000  # elements; finding a call's dimensions runs it dozens of times
 
@@ -29,18 +29,24 @@ def reference_of(api: str, named: str) -> str:
 def why_example_fails(example: Call, reference: str, lab: Lab) -> str:
     for api in filter(None, [example.api, reference]):
         if not exists(api):
-            file, _, name = api.rpartition(":")
-            return f"{file} has no function {name}"
+            return _missing(api)
     call, observer = variations.named(example, parameters_of, False), Observer(lab)
     call = _with_targets(call, observer)
     if observer.results(call) is None:
-        return observer.problem
+        return f"it does not run: {observer.problem}"
     if reference := reference_of(call.api, reference):
         try:
             lab.ask_reference(reference, call, arrays_for(call))
         except NotRun as reason:
-            return str(reason)
+            return f"its reference does not run: {reason}"
     return ""
+
+
+def _missing(api: str) -> str:
+    """The ops of `ops = load(...)` need that name before their own."""
+    file, _, name = api.rpartition(":")
+    holders = [holder for holder in vars(load_file(file)) if exists(f"{file}:{holder}.{name}")]
+    return f"{file} has no function {name}" + "".join(f"; did you mean {h}.{name}?" for h in holders[:1])
 
 
 def _with_targets(call: Call, observer: Observer) -> Call:

@@ -29,11 +29,11 @@ def is_elementwise(call: Call, seen: Observation) -> bool:
 class Measure:
     floor: float = 1e-4  # differences below it never count
     any_non_finite: bool = False  # NaN and the infinities pass for each other, as the order of a sum decides
-    relative: float = 0.005  # for float32 and finer
+    relative: float = 0.005  # half precision gets more
 
     def tolerances(self, wanted: Array, dtype: str) -> tuple[float, float]:
         """Rounding errors grow with the largest value, and show in the small ones too."""
-        rtol = _RELATIVE.get(dtype, self.relative)
+        rtol = max(_RELATIVE.get(dtype, 0), self.relative)
         largest = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
         return rtol, float(f"{max(self.floor, largest * rtol / 25):.2g}")
 

@@ -54,7 +54,7 @@ def sums_accurately(program: Program, axes: Dimension, lab: Lab) -> None:
 
 def _narrowed(call: Call, lab: Lab) -> Call:
     for axes in call.dimensions:
-        narrow = call.resized(axes, call.least_size())
+        narrow = call.resized(axes, min(call.least_size(), call.size_of(axes)))
         call = call if lab.attempt(Program(narrow)).error else narrow
     return call
 

@@ -40,7 +40,8 @@ def misuses(call: Call, operator: Operator) -> Iterator[Misuse]:
             yield Misuse(_swapped(call, index, other), "bad type", _when(spec.name, "of a wrong dtype"))
     for argument in arguments_of(call, operator):
         for condition, state, value in _other_values(argument, call):
-            if condition == "bad type" and operator.is_compiled:
+            is_no_tensor = condition == "bad type" or (state == "empty" and holds_tensor(argument.value))
+            if is_no_tensor and operator.is_compiled:
                 continue  # Paddle's binding converts the arguments, and the op has no say in that
             yield Misuse(argument.set_to(value), condition, _when(argument.name, state), state == "too large")
 

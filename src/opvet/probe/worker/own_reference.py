@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from opvet.probe.model.call import Call, DType, map_leaves, short_name
 from opvet.probe.model.case import NotRun
 from opvet.probe.worker.invocation import live
 from opvet.target import eager
-from opvet.target.apis import parameters_of, resolve
+from opvet.target.apis import parameters_of, python_paths, resolve
 from opvet.target.messages import error_summary
 
 
@@ -25,13 +26,20 @@ def reference_results(reference: str, call: Call, arrays: Sequence[Array]) -> li
         "Paddle tensors": eager.tensor_of,
         "": _single_tensor,
     }
-    errors = []
+    errors: dict[str, str] = {}
     for words, convert in list(ways.items())[wants_tensors:]:
         try:
             return _results(reference, call, [convert(array) for array in arrays])
         except Exception as error:
-            errors += [f"with {words}, {error_summary(error)}"] if words else []
-    raise NotRun(f"{short_name(reference)} refuses the call: {'; '.join(errors)}")
+            errors.setdefault(error_summary(error) + _line_of(error, reference), words)
+    said = "; ".join(f"{error}, given {words}" for error, words in errors.items() if words)
+    raise NotRun(f"{short_name(reference)} raises {said}")
+
+
+def _line_of(error: Exception, reference: str) -> str:
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename.startswith(python_paths(reference))]
+    return f" (line {lines[-1]})" if lines else ""
 
 
 def _single_tensor(array: Array) -> Any:
@@ -50,7 +58,7 @@ def _results(reference: str, call: Call, inputs: list[Any]) -> list[Array]:
     result = resolve(reference)(*map_leaves(args, convert), **keywords)
     if result is None:  # it has worked in place
         result = [inputs[i] for i in call.cloned_inputs]
-    if not (results := list(map(_array_of, eager.flattened(result).values()))):
+    if not (results := _arrays_in(result)):
         raise TypeError("it returns nothing")
     return results
 
@@ -59,8 +67,10 @@ def _for_numpy(value: Any) -> Any:
     return value.name if isinstance(value, DType) else value
 
 
-def _array_of(item: Any) -> Array:
+def _arrays_in(item: Any) -> list[Array]:
+    if item is None or isinstance(item, (list, tuple)):
+        return [array for part in item or () for array in _arrays_in(part)]
     array = eager.values_of(item) if eager.is_tensor(item) else np.asarray(item)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"it returns a {type(item).__name__}, and no array or number")
-    return array
+    return [array]

@@ -26,6 +26,7 @@ _TOO_MANY_NUMBERS = (
     f"one line calls it with more than {MOST_NUMBERS} sets of options, and the rest are left out"
 )
 _CUSTOM = "it is a custom op; check it with --op"
+_OWN_BACKWARD = "it is a PyLayer; check its backward with --op"
 
 Line = tuple[str, int]
 
@@ -68,6 +69,9 @@ class Recorder:
     def on_new_layer(self, layer: watch.Layer) -> None:
         self._makers[id(layer)] = users_line()
         weakref.finalize(layer, self._makers.pop, id(layer), None)
+
+    def on_own_backward(self, name: str) -> None:
+        self._left_out[name, _OWN_BACKWARD] = None
 
     def on_call(
         self, api: str, args: tuple[Any, ...], kwargs: dict[str, Any], make: Callable[[], Any]

@@ -23,7 +23,7 @@ from opvet.reference.precision import to_double
 if TYPE_CHECKING:
     from opvet.probe.worker.lab import Lab
 
-_MEASURE = Measure(floor=1e-6, relative=1e-3)
+_FLOOR, _RELATIVE = 1e-6, 1e-3
 # How far rounding may move an input, and how many times that it may cost a long sum.
 _ROUNDING = {"float16": (2**-10, 4), "bfloat16": (2**-7, 4)}
 _USUAL_ROUNDING = (2**-22, 50)
@@ -79,7 +79,9 @@ class ReferenceJudge:
 
         precision = coarsest(["float64", *(wanted[k].dtype.name for k in weights)])
         source = f"by finite differences of {self._name}"
-        loss = WeightedSum(function, _in_double(call), wanted, weights, precision, source)
+        loss = WeightedSum(
+            function, _in_double(call), wanted, weights, precision, source, self.lab.settings.tolerance
+        )
         self.lab.hold(trial.expecting(wrong_slopes(trial.program, seen, loss, self.lab)))
 
     def _ask(self, call: Call, arrays: Sequence[Array]) -> list[Array]:
@@ -94,11 +96,17 @@ class ReferenceJudge:
             subject = Subject("result", k)
             if (value := seen.values.get(subject)) is None:
                 yield Present("gives too few outputs", subject)
-            elif not _MEASURE.agrees(array, value):
+                continue
+            measure = self._measure(array)
+            if not measure.agrees(array, value):
                 among = value.shape == array.shape and self._is_beyond_rounding(call, k, array, value.array)
-                yield from _MEASURE.expectation(
-                    WRONG_RESULT, subject, array, value, f"by {self._name}", among
-                )
+                yield from measure.expectation(WRONG_RESULT, subject, array, value, f"by {self._name}", among)
+
+    def _measure(self, wanted: Array) -> Measure:
+        allowed = self.lab.settings.tolerance
+        finite = np.abs(to_double(wanted)[np.isfinite(wanted)])
+        floor = allowed * float(finite.mean()) if finite.size else 0
+        return Measure(max(_FLOOR, floor), relative=max(_RELATIVE, allowed))
 
     def _is_beyond_rounding(self, call: Call, k: int, wanted: Array, got: Array) -> Array:
         """False where nudged inputs move the reference as far: at a tie, a jump or a cancellation."""

@@ -23,7 +23,8 @@ def form_of(api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Ca
         spec = bare_spec(tensor)
         tensors.append(tensor)
         if spec.size and not eager.is_allocated(tensor):  # such as the state that an RNN is about to fill
-            return replace(spec, shape=(0,))
+            tensors[-1] = np.zeros(1)
+            return replace(spec, shape=(1,))
         wants = is_tracked and spec.floating and not tensor.stop_gradient
         return replace(spec, strides=eager.strides_of(tensor) if spec.size else None, wants_gradient=wants)
 
@@ -57,7 +58,8 @@ def _with_values(spec: TensorSpec, tensor: Any) -> TensorSpec:
         first = values[:MOST_LITERAL_VALUES].astype("int64").tolist()
         return replace(spec, values=tuple(first), low=int(values.min()), high=int(values.max()))
     ordinary = values[np.isfinite(values) & (values > _MASKING)]
-    if spec.size == 1 and not spec.wants_gradient:  # such as a learning rate
+    # Such as a learning rate or a state of zeros. Weights of one value will be trained, or loaded.
+    if (values == values[0]).all() and not (spec.wants_gradient or watch.is_weight(tensor)):
         return replace(spec, values=(float(values[0]),), low=0, high=1)
     if not ordinary.size:
         return spec

@@ -72,10 +72,14 @@ class WeightedSum:
         weights: Mapping[int, Array],
         dtype: str,
         source: str = "by finite differences",
+        slack: float = 0,
     ) -> None:
-        """`results` are the function's for `arrays`, and `dtype` is the precision that it works in."""
+        """`results` are the function's for `arrays`, and `dtype` is the precision that it works in.
+
+        `slack` is the relative error that a gradient may have, where the function only approximates the op.
+        """
         self._function, self._weights = function, weights
-        self.arrays, self.dtype, self.source = list(arrays), dtype, source
+        self.arrays, self.dtype, self.source, self.slack = list(arrays), dtype, source, slack
         if (centre := self._weighted(results)) is None:
             raise NotRun("it gives no result for finite differences")
         if any(np.isnan(result).any() for result in centre.values()):
@@ -169,10 +173,9 @@ class SlopeSearch:
             self._typical = max(self._typical, seen.terms / float(np.linalg.norm(moves)))
         error, unit = abs(said.sum() - seen.total), self._typical * _typical(moves)
         rounding = self._gradient_noise * (seen.terms + float(np.linalg.norm(said)))
+        excused = seen.noise + np.clip(rounding, _LEAST_ERROR * unit / 2, _CLEAR_SHARE * unit)
         could_show = seen.noise <= _CLEAR_SHARE * unit or not self._typical
-        if could_show and error <= seen.noise + np.clip(
-            rounding, _LEAST_ERROR * unit / 2, _CLEAR_SHARE * unit
-        ):
+        if could_show and error <= excused:
             return 0
         return float(max(error / (seen.noise + rounding), _LEAST_SUSPICION))
 
@@ -187,20 +190,23 @@ class SlopeSearch:
         slope = float(np.mean(slopes))
         scale = max(abs(slope), self._typical)
         # At a kink the slopes of the two sides differ, and anything between them is right.
-        tolerance = 2 * np.ptp(slopes) + max(noises) + max(_LEAST_ERROR, self._gradient_noise) * scale
-        tolerance = max(tolerance, _NEGLIGIBLE)
+        tolerance = (
+            2 * np.ptp(slopes)
+            + max(noises)
+            + max(_LEAST_ERROR, self._gradient_noise, self._loss.slack) * scale
+        )
+        tolerance = np.maximum(tolerance, _NEGLIGIBLE)
         if not np.isfinite(tolerance):
             return None
-        if abs(said - slope) <= tolerance * 1.1:
+        tolerance = float(f"{tolerance:.2g}")  # as its script will have it
+        if abs(said - slope) <= tolerance:
             self.is_decided |= bool(tolerance <= _DECIDED_SHARE * scale)
             return None
         if not np.isfinite(said) and tolerance > _DECIDED_SHARE * scale:
             return None  # the slope may be infinite
         at = tuple(int(index) for index in np.unravel_index(flat, self._array.shape))
         subject = Subject("gradient", self._i)
-        return HasSlope(
-            fault, subject, at, slope, rtol=0, atol=float(f"{tolerance:.2g}"), source=self._loss.source
-        )
+        return HasSlope(fault, subject, at, slope, rtol=0, atol=tolerance, source=self._loss.source)
 
 
 def _halves(start: int, count: int) -> list[tuple[int, int]]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from opvet.probe.model.call import Call, Dimension, TensorSpec
+from opvet.probe.model.call import INTEGER_DTYPES, Call, Dimension, TensorSpec
 
 if TYPE_CHECKING:
     from opvet.probe.worker.observer import Observer
@@ -28,8 +28,30 @@ def width_calls(given: Call, small: Call, observer: Observer) -> Iterator[Call]:
         if step is None:
             continue
         sizes = {width + offset for width in WIDTHS if width >= step for offset in (-step, 0, step)}
-        calls = (resize(size) for size in sorted(sizes) if size >= small.least_size())
+        calls = (_with_indices_below(resize(new), new, size) for new in sorted(sizes) if new)
         yield from (call for call in calls if call.size <= _LARGEST)
+
+
+def _with_indices_below(call: Call, new: int, old: int) -> Call:
+    """Integers that all fitted the old size may index that axis. Larger ones, such as positions, cannot."""
+    tensors = list(call.tensors)
+    for i, spec in enumerate(tensors):
+        if spec.dtype in INTEGER_DTYPES and new <= max(spec.values or [spec.high]) < old:
+            values = spec.values and tuple(min(value, new - 1) for value in spec.values)
+            tensors[i] = replace(spec, values=values, low=min(spec.low, new - 1), high=new - 1)
+    return call.with_tensors(tensors)
+
+
+def _described_axes(call: Call) -> set[tuple[int, int]]:
+    """Those that listed offsets or lengths add up to, and the lists' own. They cannot change alone."""
+    axes: set[tuple[int, int]] = set()
+    for i, spec in enumerate(call.tensors):
+        if spec.dtype in INTEGER_DTYPES and spec.values and len(spec.shape) == 1 < spec.size:
+            is_offsets = spec.values[0] == 0 and list(spec.values) == sorted(spec.values)
+            total = spec.values[-1] if is_offsets else sum(spec.values)
+            if described := [axis for axis in _axes_of_size(call, int(total)) if axis[0] != i]:
+                axes.update([*described, (i, 0)])
+    return axes
 
 
 def _drawn(spec: TensorSpec) -> TensorSpec:
@@ -44,8 +66,11 @@ def _resizers(given: Call, small: Call, observer: Observer) -> Iterator[tuple[in
     if [len(spec.shape) for spec in given.tensors] != [len(spec.shape) for spec in small.tensors]:
         return
     measured = {axis for dimension in small.dimensions for axis in dimension}
+    described = _described_axes(given)
     for size in sorted({size for spec in given.tensors for size in spec.shape if size}):
         equal = _axes_of_size(given, size)
+        if not described.isdisjoint(equal):
+            continue
         # An op that does not check its shapes lets one axis grow alone, and dies of another.
         apart = [each for each in small.dimensions if set(each) < set(equal) <= measured]
         yield from ((small.size_of(each), partial(_resized, small, each)) for each in apart)

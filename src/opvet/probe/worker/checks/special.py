@@ -76,7 +76,7 @@ class Special(Check):
         for variant in forms if settings.thorough else forms[:_MOST_FORMS]:
             program = operator.program_of(variant)
             for oddity, call in special_reals(variant.call, operator):
-                reference = "" if oddity.is_extreme else operator.reference
+                reference = "" if oddity.is_extreme or settings.tolerance else operator.reference
                 check = cls("values", oddity, operator.numpy, reference=reference)
                 yield Case(check, replace(program, call=call))
             first = variant.call.tensors[0]

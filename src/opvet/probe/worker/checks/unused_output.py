@@ -35,8 +35,8 @@ class UnusedOutput(Check):
     @classmethod
     def plan(cls, operator: Operator, settings: Settings) -> Iterator[Case]:
         for variant in operator.variants:
-            outputs = variant.differentiable
-            if len(outputs) > 1 and (variant.gradients or variant.kind != "dtype"):
+            outputs = [k for k in variant.differentiable if k not in operator.statistics]
+            if len(variant.differentiable) > 1 and (variant.gradients or variant.kind != "dtype"):
                 more = conditions.with_some_frozen(variant.program) if variant.is_basic else []
                 for used in outputs[: _MOST_OUTPUTS_TRIED - 1] + outputs[-1:]:
                     yield from (Case(cls(used), program) for program in [variant.program, *more])
