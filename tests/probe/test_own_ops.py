@@ -19,6 +19,7 @@ EXAMPLES = [
     "rounds(float32([[0.7, 0.9, -0.1]]))",  # float32 and float64 fall on two sides of a jump
     "centre(float32[3, 4])",
     "rotates(float32[2, 3], int64[2](0, 4096))",
+    "turns(float32[2, 3], int64[2](0, 30000))",
     "picks(float32[40, 2], int64[3](0, 39))",
     "segments(float32[5, 2], int64([0, 2, 5]))",
     "pair(float32[()])",
@@ -59,6 +60,7 @@ def test_a_defect_is_found_where_alone_it_shows(report, name, check, words):
         ("centre", "gradient"),
         ("segments", "gradient"),
         ("pair", "reference"),
+        ("turns", "reference"),
     ],
 )
 def test_rounding_a_jump_and_a_saved_statistic_are_no_defects(report, name, check):

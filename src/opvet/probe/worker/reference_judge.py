@@ -27,6 +27,7 @@ _FLOOR, _RELATIVE = 1e-6, 1e-3
 # How far rounding may move an input, and how many times that it may cost a long sum.
 _ROUNDING = {"float16": (2**-10, 4), "bfloat16": (2**-7, 4)}
 _USUAL_ROUNDING = (2**-22, 50)
+_INTEGER_ROUNDING, _MOST_ROUNDING = 2**-21, 0.05
 _NUDGES = 2  # directions, each taken both ways
 
 
@@ -80,7 +81,7 @@ class ReferenceJudge:
         precision = coarsest(["float64", *(wanted[k].dtype.name for k in weights)])
         source = f"by finite differences of {self._name}"
         loss = WeightedSum(
-            function, _in_double(call), wanted, weights, precision, source, self.lab.settings.tolerance
+            function, _in_double(call), wanted, weights, precision, source, self._allowed_error(call)
         )
         self.lab.hold(trial.expecting(wrong_slopes(trial.program, seen, loss, self.lab)))
 
@@ -97,13 +98,20 @@ class ReferenceJudge:
             if (value := seen.values.get(subject)) is None:
                 yield Present("gives too few outputs", subject)
                 continue
-            measure = self._measure(array)
+            measure = self._measure(call, array)
             if not measure.agrees(array, value):
                 among = value.shape == array.shape and self._is_beyond_rounding(call, k, array, value.array)
                 yield from measure.expectation(WRONG_RESULT, subject, array, value, f"by {self._name}", among)
 
-    def _measure(self, wanted: Array) -> Measure:
-        allowed = self.lab.settings.tolerance
+    def _allowed_error(self, call: Call) -> float:
+        """An integer past every size is no index. It enters the arithmetic, as a position does an angle."""
+        integers = [max(spec.values or [spec.high]) for spec in call.tensors if not spec.floating]
+        largest, longest = max(integers, default=0), max(max(t.shape, default=1) for t in call.tensors)
+        rounding = min(largest * _INTEGER_ROUNDING, _MOST_ROUNDING) if largest > longest else 0
+        return max(self.lab.settings.tolerance, rounding)
+
+    def _measure(self, call: Call, wanted: Array) -> Measure:
+        allowed = self._allowed_error(call)
         finite = np.abs(to_double(wanted)[np.isfinite(wanted)])
         floor = allowed * float(finite.mean()) if finite.size else 0
         return Measure(max(_FLOOR, floor), relative=max(_RELATIVE, allowed))
