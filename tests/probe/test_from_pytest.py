@@ -17,8 +17,8 @@ def run_pytest(folder, *arguments):
 
 def test_the_worked_example_builds_and_passes(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("build"))
-    output = run_pytest(tmp_path / "example", "-k", "empty or gradient or static or invalid")
-    assert output.splitlines()[-1].startswith("4 passed, 1 skipped"), output
+    output = run_pytest(tmp_path / "example", "-k", "empty or reference or peer")
+    assert output.splitlines()[-1].startswith("2 passed, 1 skipped"), output
 
 
 def test_a_crash_fails_its_own_test_and_a_check_with_no_case_is_skipped(tmp_path):

@@ -19,11 +19,11 @@ from opvet.probe.worker.user_code import origin_at, users_line
 from opvet.target import eager, watch
 
 # From one line and layer, for one API. A step count, or a batch's length, would otherwise be new for ever.
-MOST_FORMS, MOST_NUMBERS = 64, 16
+_MOST_FORMS, _MOST_NUMBERS = 64, 16
 _MOST_ORIGINS = 200
-_TOO_MANY_FORMS = f"one line calls it with more than {MOST_FORMS} sets of shapes, and the rest are left out"
+_TOO_MANY_FORMS = f"one line calls it with more than {_MOST_FORMS} sets of shapes, and the rest are left out"
 _TOO_MANY_NUMBERS = (
-    f"one line calls it with more than {MOST_NUMBERS} sets of options, and the rest are left out"
+    f"one line calls it with more than {_MOST_NUMBERS} sets of options, and the rest are left out"
 )
 _CUSTOM = "it is a custom op; check it with --op"
 _OWN_BACKWARD = "it is a PyLayer; check its backward with --op"
@@ -81,7 +81,11 @@ class Recorder:
         if only_creates or os.getpid() != self._process:  # a data loader's processes have nowhere to report
             return make()
         with self._lock:
-            entry = self._note(api, args, kwargs)
+            try:
+                entry = self._note(api, args, kwargs)
+            except Exception as reason:  # an argument that opvet cannot read is no fault of the script
+                entry = None
+                self._left_out[api, str(reason).partition("\n")[0]] = None
         result = make()
         with self._lock:
             if entry:
@@ -99,11 +103,7 @@ class Recorder:
         if api == watch.CUSTOM_OP:
             self._left_out[args[0], _CUSTOM] = None
             return None
-        try:
-            call, tensors = form_of(api, args, kwargs)
-        except TypeError as reason:
-            self._left_out[api, str(reason)] = None
-            return None
+        call, tensors = form_of(api, args, kwargs)
         amp, layers, line = self._scene.amp, self._scene.layers, users_line()
         usage = CallUsage(amp=amp and Amp(*amp), to_static=self._scene.to_static)
         # Each layer of a deep model is a site of its own, and so news, however alike they are.
@@ -114,16 +114,16 @@ class Recorder:
             self._entries[key] = _SeenCall(with_values(call, tensors), usage)
             self._announce(self._entries[key].call, replace(usage, origins=tuple(self._origins(line))))
         entry = self._entries[key]
-        if site not in entry.origins:
-            entry.origins[site] = self._origins(line) if len(entry.origins) < _MOST_ORIGINS else []
+        if site not in entry.origins and len(entry.origins) < _MOST_ORIGINS:
+            entry.origins[site] = self._origins(line)
             self._made_at_news = self._made + 1
         return entry
 
     def _take_room(self, site: object, call: Call) -> bool:
         forms, form = self._forms.setdefault(site, Counter()), tuple(call.tensors)
-        if form not in forms and len(forms) >= MOST_FORMS:
+        if form not in forms and len(forms) >= _MOST_FORMS:
             self._left_out[call.api, _TOO_MANY_FORMS] = None
-        elif forms[form] >= MOST_NUMBERS:
+        elif forms[form] >= _MOST_NUMBERS:
             self._left_out[call.api, _TOO_MANY_NUMBERS] = None
         else:
             forms[form] += 1
