@@ -17,6 +17,15 @@ def private_cache(tmp_path_factory):
     os.environ["OPVET_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_worker_beside_other_tests():
+    """xdist already fills the cores, and each more worker imports Paddle. The command still uses them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            patch.setattr("opvet.probe.run.usable_cores", lambda: 1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def paddle_python():
     """Maps a Paddle version to an interpreter that has that wheel."""

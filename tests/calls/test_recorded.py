@@ -16,7 +16,7 @@ from opvet.probe.calls.recorded import as_recorded, format_recorded
 from opvet.probe.model.arrays import arrays_for
 from opvet.probe.model.call import Call, TensorSpec
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import CallSite, CallUsage
+from opvet.probe.model.recording import CallUsage, ScriptLine
 
 EXP = 'paddle.exp(Tensor([2, 3],"float32"), )'
 # Every later release must open this.
@@ -27,7 +27,9 @@ FORMAT_1 = (
     '"origins":[{"path":"/a/train.py","line":7,"source":"e(x)","layer":"e (Embedding)","makes_layer":true}]}'
 )
 
-origins = st.builds(CallSite, st.text(min_size=1), st.integers(1, 9999), st.text(), st.text(), st.booleans())
+origins = st.builds(
+    ScriptLine, st.text(min_size=1), st.integers(1, 9999), st.text(), st.text(), st.booleans()
+)
 usages = st.builds(
     CallUsage,
     st.lists(origins, max_size=3).map(tuple),
@@ -73,7 +75,7 @@ def test_format_1_opens_whole():
     call, usage = read(FORMAT_1)
     ids, weight = call.tensors
     assert (ids.values, weight.low, weight.high, weight.wants_gradient) == ((4, 0), -0.5, 0.25, True)
-    origin = CallSite("/a/train.py", 7, "e(x)", "e (Embedding)", makes_layer=True)
+    origin = ScriptLine("/a/train.py", 7, "e(x)", "e (Embedding)", makes_layer=True)
     assert usage == CallUsage((origin,), (1,), Amp("O1", "float16"), to_static=True)
 
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from probing import findings, python_op, run_script, status
 
-from opvet.probe import CHECKS, probe
+from opvet.probe import probe
 from opvet.probe.apis import table
 from opvet.probe.worker import differences
 from opvet.probe.worker.checks import checks_by_name
@@ -18,7 +18,6 @@ from opvet.probe.worker.peer import arbiter
 from opvet.registry import kernels
 
 F = "paddle.nn.functional."
-SMALL_CHECKS = [check for check in CHECKS if check != "large-tensor"]
 FIRES = [
     ("empty", "argmax", "uninitialised memory"),
     ("empty", "__setitem__", "uninitialised"),
@@ -82,7 +81,8 @@ def report(tmp_path_factory):
         )
     ]
     apis += ["paddle.Tensor.__setitem__", "paddle.Tensor.add_", "paddle.linalg.cholesky"]
-    return probe(apis, checks=SMALL_CHECKS, out=tmp_path_factory.mktemp("out"))
+    checks = sorted({row[0] for row in FIRES + SILENT})  # test_reach.py has the later ones
+    return probe(apis, checks=checks, out=tmp_path_factory.mktemp("out"))
 
 
 @pytest.mark.parametrize(("check", "name", "words"), FIRES)
@@ -180,7 +180,7 @@ def test_planted_in_place_defects(tmp_path):
     names = ("scribbles", "double_", "third_", "sound", "far_from_zero")
     op = python_op(*(f"{name}(float32[2, 3])" for name in names))
     report = probe(ops=[op], checks=["inplace", "gradient"], out=tmp_path)
-    assert status(report, "gradient", "far_from_zero") == "not_run"
+    assert status(report, "gradient", "far_from_zero") == "passed"  # float64 resolves what float32 cannot
     assert findings(report, "inplace", "scribbles")[0].message == "scribbles changes its input"
     assert "third_ differs from its twin" in [f.message for f in findings(report, "inplace", "third_")]
     assert not [f for f in findings(report, "inplace", "double_") if "to_static" not in f.message]

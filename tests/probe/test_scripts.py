@@ -70,8 +70,9 @@ def test_the_recording_is_tried_on_another_build(frozen, paddle_python, tmp_path
     assert not compare(folder / "out", tmp_path).regressed
 
 
-def test_the_same_script_with_nothing_frozen_is_clean(opvet):
-    result = opvet("probe", "--script", FINE_TUNE, "--check", "gradient", "--format", "json", "--", "head")
+def test_the_same_script_with_another_layer_frozen_is_clean(opvet):
+    options = ["--check", "gradient", "--patience", 50, "--jobs", 1, "--format", "json"]
+    result = opvet("probe", "--script", FINE_TUNE, *options, "--", "head")
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["summary"]["matrix"]["paddle.nn.functional.layer_norm"]["gradient"][
         "ran"

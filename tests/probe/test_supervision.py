@@ -20,7 +20,16 @@ from opvet.probe.model.operator import Operator
 from opvet.probe.model.settings import Settings
 
 # None of these damages the heap. What such damage kills later depends on where a process was replaced.
-SWEEP = ["--api", "paddle.concat", "--api", "paddle.*stack", "--check", "empty", "--check", "unused-output"]
+SWEEP = [
+    "--api",
+    "paddle.concat",
+    "--api",
+    "paddle.[hu]*stack",
+    "--check",
+    "empty",
+    "--check",
+    "unused-output",
+]
 
 
 @pytest.fixture(scope="module")

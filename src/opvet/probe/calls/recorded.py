@@ -14,7 +14,7 @@ from opvet.probe.calls.writer import format_call
 from opvet.probe.model.arrays import range_around
 from opvet.probe.model.call import MOST_LITERAL_VALUES, Call, TensorSpec
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import CallSite, CallUsage
+from opvet.probe.model.recording import CallUsage, ScriptLine
 
 FORMAT_VERSION = 1
 _MARK = re.compile(r"#\s*opvet (\d{1,9}) (\{.*)")
@@ -57,7 +57,7 @@ def _usage(facts: dict[str, Any]) -> CallUsage:
     if amp and not (amp.level in _AMP_LEVELS and amp.dtype in _AMP_DTYPES):
         raise ValueError(f"{facts['amp']} is no mode of AMP")
     origins = tuple(
-        CallSite(
+        ScriptLine(
             str(at["path"]),
             int(at["line"]),
             str(at.get("source", "")),

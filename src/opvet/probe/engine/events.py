@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opvet.probe.model.call import Call
 from opvet.probe.model.failure import Failure, Outcome
 from opvet.probe.model.program import Program
-from opvet.probe.model.recording import CallSite, CallUsage
+from opvet.probe.model.recording import CallUsage, ScriptLine
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class JobDone:
     key: str
     names: tuple[str, ...]
     problem: str  # why it has no working call
-    origins: tuple[CallSite, ...] = ()  # where a script makes its call
+    origins: tuple[ScriptLine, ...] = ()  # where a script makes its call
 
 
 @dataclass(frozen=True)

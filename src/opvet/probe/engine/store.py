@@ -13,7 +13,7 @@ from opvet.probe.engine.events import Evidence, JobDone, Reached, Result
 from opvet.probe.engine.migration import failure_of_format_1, is_format_1
 from opvet.probe.model.codec import dumps, loads
 from opvet.probe.model.failure import Failure
-from opvet.probe.model.recording import CallSite
+from opvet.probe.model.recording import ScriptLine
 from opvet.probe.worker import continuity, survival  # noqa: F401 - a stored failure may hold their cases
 from opvet.probe.worker.checks import checks_by_name
 
@@ -212,7 +212,7 @@ class Run:
         query = "SELECT key, failure FROM cases WHERE cause = ? AND failure NOT NULL ORDER BY key LIMIT 500"
         return {key: self.decoded(text) for key, text in self.query(query, cause)}
 
-    def origins(self, cause: str) -> list[CallSite]:
+    def origins(self, cause: str) -> list[ScriptLine]:
         """The lines of a script whose calls have failed for this cause."""
         query = """SELECT value FROM facts WHERE name IN (SELECT 'origins ' || job FROM cases WHERE cause = ?)
             ORDER BY length(name), name"""

@@ -10,7 +10,7 @@ from opvet.probe.model.program import Amp
 
 
 @dataclass(frozen=True)
-class CallSite(Storable):
+class ScriptLine(Storable):
     """A line of the user's own code that leads to a call."""
 
     path: str  # absolute
@@ -24,7 +24,7 @@ class CallSite(Storable):
 class CallUsage(Storable):
     """How a script makes a call. Its tensors say which of them want a gradient."""
 
-    origins: tuple[CallSite, ...] = ()
+    origins: tuple[ScriptLine, ...] = ()
     unused: tuple[int, ...] = ()  # the outputs that backward does not reach
     amp: Amp | None = None
     to_static: bool = False
@@ -44,5 +44,5 @@ class Recording(Storable):
     made: int  # in all
     devices: list[str]
     left_out: list[tuple[str, str]] = field(default_factory=list)  # APIs, each with the reason
-    stopped_at: CallSite | None = None  # where it was stopped, if it did not end by itself
+    stopped_at: ScriptLine | None = None  # where it was stopped, if it did not end by itself
     death: str = ""  # how it has died, in full; its calls are then only those of the journal

@@ -8,12 +8,12 @@ from typing import Any
 
 from opvet.findings import Finding, Gap, GapKind, Location
 from opvet.findings.phrases import listing, plural
-from opvet.probe.model.recording import CallSite
+from opvet.probe.model.recording import ScriptLine
 
 _MOST_LINES, _MOST_LAYERS = 6, 6
 
 
-def with_origins(finding: Finding, origins: Sequence[CallSite]) -> Finding:
+def with_origins(finding: Finding, origins: Sequence[ScriptLine]) -> Finding:
     """The user's own lines come before Paddle's, and those that call before those that make a layer."""
     by_line: dict[tuple[str, int], Location] = {}
     for origin in sorted(origins, key=lambda origin: origin.makes_layer):

@@ -20,7 +20,7 @@ from opvet.probe.engine.store import Run, run_files
 from opvet.probe.model.call import short_name
 from opvet.probe.model.failure import Failure
 from opvet.probe.model.program import RESIZED
-from opvet.probe.model.recording import CallSite
+from opvet.probe.model.recording import ScriptLine
 from opvet.probe.model.source import describe, describe_steps
 from opvet.probe.model.titles import title_of
 from opvet.probe.triage.harm import family_of, harm, impact_of
@@ -132,7 +132,7 @@ def located(findings: Sequence[Finding], run: Run, source: Path | None) -> tuple
         listed = [*places[lead], *(place for cause in others for place in places[cause][:1])]
         return tuple({(place.path, place.line): place for place in listed}.values())
 
-    def origins(finding: Finding) -> list[CallSite]:
+    def origins(finding: Finding) -> list[ScriptLine]:
         return [origin for part in finding.parts or [finding] for origin in run.origins(part.id)]
 
     return tuple(with_origins(replace(each, locations=locations(each)), origins(each)) for each in findings)

@@ -13,7 +13,7 @@ from typing import Any
 
 from opvet.probe.model.call import Call
 from opvet.probe.model.program import Amp
-from opvet.probe.model.recording import CallSite, CallUsage, Recording, Watch
+from opvet.probe.model.recording import CallUsage, Recording, ScriptLine, Watch
 from opvet.probe.worker.script_calls import form_of, with_values
 from opvet.probe.worker.user_code import origin_at, users_line
 from opvet.target import eager, watch
@@ -35,7 +35,7 @@ Line = tuple[str, int]
 class _SeenCall:
     call: Call
     usage: CallUsage
-    origins: dict[object, list[CallSite]] = field(default_factory=dict)  # by site
+    origins: dict[object, list[ScriptLine]] = field(default_factory=dict)  # by site
     outputs: int = 0  # none for a call that has only raised, or a query such as `item`
     reached: set[int] = field(default_factory=set)  # the outputs that have had a gradient
 
@@ -56,7 +56,7 @@ class Recorder:
         self._made = self._made_at_news = 0
         watch.watch(request.apis, self._scene, self)
 
-    def recording(self, stopped_at: CallSite | None = None) -> Recording:
+    def recording(self, stopped_at: ScriptLine | None = None) -> Recording:
         with self._lock:
             entries = [entry for entry in self._entries.values() if entry.outputs]
             # A script that is stopped before its first backward step may still have one.
@@ -130,7 +130,7 @@ class Recorder:
             return True
         return False
 
-    def _origins(self, line: Line | None) -> list[CallSite]:
+    def _origins(self, line: Line | None) -> list[ScriptLine]:
         layers = self._scene.layers
         name = watch.layer_name(layers) if layers else ""
         maker = self._makers.get(id(layers[-1])) if layers else None

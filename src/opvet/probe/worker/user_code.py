@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from types import FrameType
 
-from opvet.probe.model.recording import CallSite
+from opvet.probe.model.recording import ScriptLine
 from opvet.target.apis import python_paths
 
 _LIBRARIES = (
@@ -36,8 +36,8 @@ def users_line() -> tuple[str, int] | None:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def origin_at(place: tuple[str, int], layer: str = "", *, makes_layer: bool = False) -> CallSite:
+def origin_at(place: tuple[str, int], layer: str = "", *, makes_layer: bool = False) -> ScriptLine:
     path, line = place
-    return CallSite(
+    return ScriptLine(
         str(Path(path).absolute()), line, linecache.getline(path, line).strip(), layer, makes_layer
     )
