@@ -79,6 +79,7 @@ def test_a_saved_statistic_is_a_gap(report):
             "coarse(float32[2, 3]): it does not run: TypeError: a matrix",
         ),
         (["--example", "missing(float32[2])"], "has no function missing"),
+        (["--example", "overwrites(float32[2])"], "can't use inplace strategy"),  # only with a gradient
         (["--reference", "broken"], "its reference does not run: broken raises NameError"),
     ],
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opvet.probe.model.arrays import arrays_for
-from opvet.probe.model.call import Call
+from opvet.probe.model.call import Call, family, short_name
 from opvet.probe.model.case import NotRun
 from opvet.probe.model.operator import Hints, Operator, Variant
 from opvet.probe.model.program import Program
@@ -31,8 +31,8 @@ def why_example_fails(example: Call, reference: str, lab: Lab) -> str:
         if not exists(api):
             return _missing(api)
     call, observer = variations.named(example, parameters_of, False), Observer(lab)
-    call = _with_targets(call, observer)
-    if observer.results(call) is None:
+    call = replace(_with_targets(call, observer), on_copy=family(call.api) != short_name(call.api))
+    if observer.variant(call, "given") is None:
         return f"it does not run: {observer.problem}"
     if reference := reference_of(call.api, reference):
         try:

@@ -21,10 +21,10 @@ def form_of(api: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Ca
 
     def spec_of(tensor: Any) -> TensorSpec:
         spec = bare_spec(tensor)
-        tensors.append(tensor)
         if spec.size and not eager.is_allocated(tensor):  # such as the state that an RNN is about to fill
-            tensors[-1] = np.zeros(1)
+            tensors.append(np.zeros(1))
             return replace(spec, shape=(1,))
+        tensors.append(tensor)
         wants = is_tracked and spec.floating and not tensor.stop_gradient
         return replace(spec, strides=eager.strides_of(tensor) if spec.size else None, wants_gradient=wants)
 
