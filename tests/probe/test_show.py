@@ -27,12 +27,12 @@ def detaches(x):
     return x * x.detach()
 
 def dies(x):
-    if 0 in x.shape:
+    if 0 in x.shape and x.dtype == paddle.float32:
         ctypes.string_at(0)
     return x * 2
 
 def stops(x):
-    if 0 in x.shape:
+    if 0 in x.shape and x.dtype == paddle.float32:
         ctypes.CDLL(None).exit(0)
     return x * 2
 
