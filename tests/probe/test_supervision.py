@@ -1,5 +1,6 @@
 """Whatever happens to a worker, or to opvet, costs one case at most."""
 
+import json
 import os
 import signal
 import sqlite3
@@ -179,13 +180,17 @@ def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(opvet, tmp_path):
     process.communicate()
     assert_gone(workers)
     before = stored(tmp_path)
-    resumed = opvet("probe", *SWEEP, "--format", "concise")
+    resumed = json.loads(opvet("probe", *SWEEP, "--format", "json").stdout)
     after = stored(tmp_path)
     assert len(after) > len(before)
     assert before.items() <= after.items()  # a case that ran again would have a new row
-    unbroken = opvet("probe", *SWEEP, "--format", "concise")
-    assert "unstack" in resumed.stdout
-    assert resumed.stdout.replace("1.sqlite", "2.sqlite") == unbroken.stdout
+    unbroken = json.loads(opvet("probe", *SWEEP, "--format", "json").stdout)
+    assert "unstack" in resumed["findings"][0]["message"]
+    assert [each["id"] for each in resumed["findings"]] == [each["id"] for each in unbroken["findings"]]
+    for counts in ("apis", "cases", "reasons"):
+        assert resumed["summary"][counts] == unbroken["summary"][counts]
+    # Each process logs its first case of a form, so the kernels that only make inputs can differ.
+    assert not {"concat", "concat_grad", "unstack"} & set(resumed["summary"]["kernels"]["unreached"])
 
 
 def test_ctrl_c_leaves_no_worker_and_a_second_probe_cannot_share_the_folder(tmp_path):
