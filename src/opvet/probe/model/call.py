@@ -59,6 +59,11 @@ class TensorSpec(Storable):
         return max(self.size, 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides)))
 
     @property
+    def largest(self) -> float:
+        """Of its listed values, or of its range."""
+        return max(self.values or (self.high,))
+
+    @property
     def floating(self) -> bool:
         return self.dtype in FLOATING_DTYPES
 
@@ -242,7 +247,7 @@ class Call(Storable):
 
     def least_size(self) -> int:
         """The smallest size that keeps every index, and every integer tensor's values, in range."""
-        indices = [max(t.values or (t.high,)) for t in self.tensors if t.dtype in INTEGER_DTYPES]
+        indices = [t.largest for t in self.tensors if t.dtype in INTEGER_DTYPES]
         if self.is_subscript:
             indices += [abs(part) for part in _parts(self.args[1]) if type(part) is int]
         return int(max([0, *indices])) + 1

@@ -100,7 +100,7 @@ class Written(Expectation):
             return None
         ones, others = first.array.ravel(), second.array.ravel()
         # Their sizes can differ too.
-        start = int(np.argmax((ones != others) & (ones == ones))) if ones.size == others.size else 0
+        start = int(np.argmax((ones != others) & ~np.isnan(ones))) if ones.size == others.size else 0
         where = f" from {list(_index(start, first.array.shape))} on" if start else ""
         happened = f"{ones[start:][:3]} or {others[start:][:3]}{where}, by what fresh memory held"
         return Violation((self,), happened, "defined values or a Python error")

@@ -20,14 +20,15 @@ from opvet.target.messages import error_summary
 def reference_results(reference: str, call: Call, arrays: Sequence[Array]) -> list[Array]:
     """It gets NumPy arrays or, if it wants them, Paddle tensors. Those are float32 if it refuses float64."""
     annotations = [str(parameter.annotation) for parameter in parameters_of(reference).values()]
-    wants_tensors = any("Tensor" in annotation for annotation in annotations)
     ways: dict[str, Callable[[Array], Any]] = {
         "NumPy arrays": np.array,
         "Paddle tensors": eager.tensor_of,
         "": _single_tensor,
     }
+    if any("Tensor" in annotation for annotation in annotations):
+        del ways["NumPy arrays"]
     errors: dict[str, str] = {}
-    for words, convert in list(ways.items())[wants_tensors:]:
+    for words, convert in ways.items():
         try:
             return _results(reference, call, [convert(array) for array in arrays])
         except Exception as error:

@@ -105,7 +105,7 @@ class ReferenceJudge:
 
     def _allowed_error(self, call: Call) -> float:
         """An integer past every size is no index. It enters the arithmetic, as a position does an angle."""
-        integers = [max(spec.values or [spec.high]) for spec in call.tensors if not spec.floating]
+        integers = [spec.largest for spec in call.tensors if not spec.floating]
         largest, longest = max(integers, default=0), max(max(t.shape, default=1) for t in call.tensors)
         rounding = min(largest * _INTEGER_ROUNDING, _MOST_ROUNDING) if largest > longest else 0
         return max(self.lab.settings.tolerance, rounding)

@@ -12,7 +12,7 @@ from opvet.probe.model.call import INTEGER_DTYPES, Call, Dimension, TensorSpec
 if TYPE_CHECKING:
     from opvet.probe.worker.observer import Observer
 
-WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
+_WIDTHS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)  # an op may take only multiples of one of these
 _LARGEST = 100_000  # elements in a call
 _MOST_PARTS = 4  # such as q, k and v, side by side along one axis
@@ -27,7 +27,7 @@ def width_calls(given: Call, small: Call, observer: Observer) -> Iterator[Call]:
         step = next((step for step in _STEPS if not observer.refuses(resize(size + step))), None)
         if step is None:
             continue
-        sizes = {width + offset for width in WIDTHS if width >= step for offset in (-step, 0, step)}
+        sizes = {width + offset for width in _WIDTHS if width >= step for offset in (-step, 0, step)}
         calls = (_with_indices_below(resize(new), new, size) for new in sorted(sizes) if new)
         yield from (call for call in calls if call.size <= _LARGEST)
 
@@ -36,7 +36,7 @@ def _with_indices_below(call: Call, new: int, old: int) -> Call:
     """Integers that all fitted the old size may index that axis. Larger ones, such as positions, cannot."""
     tensors = list(call.tensors)
     for i, spec in enumerate(tensors):
-        if spec.dtype in INTEGER_DTYPES and new <= max(spec.values or [spec.high]) < old:
+        if spec.dtype in INTEGER_DTYPES and new <= spec.largest < old:
             values = spec.values and tuple(min(value, new - 1) for value in spec.values)
             tensors[i] = replace(spec, values=values, low=min(spec.low, new - 1), high=new - 1)
     return call.with_tensors(tensors)

@@ -21,7 +21,7 @@ from opvet.probe.model import conditions
 from opvet.probe.model.arrays import array_for, is_drawn
 from opvet.probe.model.call import MOST_LITERAL_VALUES, SET_ITEM, Call, TensorSpec
 from opvet.probe.model.case import Case, Check, NotRun, Trial, require_repeatable
-from opvet.probe.model.expectations import Equals, Expectation, HasDtype, same_results
+from opvet.probe.model.expectations import COARSE_TOLERANCE, Equals, Expectation, HasDtype, same_results
 from opvet.probe.model.observation import Observation, Subject
 from opvet.probe.model.operator import Operator
 from opvet.probe.model.program import Amp, Program, Static
@@ -157,4 +157,4 @@ def _near_float32(wanted: Observation, seen: Observation) -> list[Expectation]:
 
 def _keeps_target(target: TensorSpec, wanted: Observation) -> list[Expectation]:
     dtype = HasDtype("changes its target's dtype", Subject("result"), (target.dtype,))
-    return [dtype, *same_results("leaves wrong values in its target", wanted.results[:1], 0.05)]
+    return [dtype, *same_results("leaves wrong values in its target", wanted.results[:1], COARSE_TOLERANCE)]
